@@ -1,0 +1,1 @@
+//! Internal to `ledger`, with no stable interface: readers of other programs' files.

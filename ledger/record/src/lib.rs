@@ -1,0 +1,1 @@
+//! Internal to `ledger`, with no stable interface: running a command and watching it.

@@ -1,0 +1,1 @@
+//! Internal to `ledger`, with no stable interface: the types of runs, readouts, reports and policies.

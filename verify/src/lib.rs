@@ -1,0 +1,1 @@
+//! Internal to `ledger`, with no stable interface: the comparison of two runs.
