@@ -1,1 +1,32 @@
 //! Internal to `ledger`, with no stable interface: the types of runs, readouts, reports and policies.
+//!
+//! The JSON forms of these types are public. Their JSON Schemas lie beside this crate's `Cargo.toml`.
+
+mod alternatives;
+mod digest;
+mod fact;
+mod manifest;
+mod policy;
+mod precision;
+mod progress;
+mod readout;
+mod report;
+mod run;
+mod score;
+mod trace;
+
+pub use alternatives::{Alternatives, Token};
+pub use digest::{Digest, DigestError};
+pub use fact::{Class, Fact, Facts, json_number};
+pub use manifest::*;
+pub use policy::*;
+pub use precision::{Precision, UnknownPrecision};
+pub use progress::{Progress, Silent, Unit};
+pub use readout::{AlternativesKind, Meaning, Origin, Sampling, Seed, Sequence};
+pub use report::*;
+pub use run::{Readouts, Run};
+pub use score::{Score, ScoreKind, Scores};
+pub use trace::{Interpreter, ModelUse, Observations, Source, SourceFile, Trace};
+
+/// Keys that this release does not know. They are kept, so that a later release loses nothing.
+pub type Extra = serde_json::Map<String, serde_json::Value>;

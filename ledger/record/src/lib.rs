@@ -1,1 +1,3 @@
 //! Internal to `ledger`, with no stable interface: running a command and watching it.
+
+pub mod hook;

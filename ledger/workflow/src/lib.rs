@@ -1,1 +1,4 @@
 //! Internal to `ledger`, with no stable interface: what each command does.
+
+pub mod engine;
+pub mod review;

@@ -1,0 +1,1 @@
+//! Lock files, and whether what is installed agrees with one.

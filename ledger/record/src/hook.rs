@@ -1,0 +1,1 @@
+//! The Python start-up hook, and the reading of what it reports.

@@ -1,0 +1,1 @@
+//! `gate`, `baseline`, `sign` and `init`: what a team does before a merge.

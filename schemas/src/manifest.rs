@@ -1,0 +1,256 @@
+//! The stored description of one run. `docs/formats.md` specifies the file.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Extra, Facts, Finding, Meaning, ScoreKind, Seed, Sequence};
+
+/// The `producer` of every run whose facts `ledger` gathered around a command.
+pub const PRODUCER_RECORD: &str = "ledger record";
+/// The `producer` of every run of the exact engine.
+pub const PRODUCER_ENGINE: &str = "ledger engine";
+
+/// Everything about a run but its bulky parts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Manifest {
+    /// Runs of one name are the same experiment, and share a baseline.
+    pub name: String,
+    /// What wrote the facts. Between runs of one producer, a fact on one side only is a change.
+    pub producer: String,
+    /// Whether this is another program's file, which `ledger` did not watch being made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub imported: bool,
+    /// When the run began, in RFC 3339 and UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<String>,
+    /// When it was saved, in RFC 3339 and UTC, to the nanosecond. The ledger is ordered by this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved: Option<String>,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// What was and was not observed.
+    #[serde(flatten)]
+    pub facts: Facts,
+    /// Why some or all of the run's values were not captured.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capture_failures: Vec<String>,
+    /// How many sequences the producer meant to write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_sequences: Option<u64>,
+    /// The producer's own word, such as `finite_scores` or `passed`, by the path of the flag.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<String, bool>,
+    /// What was noticed while recording or reading the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Finding>,
+    /// The runs that this one repeats, replays or merges.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<Link>,
+    /// Which share of a larger run this is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    /// How to run it again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<Recipe>,
+    /// The digest and counts of the readouts. The store fills this in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub readouts: Option<ReadoutsSummary>,
+    /// The bulky parts, `readouts` and `texts`. The store fills this in.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub blobs: BTreeMap<String, Blob>,
+    /// Keys of a later release.
+    #[serde(flatten)]
+    pub extra: Extra,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Outcome {
+    /// In one word.
+    pub status: Status,
+    /// The command's exit code.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The number of the signal that ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    /// In words, where it did not succeed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+impl Outcome {
+    /// A run that did its work.
+    pub fn succeeded() -> Self {
+        Self { status: Status::Succeeded, ..Self::default() }
+    }
+
+    /// A run that did not, with the reason.
+    pub fn ended(status: Status, detail: impl Into<String>) -> Self {
+        Self { status, detail: Some(detail.into()), ..Self::default() }
+    }
+}
+
+/// How a run ended, in one word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// It did its work.
+    Succeeded,
+    /// It ended by itself, with an error.
+    Failed,
+    /// It was asked to stop.
+    Cancelled,
+    /// It was ended without warning.
+    Killed,
+    /// A foreign file that does not say.
+    #[default]
+    Unstated,
+}
+
+impl Status {
+    /// Whether the run is known not to have done its work.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Cancelled | Self::Killed)
+    }
+
+    /// The word used in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Killed => "killed",
+            Self::Unstated => "unstated",
+        }
+    }
+}
+
+/// A run that this one came from. The other run need not be in the ledger.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Link {
+    /// What this run does to the other.
+    pub relation: Relation,
+    /// The other run's id.
+    pub run: Digest,
+}
+
+/// What a run does to the run that it links to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Relation {
+    /// Follows it at once under `record --repeat`, so their difference is noise.
+    Repeats,
+    /// Runs its command again, later.
+    Reruns,
+    /// Scores its tokens again.
+    Replays,
+    /// Includes it as a share.
+    Merges,
+}
+
+/// One share of a run that was split.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    /// Which share, from 0.
+    pub index: u32,
+    /// How many shares there are.
+    pub count: u32,
+    /// Equal in the shares of one whole: a digest of the whole input, or the scheduler's job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole: Option<String>,
+}
+
+/// The `record` call that made a run. Secrets in it are replaced by `<redacted:NAME>`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Recipe {
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// The working folder, relative to the project's root.
+    pub folder: String,
+    /// The project's root on the recording machine.
+    pub root: String,
+    /// The seed given to the command.
+    pub seed: Seed,
+    /// How much `ledger` set.
+    pub mode: Mode,
+    /// Whether the hook captured logprobs.
+    pub capture: bool,
+    /// `--logprobs`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logprobs: Option<u32>,
+    /// `--input`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<String>,
+    /// `--output`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<String>,
+    /// `--readout`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readouts: Vec<String>,
+    /// `--endpoint`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
+    /// The variables that can change numerics, as the caller had them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
+}
+
+/// How much `record` sets for the command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Nothing.
+    Observe,
+    /// Seeds, and the variables that cost no speed.
+    #[default]
+    Seeded,
+    /// Also the strict settings, which may cost speed.
+    Deterministic,
+}
+
+/// What an entry says about its readouts, which may be kept elsewhere.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ReadoutsSummary {
+    /// Of the ids, tokens and values, whatever their order.
+    pub digest: Digest,
+    /// The number of sequences.
+    pub sequences: u64,
+    /// Scored tokens and summed scores; not alternatives or metrics.
+    pub logprobs: u64,
+    /// NaNs and infinities among the scored values and metrics.
+    pub non_finite: u64,
+}
+
+impl ReadoutsSummary {
+    /// Digests and counts `sequences`.
+    pub fn of(sequences: &[Sequence]) -> Self {
+        let mut hashes: Vec<[u8; 32]> = sequences.iter().map(|s| s.values_hash().into()).collect();
+        hashes.sort_unstable();
+        let digest = blake3::Hasher::new().update(b"ledger-readouts-v1\0").update(hashes.as_flattened()).finalize();
+        let (logprobs, non_finite) = Self::count(sequences);
+        Self { digest: digest.into(), sequences: sequences.len() as u64, logprobs, non_finite }
+    }
+
+    /// `logprobs` and `non_finite`, without the cost of the digest.
+    pub fn count(sequences: &[Sequence]) -> (u64, u64) {
+        let logprobs = sequences.iter().filter(|s| s.meaning != Some(Meaning::Metric)).flat_map(Sequence::scores);
+        let kinds = sequences.iter().flat_map(Sequence::scores).map(|score| score.kind());
+        let non_finite = kinds.filter(|kind| matches!(kind, ScoreKind::NaN | ScoreKind::Infinite));
+        (logprobs.count() as u64, non_finite.count() as u64)
+    }
+}
+
+/// A bulky part of a run, stored apart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Blob {
+    /// Of the uncompressed bytes.
+    pub blake3: Digest,
+    /// The uncompressed size.
+    pub bytes: u64,
+    /// Whether it is kept out of git, being large or private. Elsewhere it is then withheld, not missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub local: bool,
+}

@@ -1,0 +1,17 @@
+//! What `verify`, `gate` and `show` find. Every output format renders these types.
+
+mod comparison;
+mod detail;
+mod finding;
+mod gate;
+mod group;
+mod numbers;
+mod summary;
+
+pub use comparison::*;
+pub use detail::*;
+pub use finding::*;
+pub use gate::*;
+pub use group::*;
+pub use numbers::*;
+pub use summary::*;

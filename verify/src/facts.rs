@@ -1,0 +1,1 @@
+//! Which facts differ between runs, and how much that matters.

@@ -1,0 +1,1 @@
+//! Whether the values of a run are real, whether they moved, and why.
