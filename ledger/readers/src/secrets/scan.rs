@@ -1,0 +1,228 @@
+//! Finds secrets whose value is not known beforehand. Each scan takes linear time and gives its finds in order.
+
+use std::ops::Range;
+
+use super::names::{Secrecy, is_placeholder, secrecy, variable_name};
+
+/// Where a secret is, and the variable that can supply it.
+pub(super) struct Found {
+    pub range: Range<usize>,
+    pub name: String,
+}
+
+impl Found {
+    pub fn new(range: Range<usize>, name: &str) -> Self {
+        let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        Self { range, name }
+    }
+}
+
+/// A token's prefix, the fewest characters that follow it, and its usual variable.
+const SHAPES: &[(&str, usize, &str)] = &[
+    ("hf_", 30, "HF_TOKEN"),
+    ("api_org_", 30, "HF_TOKEN"),
+    ("sk-ant-", 20, "ANTHROPIC_API_KEY"),
+    ("sk-or-", 20, "OPENROUTER_API_KEY"),
+    ("sk-", 20, "OPENAI_API_KEY"),
+    ("ghp_", 30, "GITHUB_TOKEN"),
+    ("gho_", 30, "GITHUB_TOKEN"),
+    ("ghs_", 30, "GITHUB_TOKEN"),
+    ("ghu_", 30, "GITHUB_TOKEN"),
+    ("github_pat_", 30, "GITHUB_TOKEN"),
+    ("glpat-", 20, "GITLAB_TOKEN"),
+    ("AKIA", 16, "AWS_ACCESS_KEY_ID"),
+    ("ASIA", 16, "AWS_ACCESS_KEY_ID"),
+    ("AIza", 35, "GOOGLE_API_KEY"),
+    ("gsk_", 30, "GROQ_API_KEY"),
+    ("nvapi-", 30, "NVIDIA_API_KEY"),
+    ("xai-", 30, "XAI_API_KEY"),
+    ("xoxb-", 20, "SLACK_TOKEN"),
+    ("xoxp-", 20, "SLACK_TOKEN"),
+    ("pypi-AgE", 30, "PYPI_TOKEN"),
+];
+/// A random string has a stretch this long with no separator; `hf_model_name_or_path` has none.
+const RANDOM_STRETCH: usize = 12;
+/// Bounds the search for a value's end, so that a line of `token=token=...` takes linear time.
+const LONGEST_VALUE: usize = 4096;
+
+/// The end of the bytes from `start` on that `belongs` accepts. It must treat all non-ASCII bytes alike.
+pub(super) fn end_of(text: &str, start: usize, belongs: impl Fn(u8) -> bool) -> usize {
+    start + text.as_bytes()[start..].iter().take_while(|&&byte| belongs(byte)).count()
+}
+
+fn is_word_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
+}
+
+/// The runs of letters, digits, `_` and `-`.
+fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let start = end_of(text, at, |byte| !is_word_byte(byte));
+        at = end_of(text, start, is_word_byte);
+        (start < at).then_some(start..at)
+    })
+}
+
+/// Tokens that their issuers mark with a prefix, and JSON web tokens.
+pub(super) fn tokens(text: &str) -> Vec<Found> {
+    let find = |word: Range<usize>| {
+        // A patch puts `-` straight before a removed line.
+        let start = end_of(text, word.start, |byte| byte == b'-');
+        let token = &text[start..word.end];
+        if token.starts_with("eyJ") && token.len() >= 16 && text[word.end..].starts_with(".eyJ") {
+            let payload_end = end_of(text, word.end + 1, is_word_byte);
+            let signed = text[payload_end..].starts_with('.');
+            return signed.then(|| Found::new(start..end_of(text, payload_end + 1, is_word_byte), "JWT"));
+        }
+        let (_, _, name) = SHAPES.iter().find(|(prefix, least, _)| {
+            token.strip_prefix(prefix).is_some_and(|rest| rest.len() >= *least && rest.split(['_', '-']).any(is_random))
+        })?;
+        Some(Found::new(start..word.end, name))
+    };
+    words(text).filter(|word| word.len() >= 20).filter_map(find).collect()
+}
+
+fn is_random(stretch: &str) -> bool {
+    stretch.len() >= 2 * RANDOM_STRETCH
+        || stretch.len() >= RANDOM_STRETCH && !stretch.bytes().all(|b| b.is_ascii_lowercase())
+}
+
+/// The body of each PEM private key.
+pub(super) fn private_keys(text: &str) -> Vec<Found> {
+    const EDGE: &str = "PRIVATE KEY-----";
+    let edges: Vec<usize> = text.match_indices(EDGE).map(|(at, _)| at).collect();
+    let body = |pair: &[usize]| {
+        let start = pair[0] + EDGE.len();
+        let end = start + text[start..pair[1]].rfind("-----END ")?;
+        (end - start >= 32).then(|| Found::new(start..end, "PRIVATE_KEY"))
+    };
+    edges.windows(2).filter_map(body).collect()
+}
+
+/// The password in `scheme://user:password@host`, or a token in the user's place.
+pub(super) fn url_credentials(text: &str) -> Vec<Found> {
+    let find = |(at, _)| {
+        let start: usize = at + "://".len();
+        let end = end_of(text, start, |b| !b.is_ascii_whitespace() && !b"/\"'`".contains(&b));
+        let (credentials, _host) = text[start..end].rsplit_once('@')?;
+        let end = start + credentials.len();
+        match credentials.split_once(':') {
+            Some((user, "" | "x-oauth-basic")) => Some(Found::new(start..start + user.len(), "URL_TOKEN")),
+            Some((_, password)) if password.starts_with(['$', '{']) => None,
+            Some((_, password)) => Some(Found::new(end - password.len()..end, "URL_PASSWORD")),
+            None => looks_random(credentials).then(|| Found::new(start..end, "URL_TOKEN")),
+        }
+    };
+    text.match_indices("://").filter_map(find).filter(|found| !found.range.is_empty()).collect()
+}
+
+/// What follows `Bearer` or `Basic` in a header.
+pub(super) fn authorizations(text: &str) -> Vec<Found> {
+    let find = |word: Range<usize>| {
+        let scheme = &text[word.clone()];
+        if !matches!(scheme, "Bearer" | "bearer" | "Basic") || !text[word.end..].starts_with(' ') {
+            return None;
+        }
+        let value = word.end + 1..end_of(text, word.end + 1, |b| is_word_byte(b) || b"._~+/=".contains(&b));
+        let before = text[..word.start].trim_end_matches([' ', ':', '=', '"', '\'']);
+        let in_header = before.ends_with("uthorization") && !is_placeholder(&text[value.clone()]);
+        (in_header || scheme != "Basic" && looks_random(&text[value.clone()])).then(|| Found::new(value, "AUTH_TOKEN"))
+    };
+    words(text).filter_map(find).collect()
+}
+
+/// Literals given to a secret's name: `API_KEY=...`, `password = "..."`, `"token": "..."`, `--api-key ...`.
+pub(super) fn assignments(text: &str) -> Vec<Found> {
+    let find = |word: Range<usize>| {
+        let name = &text[word.clone()];
+        let (start, tight) = value_start(text, word.end, name.starts_with("--"))?;
+        let in_query = text[..word.start].ends_with(['?', '&']);
+        let secrecy = secrecy(name).or((in_query && name == "key").then_some(Secrecy::Possible))?;
+        let (range, quoted) = value_at(text, start)?;
+        let value = &text[range.clone()];
+        // Unquoted, `api_key=key` is code, but `API_KEY=key` and `--api-key key` are a shell's literals.
+        let shell = tight && (in_query || name.starts_with("--") || !name.bytes().any(|b| b.is_ascii_lowercase()));
+        let names_a_variable = value.contains('_') && value.bytes().all(|b| b.is_ascii_uppercase() || b == b'_');
+        let secret = match secrecy {
+            Secrecy::Certain if quoted || shell => value.len() >= 4 && !names_a_variable,
+            Secrecy::Certain => {
+                value.len() >= 6 && value.contains(|c: char| c.is_ascii_digit()) && !value.contains(['.', '_'])
+                    || looks_random(value)
+            }
+            Secrecy::Possible => looks_random(value),
+        };
+        (secret && !is_placeholder(value) && !value.starts_with("--")).then(|| Found::new(range, &variable_name(name)))
+    };
+    words(text).filter_map(find).collect()
+}
+
+/// Where the value after a name begins, and whether it is joined to the name as a shell joins it.
+fn value_start(text: &str, name_end: usize, flag: bool) -> Option<(usize, bool)> {
+    let sign = end_of(text, end_of(text, name_end, |b| b"\"']".contains(&b)), |b| b == b' ');
+    let rest = &text[sign..];
+    match [": str =", ":=", "==", "=", ":"].into_iter().find(|operator| rest.starts_with(operator)) {
+        Some("==") => None,
+        Some(operator) => {
+            let start = end_of(text, sign + operator.len(), |b| b == b' ');
+            Some((start, operator == "=" && start == name_end + 1))
+        }
+        None => (flag && text[name_end..].starts_with(' ')).then_some((sign, true)),
+    }
+}
+
+/// The literal at `start`, and whether it is quoted. A call, an index or a sentence is none.
+fn value_at(text: &str, start: usize) -> Option<(Range<usize>, bool)> {
+    let window = &text[..text.floor_char_boundary(start + LONGEST_VALUE)];
+    let first = *window.as_bytes().get(start)?;
+    if matches!(first, b'"' | b'\'') {
+        let end = end_of(window, start + 1, |b| b != first && !b.is_ascii_whitespace());
+        return (window.as_bytes().get(end) == Some(&first)).then_some((start + 1..end, true));
+    }
+    let end = end_of(window, start, |b| !b.is_ascii_whitespace() && !b"\"'`,;&()[]{}\\".contains(&b));
+    (!text[end..].starts_with(['(', '['])).then_some((start..end, false))
+}
+
+/// Whether `value` is more like a generated secret than a word, a number or an expression.
+fn looks_random(value: &str) -> bool {
+    let mixed = |part: &str| {
+        part.len() >= 8
+            && part.contains(|c: char| c.is_ascii_digit())
+            && part.contains(|c: char| c.is_ascii_alphabetic())
+    };
+    value.len() >= RANDOM_STRETCH
+        && value.is_ascii()
+        && !value.contains(['<', '|'])
+        && value.split(['.', '_']).any(mixed)
+}
+
+/// Secrets in one argument of a command, where every value is a literal: after `flag`, or in `a=1,api_key=x`.
+pub(super) fn argument(flag: &str, argument: &str) -> Vec<Found> {
+    let is_secret = |name: &str, value: &str| match secrecy(name) {
+        _ if is_placeholder(value) => false,
+        Some(Secrecy::Certain) => true,
+        Some(Secrecy::Possible) => value.len() >= 8,
+        None => false,
+    };
+    let takes_value =
+        flag.starts_with('-') && !flag.contains('=') && !flag.starts_with("--no-") && !flag.starts_with("--use");
+    if takes_value && !argument.starts_with('-') && is_secret(flag, argument) {
+        return vec![Found::new(0..argument.len(), &variable_name(flag))];
+    }
+    if let ("-u" | "--user", Some((user, password))) = (flag, argument.split_once(':'))
+        && !is_placeholder(password)
+        && !password.bytes().all(|b| b.is_ascii_digit())
+    {
+        return vec![Found::new(user.len() + 1..argument.len(), "PASSWORD")];
+    }
+    if argument.contains([' ', '\n', '(']) {
+        return Vec::new();
+    }
+    let find = |word: Range<usize>| {
+        let name = &argument[word.clone()];
+        let start = (argument[word.end..].starts_with('=') && secrecy(name).is_some()).then_some(word.end + 1)?;
+        let value = start..end_of(argument, start, |b| word.start == 0 && name.starts_with('-') || !b",&".contains(&b));
+        is_secret(name, &argument[value.clone()]).then(|| Found::new(value, &variable_name(name)))
+    };
+    words(argument).filter_map(find).collect()
+}
