@@ -12,6 +12,28 @@ pub const PRODUCER_RECORD: &str = "ledger record";
 /// The `producer` of every run of the exact engine.
 pub const PRODUCER_ENGINE: &str = "ledger engine";
 
+/// The JSON Schema of [`StoredRun`].
+pub const RUN_SCHEMA: &str = include_str!("../run.schema.json");
+
+/// A run as a file holds it: an entry of the ledger, or a portable file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "Run")]
+pub struct StoredRun {
+    /// Always `ledger-run`.
+    #[schemars(extend("const" = "ledger-run"))]
+    pub format: String,
+    /// The version of this format.
+    pub version: u32,
+    /// The hash of every key but `id` and `inline`.
+    pub id: Digest,
+    /// In a portable file, the blobs themselves: zstd, then base64.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inline: BTreeMap<String, String>,
+    /// The run.
+    #[serde(flatten)]
+    pub manifest: Manifest,
+}
+
 /// Everything about a run but its bulky parts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Manifest {
@@ -30,6 +52,9 @@ pub struct Manifest {
     pub saved: Option<String>,
     /// How it ended.
     pub outcome: Outcome,
+    /// The digest and counts of the readouts. The store fills this in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub readouts: Option<ReadoutsSummary>,
     /// What was and was not observed.
     #[serde(flatten)]
     pub facts: Facts,
@@ -54,9 +79,6 @@ pub struct Manifest {
     /// How to run it again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Recipe>,
-    /// The digest and counts of the readouts. The store fills this in.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub readouts: Option<ReadoutsSummary>,
     /// The bulky parts, `readouts` and `texts`. The store fills this in.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub blobs: BTreeMap<String, Blob>,

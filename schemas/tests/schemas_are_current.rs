@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ledger_schemas::{GateReport, GroupReport, Manifest, Policy, Report, Sequence};
+use ledger_schemas::{GateReport, GroupReport, Policy, Report, Sequence, StoredRun};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, schema_for};
 
@@ -13,7 +13,7 @@ fn written<T: JsonSchema>() -> Schema {
 #[test]
 fn every_schema_is_current() {
     let schemas = [
-        ("run", schema_for!(Manifest)),
+        ("run", schema_for!(StoredRun)),
         ("readout", schema_for!(Sequence)),
         ("policy", schema_for!(Policy)),
         ("report", written::<Report>()),

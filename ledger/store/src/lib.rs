@@ -1,1 +1,28 @@
-//! Internal to `ledger`, with no stable interface: the ledger on disk.
+//! Internal to `ledger`, with no stable interface: the ledger on disk. `docs/formats.md` specifies its files.
+//!
+//! Every file but a baseline is written once, under the hash of its content, so writers need no lock.
+
+mod baseline;
+mod blob;
+mod check;
+mod columns;
+mod disk;
+mod error;
+mod head;
+mod pending;
+mod place;
+mod portable;
+mod sealed;
+mod store;
+mod strict;
+#[cfg(test)]
+mod tests;
+
+pub use baseline::Baseline;
+pub use check::Checked;
+pub use error::StoreError;
+pub use head::Head;
+pub use pending::Pending;
+pub use place::Place;
+pub use sealed::{FORMAT, Sealed};
+pub use store::{FOLDER, Store};

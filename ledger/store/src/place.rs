@@ -1,0 +1,69 @@
+//! Which files under `runs/` are the ledger's. The user may keep others beside them.
+
+use std::fmt::Write;
+
+use ledger_schemas::Digest;
+
+/// A committed file of the ledger.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// The entry of a run.
+    Entry(Digest),
+    /// A blob.
+    Blob(Digest),
+    /// The baseline of a name.
+    Baseline(String),
+    /// A signature on a run, with a word that tells its key from others.
+    Signature(Digest, String),
+}
+
+impl Place {
+    /// What the file at `path`, relative to `runs/`, is; `None` if it is not the ledger's.
+    pub fn of(path: &str) -> Option<Self> {
+        Some(match path.split_once('/') {
+            None => Self::Entry(path.strip_suffix(".json")?.parse().ok()?),
+            Some((_, name)) if name.contains('/') => return None,
+            Some(("blobs", name)) => Self::Blob(name.strip_suffix(".zst")?.parse().ok()?),
+            Some(("baselines", name)) => Self::Baseline(unescape(name.strip_suffix(".baseline")?)?),
+            Some(("signatures", name)) => {
+                let (run, key) = name.strip_suffix(".sig")?.split_once('.')?;
+                Self::Signature(run.parse().ok()?, unescape(key)?)
+            }
+            Some(_) => return None,
+        })
+    }
+
+    /// Its path, relative to `runs/`.
+    pub fn path(&self) -> String {
+        match self {
+            Self::Entry(id) => format!("{id}.json"),
+            Self::Blob(hash) => format!("blobs/{hash}.zst"),
+            Self::Baseline(name) => format!("baselines/{}.baseline", escape(name)),
+            Self::Signature(run, key) => format!("signatures/{run}.{}.sig", escape(key)),
+        }
+    }
+}
+
+/// Any name as one harmless file name.
+fn escape(name: &str) -> String {
+    let mut escaped = String::new();
+    for (index, c) in name.chars().enumerate() {
+        if !c.is_ascii() || c.is_ascii_alphanumeric() || "-_+".contains(c) || (c == '.' && index > 0) {
+            escaped.push(c);
+        } else {
+            let _ = write!(escaped, "%{:02X}", c as u8);
+        }
+    }
+    escaped
+}
+
+/// The inverse of [`escape`], which refuses any other spelling so that one name has one file.
+fn unescape(escaped: &str) -> Option<String> {
+    let mut pieces = escaped.split('%');
+    let mut name = pieces.next()?.to_owned();
+    for piece in pieces {
+        name.push(u8::from_str_radix(piece.get(..2)?, 16).ok()?.into());
+        name.push_str(&piece[2..]);
+    }
+    (escape(&name) == escaped).then_some(name)
+}
