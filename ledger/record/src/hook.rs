@@ -1,1 +1,188 @@
 //! The Python start-up hook, and the reading of what it reports.
+//!
+//! [`install`] writes the package under `python/` into the run's scratch folder, and puts it first on `PYTHONPATH`.
+//! Each Python process then appends events to a journal of its own, and [`collect`] joins the journals.
+
+mod facts;
+mod files;
+mod journal;
+mod models;
+mod sequences;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use ledger_schemas::{Finding, Mode, Observations, Progress, Seed, Sequence, Trace, Unit};
+
+use self::journal::{Event, Journal, JournalError};
+
+/// The hook's folder in the scratch folder.
+const HOME: &str = "ledger-hook";
+/// The hook removes this file when it cannot write an event.
+const NOTHING_LOST: &str = "nothing-lost";
+/// A Python that is too old for the hook makes this folder.
+const OLD_PYTHON: &str = "old-python";
+
+macro_rules! embed {
+    ($($path:literal),* $(,)?) => { &[$(($path, include_str!(concat!("../python/", $path)))),*] };
+}
+
+const SOURCES: &[(&str, &str)] = embed![
+    "sitecustomize.py",
+    "_ledger_hook/__init__.py",
+    "_ledger_hook/files.py",
+    "_ledger_hook/imports.py",
+    "_ledger_hook/journal.py",
+    "_ledger_hook/patch.py",
+    "_ledger_hook/seeds.py",
+];
+
+/// What the hook is to do.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The project's root. Files below it are first-party.
+    pub root: PathBuf,
+    /// The seed of the global random generators.
+    pub seed: Seed,
+    /// How much to set.
+    pub mode: Mode,
+    /// Whether to capture tokens and logprobs.
+    pub capture: bool,
+    /// How many alternatives to keep. With it, vLLM is asked for logprobs where the script did not ask.
+    pub logprobs: Option<u32>,
+}
+
+/// What the command's Python processes reported.
+#[derive(Debug, Default)]
+pub struct Collected {
+    /// Settings, the chat template, and notes.
+    pub observations: Observations,
+    /// What the probes are to fingerprint.
+    pub trace: Trace,
+    /// The captured values. No two have the same id and sample.
+    pub sequences: Vec<Sequence>,
+    /// Why some values were not captured.
+    pub capture_failures: Vec<String>,
+}
+
+/// Writes the hook into `scratch`, an empty folder of this run's own, and returns the variables that load it.
+pub fn install(scratch: &Path, settings: &Settings) -> io::Result<Vec<(OsString, OsString)>> {
+    let home = scratch.canonicalize()?.join(HOME);
+    for folder in ["_ledger_hook", "journals", "claims"] {
+        fs::create_dir_all(home.join(folder))?;
+    }
+    for (path, source) in SOURCES {
+        fs::write(home.join(path), source)?;
+    }
+    let mode = match settings.mode {
+        Mode::Observe => "observe",
+        Mode::Seeded => "seeded",
+        Mode::Deterministic => "deterministic",
+    };
+    let logprobs = settings.logprobs.map(|count| count.to_string()).unwrap_or_default();
+    let rest = format!("\0{}\0{mode}\0{}\0{logprobs}", settings.seed.0, settings.capture);
+    fs::write(home.join("settings"), [settings.root.canonicalize()?.as_os_str().as_bytes(), rest.as_bytes()].concat())?;
+    fs::write(home.join(NOTHING_LOST), "")?;
+    Ok(vec![("PYTHONPATH".into(), search_path(home, &env::var_os("PYTHONPATH").unwrap_or_default())?)])
+}
+
+/// Puts `home` before the caller's entries, less the hook of any `record` around this one.
+fn search_path(home: PathBuf, inherited: &OsStr) -> io::Result<OsString> {
+    let kept = env::split_paths(inherited).filter(|entry| !inherited.is_empty() && !entry.ends_with(HOME));
+    env::join_paths(std::iter::once(home).chain(kept)).map_err(io::Error::other)
+}
+
+/// Reads what the hook wrote under `scratch`, also if the command or its recorder was killed.
+pub fn collect(scratch: &Path, progress: &dyn Progress) -> Collected {
+    let home = scratch.join(HOME);
+    let mut collector = Collector::default();
+    // With no folder, the hook was never installed.
+    let mut journals: Vec<_> = fs::read_dir(home.join("journals")).into_iter().flatten().flatten().collect();
+    journals.sort_by_key(fs::DirEntry::file_name);
+
+    let size = journals.iter().filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum();
+    progress.start("Reading what Python reported", Some(size), Unit::Bytes);
+    for entry in &journals {
+        if let Err(error) = collector.read(&entry.path(), progress) {
+            collector.fail(format!("a Python process's report is incomplete: {error}"));
+        }
+    }
+    progress.finish();
+
+    if home.exists() && !home.join(NOTHING_LOST).exists() {
+        collector.fail(format!("the hook could not write all that it saw to {}; is the disk full?", scratch.display()));
+    }
+    if home.join(OLD_PYTHON).exists() {
+        let message = "The command ran a Python older than 3.9, which was not seeded, traced or captured.";
+        collector.note(Finding::warning("python-unwatched", message));
+    }
+    collector.finish()
+}
+
+/// Joins the events of every process.
+#[derive(Default)]
+struct Collector {
+    facts: facts::SeenFacts,
+    files: files::Files,
+    models: models::Models,
+    rows: sequences::Rows,
+    notes: Vec<Finding>,
+    failures: Vec<String>,
+}
+
+impl Collector {
+    fn read(&mut self, path: &Path, progress: &dyn Progress) -> Result<(), JournalError> {
+        let mut journal = Journal::open(path)?;
+        self.rows.begin_process();
+        while let Some(event) = journal.next_event(progress)? {
+            self.take(event)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, mut event: Event) -> Result<(), JournalError> {
+        match event.kind.as_str() {
+            "python" => self.files.interpreter(&mut event)?,
+            "libraries" => self.files.libraries(&mut event),
+            "code" => self.files.code(&mut event)?,
+            "read" => self.files.read(event.time, event.path()?),
+            "written" => self.files.written(event.time, event.path()?),
+            "fact" => self.facts.add(event.text()?, event.json()?),
+            "template" => self.facts.template(event.text()?),
+            "model" => self.models.loaded(event.time, event.json()?),
+            "tokenizer" => self.models.tokenizer(event.json()?),
+            "use" => self.models.used(event.time, event.text()?, event.json()?),
+            "sequence" => self.rows.add(&mut event)?,
+            "failure" => self.fail(event.text()?),
+            "warning" => {
+                let warning = Finding::warning(&event.text()?, event.text()?);
+                self.note(Finding { advice: Some(event.text()?).filter(|advice| !advice.is_empty()), ..warning });
+            }
+            _ => return Err(JournalError::Malformed),
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, reason: String) {
+        if !self.failures.contains(&reason) {
+            self.failures.push(reason);
+        }
+    }
+
+    fn note(&mut self, note: Finding) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    fn finish(mut self) -> Collected {
+        let (models, numbers) = self.models.finish(&mut self.facts);
+        let trace = self.files.finish(models, &mut self.notes);
+        let observations = Observations { notes: self.notes, ..self.facts.finish() };
+        Collected { observations, trace, sequences: self.rows.finish(&numbers), capture_failures: self.failures }
+    }
+}

@@ -1,0 +1,43 @@
+"""What `ledger record` runs inside each Python that the command starts.
+
+This package is compiled afresh on every run. Start-up therefore loads only this module, `journal`, `imports` and
+`files`, which import nothing that Python has not loaded already. The rest waits for the library that it concerns.
+"""
+
+import atexit
+import os
+import sys
+
+from . import files, imports, journal
+
+# When the script has imported the first, the hook calls the third, a function in its module named by the second.
+WATCHED = (
+    ("random", "seeds", "seed_random"),
+    ("numpy.random", "seeds", "seed_numpy"),
+    ("torch", "seeds", "seed_torch"),
+    ("multiprocessing.spawn", "seeds", "watch_spawn"),
+)
+
+_first_path = [entry for entry in sys.path if entry != journal.HOME]
+
+
+def start() -> None:
+    """Begins to trace this process and to wait for the watched imports."""
+    report_process()
+    atexit.register(report_process)
+    sys.addaudithook(files.audit)
+    imports.watch(WATCHED)
+
+
+def report_process() -> None:
+    """Reports the interpreter and its libraries. Called again after slow steps, since a killed process has no exit."""
+    try:
+        # setuptools and Ray add folders of vendored packages, whose versions would shadow the installed ones.
+        added = [entry for entry in sys.path if isinstance(entry, str) and "-packages/" not in entry]
+        path = [os.path.abspath(entry) for entry in sys.path if entry in added or entry in _first_path]
+        journal.write("python", sys.executable or "", sys.prefix, sys.version.split()[0], *path)
+        with open("/proc/self/maps", "rb") as maps:
+            libraries = {line[line.find(b"/") : -1] for line in maps if b".so" in line}
+        journal.write("libraries", *libraries)
+    except OSError:
+        pass

@@ -1,0 +1,115 @@
+"""Follows Python's audit events to the first-party files that run, are read and are written."""
+
+import os
+import sys
+
+from . import journal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Folders that tools fill: by their name, by a file in them, and by the variable that names them.
+_FOREIGN_NAMES = (".git", ".cache", ".locks", "__pycache__", "site-packages", "dist-packages", "node_modules")
+_FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_FOREIGN_VARIABLES = (
+    "HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE TORCH_HOME TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR VLLM_CACHE_ROOT "
+    "XDG_CACHE_HOME PYTHONPYCACHEPREFIX TMPDIR"
+).split()
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_TOOLS = (journal.HOME, _STANDARD_LIBRARY, sys.base_prefix, sys.prefix + "/bin")
+
+# Each folder met so far, with its path below the project's root, or None if it is not first-party.
+_folders: "dict[str, str | None]" = {journal.ROOT: journal.ROOT}
+_script = os.path.realpath(sys.argv[0]) if journal.ARGUMENTS and os.path.isfile(sys.argv[0]) else ""
+_ran: "set[str]" = set()
+
+
+def _is_foreign(folder: str) -> bool:
+    name = os.path.basename(folder)
+    return (
+        folder in _TOOLS
+        or name in _FOREIGN_NAMES
+        or name.endswith((".egg-info", ".dist-info"))
+        or name.startswith(("models--", "datasets--"))
+        or any(os.path.exists(f"{folder}/{mark}") for mark in _FOREIGN_MARKS)
+        or any(folder == os.path.abspath(os.environ.get(variable) or "/") for variable in _FOREIGN_VARIABLES)
+    )
+
+
+def _own_folder(folder: str) -> "str | None":
+    if folder not in _folders:
+        parent, name = os.path.split(folder)
+        above = _own_folder(parent) if name else None
+        if above:
+            _folders[folder] = None if _is_foreign(folder) else os.path.join(above, name)
+        else:
+            _folders[folder] = _own_folder(os.path.realpath(folder)) if os.path.islink(folder) else None
+    return _folders[folder]
+
+
+def _own(path: "Any") -> "str | None":
+    if path is None or isinstance(path, int):
+        return None
+    path = os.fsdecode(path)
+    if "/site-packages/" in path:
+        return None
+    folder, name = os.path.split(os.path.abspath(path))
+    own = _own_folder(folder)
+    return own and os.path.join(own, name)
+
+
+def read(path: "Any") -> None:
+    """Reports `path` as read, if it is a first-party file."""
+    own = _own(path)
+    if own and os.path.isfile(own):
+        journal.once("read", own)
+
+
+def _written(path: "Any") -> None:
+    own = _own(path)
+    if own:
+        journal.once("written", own)
+
+
+def _executed(name: str) -> None:
+    if name.startswith("<") or "/site-packages/" in name:
+        return
+    path = _own(name)
+    # A script outside the project is first-party too, with the modules beside it, unless a package installed it.
+    beside_script = _script and os.path.dirname(os.path.realpath(name)) == os.path.dirname(_script)
+    if not path and beside_script and os.path.dirname(_script) not in _TOOLS:
+        path = os.path.realpath(name)
+    if path and path not in _ran and os.path.isfile(path):
+        _ran.add(path)
+        with open(path, "rb") as source:
+            journal.write("code", path, source.read())
+
+
+def _started(arguments: "Any", variables: "Any") -> None:
+    if isinstance(arguments, (list, tuple)) and os.path.basename(os.fsdecode(arguments[0])).startswith("python"):
+        search_path = (os.environ if variables is None else variables).get("PYTHONPATH", "")
+        if journal.HOME not in os.fsdecode(search_path) or {"-I", "-E", "-S"} & set(arguments[1:2]):
+            message = "The command started a Python that the hook cannot reach: it was not seeded, traced or captured."
+            journal.warn("python-unwatched", message, "Add to PYTHONPATH, not replace it, and drop -I, -E and -S.")
+
+
+_HANDLERS: "dict[str, Any]" = {
+    "open": lambda path, _, flags: _written(path) if flags & (os.O_WRONLY | os.O_RDWR) else read(path),
+    "exec": lambda code: _executed(getattr(code, "co_filename", "<")),
+    "os.rename": lambda _, target, *__: _written(target),
+    # An import names a file only when it is a native extension.
+    "import": lambda _, path, *__: read(path),
+    "ctypes.dlopen": read,
+    "subprocess.Popen": lambda _, arguments, __, variables: _started(arguments, variables),
+}
+
+
+def audit(event: str, arguments: "tuple[Any, ...]", handlers: "dict[str, Any]" = _HANDLERS) -> None:
+    """Python calls this for every audit event, even after it has cleared this module's globals."""
+    if event in handlers:
+        try:
+            handlers[event](*arguments)
+        except Exception:
+            # The operation itself is about to fail on the same argument, and must do so in its own words.
+            pass

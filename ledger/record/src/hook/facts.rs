@@ -1,0 +1,58 @@
+//! Joins the facts of many calls and processes, so that the result does not depend on their order.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ledger_schemas::{Observations, Precision};
+use serde_json::Value;
+
+/// A setting that differs from request to request is listed up to this many values. Each sequence holds its own.
+const MOST_VALUES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct SeenFacts {
+    /// The distinct values of each path, by their JSON.
+    values: BTreeMap<String, BTreeMap<String, Value>>,
+    templates: BTreeSet<String>,
+}
+
+impl SeenFacts {
+    pub fn add(&mut self, path: String, value: Value) {
+        self.values.entry(path).or_default().insert(value.to_string(), value);
+    }
+
+    pub fn template(&mut self, template: String) {
+        self.templates.insert(template);
+    }
+
+    pub fn finish(self) -> Observations {
+        let mut observations = Observations::default();
+        for (path, values) in self.values {
+            let value = join(&path, values.into_values().collect());
+            observations.facts.set(path, value);
+        }
+        if !self.templates.is_empty() {
+            let text = Vec::from_iter(self.templates).join("\n");
+            observations.texts.insert("model.chat_template".into(), text);
+        }
+        observations
+    }
+}
+
+fn join(path: &str, mut values: Vec<Value>) -> Value {
+    if values.len() == 1 {
+        return values.remove(0);
+    }
+    let joined = match path {
+        "settings.batch_size" => values.iter().max_by_key(|size| size.as_u64()),
+        // The coarsest precision sets the noise limit.
+        "settings.dtype" => values.iter().max_by_key(|name| name.as_str()?.parse::<Precision>().ok()),
+        _ => None,
+    };
+    joined.cloned().unwrap_or_else(|| {
+        if values.len() > MOST_VALUES {
+            let more = values.split_off(MOST_VALUES).len();
+            values.push(format!("and {more} more").into());
+        }
+        values.into()
+    })
+}

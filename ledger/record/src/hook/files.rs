@@ -1,0 +1,114 @@
+//! Joins the interpreters, libraries and files of every process into one trace.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use ledger_schemas::{Finding, Interpreter, ModelUse, SourceFile, Trace};
+
+use super::HOME;
+use super::journal::{Event, JournalError};
+
+/// How the names of a checkpoint's own files begin. They are fingerprinted as the model, not again as inputs.
+const MODEL_FILES: &[&str] = &[
+    "adapter_",
+    "added_tokens",
+    "chat_template",
+    "config.json",
+    "generation_config",
+    "merges.txt",
+    "model.",
+    "model-",
+    "pytorch_model",
+    "special_tokens",
+    "tokenizer",
+    "vocab.",
+];
+
+#[derive(Default)]
+pub(super) struct Files {
+    interpreters: Vec<Interpreter>,
+    libraries: BTreeSet<PathBuf>,
+    code: BTreeMap<PathBuf, Vec<u8>>,
+    edited: BTreeSet<PathBuf>,
+    /// The time of the first read of each file.
+    read: BTreeMap<PathBuf, u64>,
+    /// The time of the first write.
+    written: BTreeMap<PathBuf, u64>,
+}
+
+impl Files {
+    pub fn interpreter(&mut self, event: &mut Event) -> Result<(), JournalError> {
+        let (executable, prefix, version) = (event.path()?, event.path()?, event.text()?);
+        // `python` and `python3` of one environment are one interpreter.
+        let known = self.interpreters.iter().position(|known| known.prefix == prefix && known.version == version);
+        let index = known.unwrap_or_else(|| {
+            self.interpreters.push(Interpreter { executable, prefix, version, search_path: Vec::new() });
+            self.interpreters.len() - 1
+        });
+        // A later report has what the script put in front; what only an earlier one has still counts.
+        let mut path: Vec<_> = event.paths().filter(|entry| !entry.ends_with(HOME)).collect();
+        let earlier = &mut self.interpreters[index].search_path;
+        earlier.retain(|entry| !path.contains(entry));
+        path.append(earlier);
+        *earlier = path;
+        Ok(())
+    }
+
+    pub fn libraries(&mut self, event: &mut Event) {
+        self.libraries.extend(event.paths());
+    }
+
+    pub fn code(&mut self, event: &mut Event) -> Result<(), JournalError> {
+        let (path, content) = (event.path()?, event.bytes()?);
+        match self.code.entry(path) {
+            Entry::Vacant(entry) => drop(entry.insert(content)),
+            Entry::Occupied(entry) if *entry.get() != content => drop(self.edited.insert(entry.key().clone())),
+            Entry::Occupied(_) => {}
+        }
+        Ok(())
+    }
+
+    pub fn read(&mut self, time: u64, path: PathBuf) {
+        keep_earliest(&mut self.read, path, time);
+    }
+
+    pub fn written(&mut self, time: u64, path: PathBuf) {
+        keep_earliest(&mut self.written, path, time);
+    }
+
+    pub fn finish(self, models: Vec<ModelUse>, notes: &mut Vec<Finding>) -> Trace {
+        notes.extend(self.edited.iter().map(|path| {
+            let message = format!("{} changed while the command ran; its first version is recorded.", path.display());
+            Finding::warning("code-changed-in-run", message)
+        }));
+        let is_input = |(path, time): &(PathBuf, u64)| {
+            self.written.get(path).is_none_or(|written| time < written)
+                && !self.code.contains_key(path)
+                && !is_model_file(path, &models)
+        };
+        Trace {
+            interpreters: self.interpreters,
+            read: self.read.into_iter().filter(is_input).map(|(path, _)| path).collect(),
+            // Temporary files have gone by now.
+            written: self.written.into_keys().filter(|path| path.is_file()).collect(),
+            code: self.code.into_iter().map(|(path, content)| SourceFile { path, content }).collect(),
+            libraries: self.libraries.into_iter().collect(),
+            models,
+        }
+    }
+}
+
+fn keep_earliest(times: &mut BTreeMap<PathBuf, u64>, path: PathBuf, time: u64) {
+    times.entry(path).and_modify(|first| *first = time.min(*first)).or_insert(time);
+}
+
+fn is_model_file(path: &Path, models: &[ModelUse]) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let sources =
+        models.iter().flat_map(|model| [&model.weights].into_iter().chain(&model.tokenizer).chain(&model.adapters));
+    let mut places = sources.filter_map(|source| source.path.as_deref());
+    places.any(|place| {
+        place == path || (path.parent() == Some(place) && MODEL_FILES.iter().any(|start| name.starts_with(start)))
+    })
+}

@@ -1,0 +1,97 @@
+//! Numbers the models of a run. The same weights under other adapters count as another model.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use ledger_schemas::{Extra, ModelUse, Source};
+use serde::Deserialize;
+
+use super::facts::SeenFacts;
+
+/// Where a model, adapter or tokenizer came from.
+#[derive(Clone, Deserialize)]
+pub(super) struct Origin {
+    id: String,
+    revision: Option<String>,
+    path: Option<PathBuf>,
+}
+
+impl From<Origin> for Source {
+    fn from(Origin { id, revision, path }: Origin) -> Self {
+        Self { id, revision, path }
+    }
+}
+
+/// A model as it was set up for a call.
+#[derive(Deserialize)]
+pub(super) struct Setup {
+    /// None for a model that the script built itself.
+    weights: Option<Origin>,
+    adapters: Vec<Origin>,
+    /// `dtype`, `attention` and the like.
+    settings: Extra,
+}
+
+#[derive(Default)]
+pub(super) struct Models {
+    loaded: Vec<(u64, Setup)>,
+    /// With the key by which sequences name each.
+    used: Vec<(u64, String, Setup)>,
+    tokenizers: Vec<Source>,
+}
+
+impl Models {
+    pub fn loaded(&mut self, time: u64, setup: Setup) {
+        self.loaded.push((time, setup));
+    }
+
+    pub fn used(&mut self, time: u64, key: String, setup: Setup) {
+        self.used.push((time, key, setup));
+    }
+
+    pub fn tokenizer(&mut self, origin: Origin) {
+        self.tokenizers.push(origin.into());
+    }
+
+    /// The models that were called, then those only loaded; and the number, from 1, of the model behind each key.
+    pub fn finish(mut self, facts: &mut SeenFacts) -> (Vec<ModelUse>, HashMap<String, usize>) {
+        let (mut models, mut numbers) = (Vec::new(), HashMap::new());
+        self.used.sort_by_key(|(time, ..)| *time);
+        for (_, key, setup) in self.used {
+            numbers.insert(key, number(&mut models, setup, facts));
+        }
+        // Each adapter is reported with those before it, so the last report of some weights is the fullest.
+        self.loaded.sort_by_key(|(time, setup)| (std::cmp::Reverse(setup.adapters.len()), *time));
+        for (_, setup) in self.loaded {
+            let weights = setup.weights.clone().map(Source::from);
+            if !models.iter().any(|model| Some(&model.weights) == weights.as_ref()) {
+                number(&mut models, setup, facts);
+            }
+        }
+
+        let is_own = |tokenizer: &Source, model: &ModelUse| tokenizer.path == model.weights.path;
+        let stray = self.tokenizers.iter().find(|tokenizer| !models.iter().any(|model| is_own(tokenizer, model)));
+        for model in &mut models {
+            if !self.tokenizers.iter().any(|tokenizer| is_own(tokenizer, model)) {
+                model.tokenizer = stray.or(self.tokenizers.first()).cloned();
+            }
+        }
+        (models, numbers)
+    }
+}
+
+/// Adds the model of `setup` unless it is known, records its settings, and returns its number.
+fn number(models: &mut Vec<ModelUse>, setup: Setup, facts: &mut SeenFacts) -> usize {
+    let known = setup.weights.map(|weights| {
+        let adapters = setup.adapters.into_iter().map(Source::from).collect();
+        let model = ModelUse { weights: weights.into(), tokenizer: None, adapters };
+        models.iter().position(|known| *known == model).unwrap_or_else(|| {
+            models.push(model);
+            models.len() - 1
+        })
+    });
+    let number = known.unwrap_or(0) + 1;
+    let parent = if number == 1 { "settings".to_owned() } else { format!("models.{number}") };
+    setup.settings.into_iter().for_each(|(name, value)| facts.add(format!("{parent}.{name}"), value));
+    number
+}

@@ -1,0 +1,1 @@
+//! Runs the hook in a real Python.
