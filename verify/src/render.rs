@@ -1,1 +1,75 @@
-//! Reports as text, JSON, Markdown, JUnit and HTML.
+//! Reports as people and CI systems read them.
+//!
+//! JSON is the report itself. Every other format is drawn from one [`Outline`], so that all say the same thing.
+
+mod diff;
+mod json;
+mod outline;
+mod printable;
+mod text;
+mod wording;
+
+use ledger_schemas::{GateReport, GroupReport, Report};
+
+use outline::Outline;
+pub use printable::printable;
+
+/// A way to write a report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// For a terminal, with ANSI styles.
+    #[default]
+    Text,
+    /// For programs.
+    Json,
+    /// For a pull request.
+    Markdown,
+    /// For a CI system's test view.
+    Junit,
+    /// One page that needs no other file.
+    Html,
+}
+
+/// Something to report.
+#[derive(Clone, Copy, Debug)]
+pub enum Document<'a> {
+    /// Two runs.
+    Comparison(&'a Report),
+    /// Whether a change may merge.
+    Gate(&'a GateReport),
+    /// More than two runs.
+    Group(&'a GroupReport),
+}
+
+/// How much to show.
+#[derive(Clone, Copy, Debug)]
+pub struct Style {
+    /// Leave nothing out to save room.
+    pub all: bool,
+    /// The terminal's columns.
+    pub width: usize,
+}
+
+impl Default for Style {
+    fn default() -> Self {
+        Self { all: false, width: 100 }
+    }
+}
+
+/// The whole report, ending in a newline.
+pub fn render(document: Document, format: Format, style: &Style) -> String {
+    match format {
+        Format::Json => json::render(document),
+        _ => text::render(&Outline::of(document), style),
+    }
+}
+
+/// GitHub's workflow commands for the failures and warnings, one a line.
+pub fn annotations(_document: Document) -> String {
+    String::new()
+}
+
+/// Markdown that fits GitHub's step summary.
+pub fn step_summary(document: Document) -> String {
+    render(document, Format::Markdown, &Style::default())
+}

@@ -1,0 +1,135 @@
+//! Unified diffs and pairs of values, cut down to the part that differs.
+
+use serde::Serialize;
+
+use super::printable::Safe;
+
+/// What a line of a diff is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Kind {
+    Header,
+    Context,
+    Removed,
+    Added,
+}
+
+impl Kind {
+    /// The character that starts such a line.
+    pub fn marker(self) -> &'static str {
+        match self {
+            Self::Header => "",
+            Self::Context => " ",
+            Self::Removed => "-",
+            Self::Added => "+",
+        }
+    }
+}
+
+/// One line of a diff, without its marker.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Line {
+    pub kind: Kind,
+    pub text: Safe,
+}
+
+/// The lines of a unified diff. Its opening file names are left out, since the report names the fact.
+pub(super) fn parse(diff: &str) -> Vec<Line> {
+    let mut lines: Vec<&str> = diff.split_terminator('\n').collect();
+    if matches!(lines[..], [from, to, hunk, ..] if from.starts_with("--- ") && to.starts_with("+++ ") && hunk.starts_with("@@"))
+    {
+        lines.drain(..2);
+    }
+    let read = |line: &str| {
+        let (kind, text) = match line.split_at_checked(1) {
+            Some(("-", text)) => (Kind::Removed, text),
+            Some(("+", text)) => (Kind::Added, text),
+            Some((" ", text)) => (Kind::Context, text),
+            _ => (Kind::Header, line),
+        };
+        Line { kind, text: text.replace('\t', "    ").into() }
+    };
+    lines.into_iter().map(read).collect()
+}
+
+/// Two values as a diff of two lines.
+pub(super) fn of_values(a: &Safe, b: &Safe) -> Vec<Line> {
+    vec![Line { kind: Kind::Removed, text: a.clone() }, Line { kind: Kind::Added, text: b.clone() }]
+}
+
+/// At most `height` lines of `width` characters. Context goes first, and a long line keeps the part that changed.
+pub(super) fn excerpt(lines: &[Line], height: usize, width: usize) -> Vec<Line> {
+    let is_change = |at: &usize| matches!(lines[*at].kind, Kind::Removed | Kind::Added);
+    let partners = partners(lines);
+    let mut shown: Vec<usize> = (0..lines.len()).filter(|at| lines.len() <= height || is_change(at)).collect();
+    let mut left_out = 0;
+    if shown.len() > height {
+        // Taking lines in pairs shows both sides of a long replacement.
+        shown.sort_by_key(|&at| partners[at].map_or(at, |partner| partner.min(at)));
+        left_out = shown.split_off(height - 1).len();
+        shown.sort_unstable();
+    }
+    let narrow = |at: usize| {
+        let other = partners[at].map_or("", |partner| &lines[partner].text);
+        Line { kind: lines[at].kind, text: focus(&lines[at].text, other, width).into() }
+    };
+    let rest =
+        (left_out > 0).then(|| Line { kind: Kind::Header, text: format!("… {left_out} more changed lines").into() });
+    shown.into_iter().map(narrow).chain(rest).collect()
+}
+
+/// For each line, the one that it replaces or is replaced by.
+pub(super) fn partners(lines: &[Line]) -> Vec<Option<usize>> {
+    let mut partners = vec![None; lines.len()];
+    let mut unpaired = std::collections::VecDeque::new();
+    for (at, line) in lines.iter().enumerate() {
+        match line.kind {
+            Kind::Removed => unpaired.push_back(at),
+            Kind::Added => {
+                if let Some(removed) = unpaired.pop_front() {
+                    (partners[removed], partners[at]) = (Some(at), Some(removed));
+                }
+            }
+            // "\ No newline at end of file" stands between the two halves of a replacement.
+            Kind::Header if line.text.starts_with('\\') => {}
+            Kind::Header | Kind::Context => unpaired.clear(),
+        }
+    }
+    partners
+}
+
+/// At most `width` characters of `text`, starting shortly before it parts from `other`.
+pub(super) fn focus(text: &str, other: &str, width: usize) -> String {
+    let length = text.chars().count();
+    if length.max(other.chars().count()) <= width {
+        return text.to_owned();
+    }
+    let shared = text.chars().zip(other.chars()).take_while(|(a, b)| a == b).count();
+    let start = if shared < width / 2 { 0 } else { shared - width / 4 };
+    let lead = if start > 0 { "…" } else { "" };
+    let room = width - usize::from(start > 0);
+    let (kept, end) = if length - start > room { (room - 1, "…") } else { (room, "") };
+    format!("{lead}{}{end}", text.chars().skip(start).take(kept).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(lines: &[Line]) -> Vec<String> {
+        lines.iter().map(|line| format!("{}{}", line.kind.marker(), line.text)).collect()
+    }
+
+    #[test]
+    fn a_change_at_the_end_of_a_long_line_stays_in_view() {
+        let start = "x".repeat(500);
+        let lines = parse(&format!("--- a\n+++ b\n@@ -1 +1 @@\n-{start} user\n+{start} human\n"));
+        assert_eq!(shown(&excerpt(&lines, 8, 20)), ["@@ -1 +1 @@", "-…xxxx user", "+…xxxx human"]);
+    }
+
+    #[test]
+    fn a_long_replacement_shows_both_sides() {
+        let lines = parse("@@ -1,5 +1,5 @@\n same\n-a\n-b\n-c\n-d\n+e\n+f\n+g\n+h\n");
+        assert_eq!(shown(&excerpt(&lines, 5, 40)), ["-a", "-b", "+e", "+f", "… 4 more changed lines"]);
+    }
+}

@@ -1,0 +1,227 @@
+//! What a report says, in reading order, before any format lays it out.
+
+mod comparison;
+mod facts;
+mod gate;
+mod group;
+
+use ledger_schemas::{Class, Decision, Finding, Level, Report, Side};
+use serde::Serialize;
+
+use super::printable::Safe;
+use super::wording::{counted, grouped, short_digests};
+use super::{Document, diff};
+
+/// A verdict with its evidence.
+#[derive(Debug, Serialize)]
+pub(super) struct Outline<'a> {
+    pub tone: Tone,
+    /// The verdict or decision.
+    pub word: Safe,
+    /// Which run or pair this is, where a document has several.
+    pub subject: Safe,
+    pub reason: Safe,
+    pub sections: Vec<Section>,
+    /// The runs of a gate or the comparisons of a group, worst first.
+    pub parts: Vec<Outline<'a>>,
+    /// The comparison whose plots belong here.
+    #[serde(skip)]
+    pub comparison: Option<&'a Report>,
+}
+
+/// How a thing should strike the reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Tone {
+    Bad,
+    Doubtful,
+    Good,
+    Neutral,
+}
+
+/// What a section is about, which decides how much room it gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Topic {
+    Runs,
+    Failures,
+    Accepted,
+    Numbers,
+    Limit,
+    Causes,
+    Changes,
+    Stacks,
+    Outputs,
+    Warnings,
+    Measurements,
+    Minor,
+    Unknown,
+    Notes,
+}
+
+/// A titled list of one kind of thing.
+#[derive(Debug, Serialize)]
+pub(super) struct Section {
+    pub topic: Topic,
+    pub title: Safe,
+    /// A few words that qualify the title.
+    pub caption: Safe,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+/// The content of a section.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Body {
+    Notes(Vec<Note>),
+    Table(Table),
+    Changes(Vec<ChangedFact>),
+    Lists(Vec<List>),
+}
+
+/// A sentence, and what follows from it.
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Note {
+    /// A word or two to lead with.
+    pub label: Safe,
+    pub text: Safe,
+    /// The changed facts that bear on it.
+    pub facts: Option<Safe>,
+    /// What to do next.
+    pub advice: Option<Safe>,
+    pub diff: Vec<diff::Line>,
+}
+
+/// Rows of a name and its figures.
+#[derive(Debug, Serialize)]
+pub(super) struct Table {
+    pub columns: [&'static str; 4],
+    pub rows: Vec<Row>,
+}
+
+/// A name, two figures, and how they compare.
+#[derive(Debug, Serialize)]
+pub(super) struct Row {
+    pub tone: Tone,
+    pub cells: [Safe; 4],
+}
+
+/// A fact's two values.
+#[derive(Debug, Serialize)]
+pub(super) struct ChangedFact {
+    pub class: Class,
+    pub path: Safe,
+    pub a: Safe,
+    pub b: Safe,
+    pub diff: Vec<diff::Line>,
+}
+
+/// Short items that share a label.
+#[derive(Debug, Serialize)]
+pub(super) struct List {
+    pub label: Safe,
+    pub items: Vec<Safe>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn of(document: Document<'a>) -> Self {
+        match document {
+            Document::Comparison(report) => comparison::outline(report),
+            Document::Gate(report) => gate::outline(report),
+            Document::Group(report) => group::outline(report),
+        }
+    }
+
+    fn new(decision: Decision, word: String, reason: &str, sections: impl IntoIterator<Item = Section>) -> Self {
+        Self {
+            tone: decision.into(),
+            word: word.into(),
+            subject: Safe::default(),
+            reason: reason.into(),
+            sections: sections.into_iter().filter(|section| section.body.len() > 0).collect(),
+            parts: Vec::new(),
+            comparison: None,
+        }
+    }
+}
+
+impl From<Decision> for Tone {
+    fn from(decision: Decision) -> Self {
+        match decision {
+            Decision::Pass => Self::Good,
+            Decision::Unchecked => Self::Doubtful,
+            Decision::Fail => Self::Bad,
+        }
+    }
+}
+
+impl Section {
+    fn new(topic: Topic, title: &str, body: Body) -> Self {
+        Self { topic, title: title.into(), caption: Safe::default(), body }
+    }
+
+    fn captioned(self, caption: impl Into<Safe>) -> Self {
+        Self { caption: caption.into(), ..self }
+    }
+
+    /// The findings of one level.
+    fn of_findings<'a>(level: Level, findings: impl IntoIterator<Item = &'a Finding>) -> Self {
+        let (topic, title) = match level {
+            Level::Failure => (Topic::Failures, "Failures"),
+            Level::Warning => (Topic::Warnings, "Warnings"),
+            Level::Note => (Topic::Notes, "Notes"),
+        };
+        let notes = findings.into_iter().filter(|finding| finding.level == level).map(|finding| Note {
+            advice: finding.advice.as_deref().map(Safe::from),
+            ..Note::new("", finding.message.as_str())
+        });
+        Self::new(topic, title, Body::Notes(notes.collect()))
+    }
+}
+
+impl Body {
+    /// How many entries there are.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Notes(notes) => notes.len(),
+            Self::Table(table) => table.rows.len(),
+            Self::Changes(changes) => changes.len(),
+            Self::Lists(lists) => lists.len(),
+        }
+    }
+}
+
+impl Note {
+    fn new(label: impl Into<Safe>, text: impl Into<Safe>) -> Self {
+        Self { label: label.into(), text: text.into(), ..Self::default() }
+    }
+}
+
+/// A run's name, with its short id unless the name is that id.
+fn identify(side: &Side) -> String {
+    match &side.id {
+        Some(id) if !side.label.contains(id.short()) => format!("{} ({})", side.label, id.short()),
+        _ => short_digests(&side.label),
+    }
+}
+
+/// What a run ran, and how much it holds.
+fn describe(side: &Side) -> Vec<String> {
+    let summary = &side.summary;
+    let gpus = summary.gpus.as_deref().and_then(|gpus| match gpus {
+        [] => None,
+        [only] => Some(only.clone()),
+        [first, rest @ ..] if rest.iter().all(|gpu| gpu == first) => Some(format!("{} × {first}", gpus.len())),
+        _ => Some(gpus.join(" + ")),
+    });
+    let parts = [
+        side.status.is_failure().then(|| side.status.name().to_owned()),
+        summary.model.as_deref().map(short_digests),
+        gpus,
+        (summary.sequences > 0).then(|| counted(summary.sequences, "sequence")),
+        (summary.logprobs > 0).then(|| counted(summary.logprobs, "score")),
+        (summary.non_finite > 0).then(|| format!("{} not finite", grouped(summary.non_finite))),
+    ];
+    parts.into_iter().flatten().collect()
+}

@@ -1,0 +1,76 @@
+//! The sections on facts: changed, unknown and measured.
+
+use std::collections::BTreeMap;
+
+use ledger_schemas::{Change, Class, Measurement, UnknownFact};
+
+use super::{Body, ChangedFact, List, Row, Section, Table, Tone, Topic};
+use crate::render::diff;
+use crate::render::wording::{counted, distinct_values, figure, grouped};
+
+/// A minor change's values are cut to this many characters.
+const MINOR_VALUE_WIDTH: usize = 28;
+
+pub(super) fn material(changes: &[Change]) -> Section {
+    let changes: Vec<_> = changes.iter().filter(|change| change.class.is_material()).collect();
+    let mut tally = BTreeMap::<Class, u64>::new();
+    for change in &changes {
+        *tally.entry(change.class).or_default() += 1;
+    }
+    let tally: Vec<_> = tally.iter().map(|(class, count)| format!("{} {}", grouped(*count), class.name())).collect();
+    Section::new(Topic::Changes, "Material changes", changed_facts(changes)).captioned(tally.join(", "))
+}
+
+pub(super) fn changed_facts<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Body {
+    let changed_fact = |change: &Change| {
+        let (a, b) = distinct_values(&change.a, &change.b);
+        let diff = change.diff.as_deref().map(diff::parse).unwrap_or_default();
+        ChangedFact { class: change.class, path: change.path.as_str().into(), a: a.into(), b: b.into(), diff }
+    };
+    Body::Changes(changes.into_iter().map(changed_fact).collect())
+}
+
+pub(super) fn minor(changes: &[Change]) -> Section {
+    let item = |change: &Change| {
+        let (a, b) = distinct_values(&change.a, &change.b);
+        let (a, b) = (diff::focus(&a, &b, MINOR_VALUE_WIDTH), diff::focus(&b, &a, MINOR_VALUE_WIDTH));
+        format!("{} {a} → {b}", change.path).into()
+    };
+    let items: Vec<_> = changes.iter().filter(|change| !change.class.is_material()).map(item).collect();
+    let caption = counted(items.len() as u64, "fact");
+    let list = (!items.is_empty()).then(|| List { label: "".into(), items });
+    Section::new(Topic::Minor, "Minor changes", Body::Lists(list.into_iter().collect())).captioned(caption)
+}
+
+/// The facts that could not be compared, by reason, the material ones first.
+pub(super) fn unknown(facts: &[UnknownFact]) -> Section {
+    let mut sorted: Vec<_> = facts.iter().collect();
+    sorted.sort_by_key(|fact| fact.class);
+    let mut lists = Vec::new();
+    let mut list_of_reason = BTreeMap::new();
+    for fact in sorted {
+        let at = *list_of_reason.entry(&fact.reason).or_insert_with(|| {
+            lists.push(List { label: fact.reason.as_str().into(), items: Vec::new() });
+            lists.len() - 1
+        });
+        lists[at].items.push(fact.path.as_str().into());
+    }
+    let caption = format!("{} that could not be compared", counted(facts.len() as u64, "fact"));
+    Section::new(Topic::Unknown, "Unknown", Body::Lists(lists)).captioned(caption)
+}
+
+/// Latencies and speeds, the furthest moved first.
+pub(super) fn measurements(measurements: &[Measurement]) -> Section {
+    let movement = |measurement: &Measurement| {
+        measurement.ratio.filter(|&ratio| ratio > 0.0).map_or(0.0, |ratio| ratio.ln().abs())
+    };
+    let mut sorted: Vec<_> = measurements.iter().collect();
+    sorted.sort_by(|x, y| movement(y).total_cmp(&movement(x)));
+    let row = |measurement: &Measurement| {
+        let name = measurement.path.strip_prefix("measurement.").unwrap_or(&measurement.path).to_owned();
+        let ratio = measurement.ratio.map_or("–".to_owned(), |ratio| format!("{}×", figure(ratio)));
+        Row { tone: Tone::Neutral, cells: [name, figure(measurement.a), figure(measurement.b), ratio].map(Into::into) }
+    };
+    let table = Table { columns: ["measurement", "A", "B", "B ÷ A"], rows: sorted.into_iter().map(row).collect() };
+    Section::new(Topic::Measurements, "Measurements", Body::Table(table))
+}

@@ -1,0 +1,81 @@
+//! The outline of a gate's report.
+
+use std::cmp::Reverse;
+
+use ledger_schemas::{Decision, Finding, GateReport, GatedRun, Level};
+
+use super::{Body, Note, Outline, Section, Topic, comparison, describe, identify};
+use crate::render::wording::{counted, short_digests, some_of};
+
+pub(super) fn outline(report: &GateReport) -> Outline<'_> {
+    let sections =
+        [Level::Failure, Level::Warning, Level::Note].map(|level| Section::of_findings(level, &report.findings));
+    let mut runs: Vec<_> = report.runs.iter().collect();
+    runs.sort_by_key(|run| Reverse((run.decision, run.accepted.is_some())));
+    let parts = runs.into_iter().map(run).collect();
+    Outline { parts, ..Outline::new(report.decision, word(report.decision), &reason(report), sections) }
+}
+
+fn word(decision: Decision) -> String {
+    let word = match decision {
+        Decision::Pass => "PASS",
+        Decision::Unchecked => "UNCHECKED",
+        Decision::Fail => "FAIL",
+    };
+    word.to_owned()
+}
+
+fn reason(report: &GateReport) -> String {
+    let tally = |what: &str, belongs: fn(&GatedRun) -> bool| {
+        let count = report.runs.iter().filter(|run| belongs(run)).count() as u64;
+        (count > 0).then(|| format!("{} {what}", counted(count, "run")))
+    };
+    let failures = report.findings.iter().filter(|finding| finding.level == Level::Failure).count() as u64;
+    let clauses = [
+        (failures > 0).then(|| format!("{} of the ledger or its policy", counted(failures, "failure"))),
+        tally("failed", |run| run.decision == Decision::Fail),
+        tally("could not be checked", |run| run.decision == Decision::Unchecked),
+        tally("passed", |run| run.decision == Decision::Pass && !run.claimed),
+        tally("passed on a claim that was not checked", |run| run.decision == Decision::Pass && run.claimed),
+        report.runs.is_empty().then(|| "no run was judged".to_owned()),
+    ];
+    let base = report.base.as_deref().map(|base| format!(" (base {})", short_digests(base)));
+    clauses.into_iter().flatten().collect::<Vec<_>>().join(", ") + &base.unwrap_or_default()
+}
+
+fn run(gated: &GatedRun) -> Outline<'_> {
+    let mut findings: Vec<&Finding> = gated.findings.iter().collect();
+    let mut sections = Vec::new();
+    if let Some(reason) = &gated.accepted {
+        let note = Note::new("", reason.as_str());
+        sections.push(Section::new(Topic::Accepted, "Accepted as the new baseline", Body::Notes(vec![note])));
+    }
+    let superseded = (!gated.superseded.is_empty()).then(|| {
+        let older: Vec<_> = gated.superseded.iter().map(identify).collect();
+        Finding::note("superseded", format!("it supersedes {}, not judged", some_of(&older, 8)))
+    });
+    findings.extend(&superseded);
+
+    let reason = match &gated.comparison {
+        Some(report) => {
+            // A comparison repeats the faults of its candidate, with the side's letter in front.
+            let is_new = |finding: &&Finding| !gated.findings.iter().any(|own| finding.message.ends_with(&own.message));
+            findings.extend(report.findings.iter().filter(is_new));
+            sections.extend(comparison::sections(report, &findings));
+            // The failures explain the decision, so they come before the comparison's sides.
+            sections.sort_by_key(|section| !matches!(section.topic, Topic::Failures | Topic::Accepted));
+            format!("against its baseline, {}: {}", report.verdict.name(), report.reason)
+        }
+        None => {
+            let levels = [Level::Failure, Level::Warning, Level::Note];
+            sections.extend(levels.map(|level| Section::of_findings(level, findings.iter().copied())));
+            describe(&gated.run).join(", ")
+        }
+    };
+    let claimed = if gated.claimed && gated.decision == Decision::Pass { " (claimed, not checked)" } else { "" };
+    Outline {
+        subject: identify(&gated.run).into(),
+        comparison: gated.comparison.as_ref(),
+        ..Outline::new(gated.decision, word(gated.decision) + claimed, &reason, sections)
+    }
+}
