@@ -3,7 +3,11 @@
 //! JSON is the report itself. Every other format is drawn from one [`Outline`], so that all say the same thing.
 
 mod diff;
+mod github;
+mod html;
 mod json;
+mod junit;
+mod markdown;
 mod outline;
 mod printable;
 mod text;
@@ -60,16 +64,19 @@ impl Default for Style {
 pub fn render(document: Document, format: Format, style: &Style) -> String {
     match format {
         Format::Json => json::render(document),
-        _ => text::render(&Outline::of(document), style),
+        Format::Text => text::render(&Outline::of(document), style),
+        Format::Markdown => markdown::render(document, style),
+        Format::Junit => junit::render(document, style),
+        Format::Html => html::render(document, style),
     }
 }
 
 /// GitHub's workflow commands for the failures and warnings, one a line.
-pub fn annotations(_document: Document) -> String {
-    String::new()
+pub fn annotations(document: Document) -> String {
+    github::annotations(&Outline::of(document))
 }
 
-/// Markdown that fits GitHub's step summary.
+/// Markdown for GitHub's step summary, small enough that one step can append a dozen.
 pub fn step_summary(document: Document) -> String {
-    render(document, Format::Markdown, &Style::default())
+    markdown::render(document, &Style::default()) + "\n"
 }

@@ -1,6 +1,6 @@
 //! Unified diffs and pairs of values, cut down to the part that differs.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::printable::Safe;
 
@@ -27,7 +27,7 @@ impl Kind {
 }
 
 /// One line of a diff, without its marker.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Line {
     pub kind: Kind,
     pub text: Safe,
@@ -78,8 +78,22 @@ pub(super) fn excerpt(lines: &[Line], height: usize, width: usize) -> Vec<Line> 
     shown.into_iter().map(narrow).chain(rest).collect()
 }
 
+/// Writes each line as its kind and three stretches: before, within and after the part that its partner lacks.
+pub(super) fn serialize_marked<S: Serializer>(lines: &[Line], serializer: S) -> Result<S::Ok, S::Error> {
+    fn shared(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
+        a.zip(b).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
+    }
+    serializer.collect_seq(lines.iter().zip(partners(lines)).map(|(line, partner)| {
+        let other: &str = partner.map_or(&line.text, |partner| &lines[partner].text);
+        let (before, rest) = line.text.split_at(shared(line.text.chars(), other.chars()));
+        let (within, after) =
+            rest.split_at(rest.len() - shared(rest.chars().rev(), other[before.len()..].chars().rev()));
+        (line.kind, before, within, after)
+    }))
+}
+
 /// For each line, the one that it replaces or is replaced by.
-pub(super) fn partners(lines: &[Line]) -> Vec<Option<usize>> {
+fn partners(lines: &[Line]) -> Vec<Option<usize>> {
     let mut partners = vec![None; lines.len()];
     let mut unpaired = std::collections::VecDeque::new();
     for (at, line) in lines.iter().enumerate() {

@@ -1,5 +1,6 @@
 //! What a report says, in reading order, before any format lays it out.
 
+mod abridge;
 mod comparison;
 mod facts;
 mod gate;
@@ -7,6 +8,8 @@ mod group;
 
 use ledger_schemas::{Class, Decision, Finding, Level, Report, Side};
 use serde::Serialize;
+
+pub(super) use abridge::Bounds;
 
 use super::printable::Safe;
 use super::wording::{counted, grouped, short_digests};
@@ -20,10 +23,14 @@ pub(super) struct Outline<'a> {
     pub word: Safe,
     /// Which run or pair this is, where a document has several.
     pub subject: Safe,
+    /// A name for it that holds from one CI run to the next.
+    pub name: Safe,
     pub reason: Safe,
     pub sections: Vec<Section>,
     /// The runs of a gate or the comparisons of a group, worst first.
     pub parts: Vec<Outline<'a>>,
+    /// How many parts were left out to save room.
+    pub omitted: usize,
     /// The comparison whose plots belong here.
     #[serde(skip)]
     pub comparison: Option<&'a Report>,
@@ -68,6 +75,8 @@ pub(super) struct Section {
     pub caption: Safe,
     #[serde(flatten)]
     pub body: Body,
+    /// How many entries were left out to save room.
+    pub omitted: usize,
 }
 
 /// The content of a section.
@@ -90,6 +99,7 @@ pub(super) struct Note {
     pub facts: Option<Safe>,
     /// What to do next.
     pub advice: Option<Safe>,
+    #[serde(serialize_with = "diff::serialize_marked")]
     pub diff: Vec<diff::Line>,
 }
 
@@ -114,6 +124,7 @@ pub(super) struct ChangedFact {
     pub path: Safe,
     pub a: Safe,
     pub b: Safe,
+    #[serde(serialize_with = "diff::serialize_marked")]
     pub diff: Vec<diff::Line>,
 }
 
@@ -133,14 +144,24 @@ impl<'a> Outline<'a> {
         }
     }
 
+    /// The notes of the sections on `topic`.
+    pub fn notes(&self, topic: Topic) -> impl Iterator<Item = &Note> {
+        self.sections.iter().filter(move |section| section.topic == topic).flat_map(|section| match &section.body {
+            Body::Notes(notes) => &notes[..],
+            _ => &[],
+        })
+    }
+
     fn new(decision: Decision, word: String, reason: &str, sections: impl IntoIterator<Item = Section>) -> Self {
         Self {
             tone: decision.into(),
             word: word.into(),
             subject: Safe::default(),
+            name: Safe::default(),
             reason: reason.into(),
             sections: sections.into_iter().filter(|section| section.body.len() > 0).collect(),
             parts: Vec::new(),
+            omitted: 0,
             comparison: None,
         }
     }
@@ -158,7 +179,7 @@ impl From<Decision> for Tone {
 
 impl Section {
     fn new(topic: Topic, title: &str, body: Body) -> Self {
-        Self { topic, title: title.into(), caption: Safe::default(), body }
+        Self { topic, title: title.into(), caption: Safe::default(), body, omitted: 0 }
     }
 
     fn captioned(self, caption: impl Into<Safe>) -> Self {

@@ -10,6 +10,7 @@ pub(super) fn outline(report: &Report) -> Outline<'_> {
     let findings: Vec<_> = report.findings.iter().collect();
     let word = word(report.verdict, report.decision);
     Outline {
+        name: format!("{} → {}", report.a.label, report.b.label).into(),
         comparison: Some(report),
         ..Outline::new(report.decision, word, &report.reason, sections(report, &findings))
     }

@@ -13,7 +13,11 @@ pub(super) fn outline(report: &GateReport) -> Outline<'_> {
     let mut runs: Vec<_> = report.runs.iter().collect();
     runs.sort_by_key(|run| Reverse((run.decision, run.accepted.is_some())));
     let parts = runs.into_iter().map(run).collect();
-    Outline { parts, ..Outline::new(report.decision, word(report.decision), &reason(report), sections) }
+    Outline {
+        name: "ledger and policy".into(),
+        parts,
+        ..Outline::new(report.decision, word(report.decision), &reason(report), sections)
+    }
 }
 
 fn word(decision: Decision) -> String {
@@ -75,6 +79,7 @@ fn run(gated: &GatedRun) -> Outline<'_> {
     let claimed = if gated.claimed && gated.decision == Decision::Pass { " (claimed, not checked)" } else { "" };
     Outline {
         subject: identify(&gated.run).into(),
+        name: if gated.run.name.is_empty() { &gated.run.label } else { &gated.run.name }.as_str().into(),
         comparison: gated.comparison.as_ref(),
         ..Outline::new(gated.decision, word(gated.decision) + claimed, &reason, sections)
     }

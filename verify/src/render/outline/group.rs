@@ -22,7 +22,11 @@ pub(super) fn outline(report: &GroupReport) -> Outline<'_> {
     let parts =
         comparisons.into_iter().map(|pair| Outline { subject: subject(pair).into(), ..comparison::outline(pair) });
     let word = comparison::word(report.verdict, report.decision);
-    Outline { parts: parts.collect(), ..Outline::new(report.decision, word, &report.reason, sections) }
+    Outline {
+        name: "all runs".into(),
+        parts: parts.collect(),
+        ..Outline::new(report.decision, word, &report.reason, sections)
+    }
 }
 
 fn stacks(report: &GroupReport) -> Section {

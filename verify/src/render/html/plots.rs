@@ -1,0 +1,231 @@
+//! The geometry of the plots. The template turns it into SVG.
+
+use ledger_schemas::{Band, Report};
+use serde::Serialize;
+
+use crate::render::diff;
+use crate::render::printable::Safe;
+use crate::render::wording::{counted, figure, grouped};
+
+// The edges of the plotting area, in the template's view box of 340 by 210.
+const LEFT: f64 = 46.0;
+const RIGHT: f64 = 326.0;
+const TOP: f64 = 10.0;
+const BOTTOM: f64 = 172.0;
+
+/// An axis has no more steps between labels than this.
+const MOST_STEPS: f64 = 5.0;
+
+#[derive(Default, Serialize)]
+pub(super) struct Plot {
+    title: &'static str,
+    x_label: String,
+    x_ticks: Vec<Tick>,
+    y_ticks: Vec<Tick>,
+    paths: Vec<Path>,
+    dots: Vec<Dot>,
+    /// A class of the style sheet, and what it stands for.
+    legend: Vec<(&'static str, String)>,
+}
+
+#[derive(Serialize)]
+struct Tick {
+    at: f64,
+    label: String,
+}
+
+#[derive(Serialize)]
+struct Path {
+    class: &'static str,
+    data: String,
+}
+
+#[derive(Serialize)]
+struct Dot {
+    class: &'static str,
+    x: f64,
+    y: f64,
+    tip: Safe,
+}
+
+/// Maps `low..=high` to the pixels `from..=to`. On a logarithmic axis those bounds and the step are exponents.
+struct Axis {
+    is_logarithmic: bool,
+    low: f64,
+    high: f64,
+    step: f64,
+    from: f64,
+    to: f64,
+}
+
+impl Axis {
+    /// Whole decades that cover the positive `values`. Zero is drawn on the lower edge.
+    fn logarithmic(values: impl Iterator<Item = f64>, from: f64, to: f64) -> Option<Self> {
+        let exponents: Vec<_> = values.map(f64::log10).filter(|exponent| exponent.is_finite()).collect();
+        let low = (exponents.iter().copied().reduce(f64::min)? - 0.01).floor();
+        let high = (exponents.iter().copied().reduce(f64::max)? + 0.01).ceil();
+        let step = ((high - low) / MOST_STEPS).ceil();
+        Some(Self { is_logarithmic: true, low: high - step * ((high - low) / step).ceil(), high, step, from, to })
+    }
+
+    /// From zero to at least `largest`, in round whole steps.
+    fn linear(largest: f64, from: f64, to: f64) -> Self {
+        let least = (largest / MOST_STEPS).max(1.0);
+        let decade = 10f64.powf(least.log10().floor());
+        let step =
+            [1.0, 2.0, 5.0].map(|lead| lead * decade).into_iter().find(|&step| step >= least).unwrap_or(10.0 * decade);
+        Self { is_logarithmic: false, low: 0.0, high: largest.max(1.0), step, from, to }
+    }
+
+    fn at(&self, value: f64) -> f64 {
+        self.place(if self.is_logarithmic { value.log10() } else { value })
+    }
+
+    fn place(&self, coordinate: f64) -> f64 {
+        let share = (coordinate.max(self.low).min(self.high) - self.low) / (self.high - self.low);
+        ((self.from + share * (self.to - self.from)) * 10.0).round() / 10.0
+    }
+
+    fn ticks(&self) -> Vec<Tick> {
+        let coordinates = (0..).map(|index| self.low + f64::from(index) * self.step);
+        let tick = |coordinate: f64| {
+            let label = match coordinate {
+                -3.0..=3.0 if self.is_logarithmic => figure(10f64.powf(coordinate)),
+                _ if self.is_logarithmic => format!("1e{coordinate}"),
+                1e6.. => format!("{}M", figure(coordinate / 1e6)),
+                1e3.. => format!("{}k", figure(coordinate / 1e3)),
+                _ => figure(coordinate),
+            };
+            Tick { at: self.place(coordinate), label }
+        };
+        coordinates.take_while(|&coordinate| coordinate <= self.high).map(tick).collect()
+    }
+}
+
+/// The plots that have something to show; none if no value differs.
+pub(super) fn of(report: &Report) -> Vec<Plot> {
+    if report.numbers.differing == 0 {
+        return Vec::new();
+    }
+    [sizes(report), by_position(report), by_sequence(report)].into_iter().flatten().collect()
+}
+
+impl Plot {
+    fn new(title: &'static str, x_label: impl Into<String>, x: &Axis, y: &Axis) -> Self {
+        Self { title, x_label: x_label.into(), x_ticks: x.ticks(), y_ticks: y.ticks(), ..Self::default() }
+    }
+
+    fn draw(&mut self, class: &'static str, meaning: impl Into<String>, data: String) {
+        if !data.is_empty() {
+            self.paths.push(Path { class, data });
+            self.legend.push((class, meaning.into()));
+        }
+    }
+}
+
+fn sizes(report: &Report) -> Option<Plot> {
+    let bins = &report.detail.histogram;
+    let tallest = bins.iter().map(|bin| bin.count).max()?;
+    let (mean, limit) = (report.numbers.mean_abs_delta, report.detail.mean_limit);
+    let edges = bins.iter().flat_map(|bin| [bin.from, bin.to]);
+    let x = Axis::logarithmic(edges.chain(mean).chain(limit), LEFT, RIGHT)?;
+    let y = Axis::linear(tallest as f64 * 1.05, BOTTOM, TOP);
+
+    let mut plot = Plot::new("Differences against the limit", "|B − A| in nats", &x, &y);
+    // A bin of one value among millions still gets a visible bar.
+    let bars = bins.iter().filter(|bin| bin.count > 0).map(|bin| {
+        format!("M{} {BOTTOM}V{}H{}V{BOTTOM}Z", x.at(bin.from), y.at(bin.count as f64).min(BOTTOM - 2.0), x.at(bin.to))
+    });
+    plot.draw("bars", "values", bars.collect());
+    for (class, meaning, value) in [("mean", "mean", mean), ("limit", "limit on the mean", limit)] {
+        if let Some(value) = value {
+            plot.draw(class, format!("{meaning} {}", figure(value)), format!("M{} {TOP}V{BOTTOM}", x.at(value)));
+        }
+    }
+    Some(plot)
+}
+
+fn by_position(report: &Report) -> Option<Plot> {
+    let bands: Vec<_> = report.detail.by_position.iter().filter(|band| band.count > 0).collect();
+    let limit = report.detail.mean_limit;
+    let x = Axis::linear(bands.iter().map(|band| band.to).max()? as f64, LEFT, RIGHT);
+    let sizes = bands.iter().flat_map(|band| [band.mean_abs_delta, band.max_abs_delta]);
+    let y = Axis::logarithmic(sizes.chain(limit), BOTTOM, TOP)?;
+
+    // A step for each band, with a gap where no value was scored.
+    let steps = |size: fn(&Band) -> f64| {
+        let step = |(index, band): (usize, &&Band)| {
+            let pen = if index > 0 && bands[index - 1].to == band.from { 'L' } else { 'M' };
+            format!("{pen}{} {}H{}", x.at(band.from as f64), y.at(size(band)), x.at(band.to as f64))
+        };
+        bands.iter().enumerate().map(step).collect()
+    };
+    let mut plot = Plot::new("By position", "position in the context", &x, &y);
+    plot.draw("largest", "largest", steps(|band| band.max_abs_delta));
+    plot.draw("mean", "mean", steps(|band| band.mean_abs_delta));
+    plot.draw(
+        "limit",
+        "limit on the mean",
+        limit.map(|limit| format!("M{LEFT} {}H{RIGHT}", y.at(limit))).unwrap_or_default(),
+    );
+    Some(plot)
+}
+
+fn by_sequence(report: &Report) -> Option<Plot> {
+    let sequences = &report.detail.by_sequence;
+    let x = Axis::linear(sequences.len() as f64, LEFT, RIGHT);
+    let sizes = sequences.iter().flat_map(|sequence| [sequence.mean_abs_delta].into_iter().chain(sequence.limit));
+    let y = Axis::logarithmic(sizes, BOTTOM, TOP)?;
+
+    let (shown, joined) = (sequences.len() as u64, report.numbers.sequences.joined);
+    let x_label = match shown < joined {
+        true => format!("the worst {shown} of {} sequences", grouped(joined)),
+        false => format!("{}, worst first", counted(shown, "sequence")),
+    };
+    let mut plot = Plot::new("By sequence", x_label, &x, &y);
+    let mut limits = String::new();
+    for (index, sequence) in sequences.iter().enumerate() {
+        let (left, size) = (index as f64, sequence.mean_abs_delta);
+        if let Some(limit) = sequence.limit {
+            let pen = if index > 0 && sequences[index - 1].limit.is_some() { 'L' } else { 'M' };
+            limits += &format!("{pen}{} {}H{}", x.at(left), y.at(limit), x.at(left + 1.0));
+        }
+        let name = diff::focus(&sequence.sequence, "", 60);
+        plot.dots.push(Dot {
+            class: if sequence.limit.is_some_and(|limit| size > limit) { "over" } else { "within" },
+            x: x.at(left + 0.5),
+            y: y.at(size),
+            tip: format!("{name}: mean {} over {}", figure(size), counted(sequence.compared, "value")).into(),
+        });
+    }
+    for (class, meaning) in [("within", "mean"), ("over", "mean over its limit")] {
+        if plot.dots.iter().any(|dot| dot.class == class) {
+            plot.legend.push((class, meaning.to_owned()));
+        }
+    }
+    plot.draw("limit", "limit", limits);
+    Some(plot)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(axis: &Axis) -> Vec<String> {
+        axis.ticks().into_iter().map(|tick| tick.label).collect()
+    }
+
+    #[test]
+    fn a_logarithmic_axis_covers_its_values_and_puts_zero_on_the_edge() {
+        let axis = Axis::logarithmic([0.0, 3e-5, 0.4, f64::NAN].into_iter(), 0.0, 100.0).unwrap();
+        assert_eq!(labels(&axis), ["1e-5", "1e-4", "0.001", "0.01", "0.1", "1"]);
+        assert_eq!([0.0, 1e-3, 1.0].map(|value| axis.at(value)), [0.0, 40.0, 100.0]);
+        assert!(Axis::logarithmic([0.0].into_iter(), 0.0, 100.0).is_none());
+    }
+
+    #[test]
+    fn a_linear_axis_takes_round_whole_steps() {
+        assert_eq!(labels(&Axis::linear(2.0, 0.0, 1.0)), ["0", "1", "2"]);
+        assert_eq!(labels(&Axis::linear(6.5e6, 0.0, 1.0)), ["0", "2M", "4M", "6M"]);
+    }
+}
