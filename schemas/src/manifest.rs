@@ -79,7 +79,7 @@ pub struct Manifest {
     /// How to run it again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Recipe>,
-    /// The bulky parts, `readouts` and `texts`. The store fills this in.
+    /// The bulky parts: `readouts`, `texts`, and `repeat-1` onwards. The store fills this in.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub blobs: BTreeMap<String, Blob>,
     /// Keys of a later release.

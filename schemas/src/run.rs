@@ -17,6 +17,8 @@ pub struct Run {
     pub readouts: Readouts,
     /// The text behind a digest, by the path of that fact: `git.patch`, `code.files.eval.py`, `model.chat_template`.
     pub texts: BTreeMap<String, String>,
+    /// Under `record --repeat`, the earlier runs whose values differ from this one's. They measure its noise.
+    pub repeats: Vec<Run>,
 }
 
 /// The values of a run.

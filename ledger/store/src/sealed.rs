@@ -19,6 +19,8 @@ pub const FORMAT: &str = "ledger-run";
 const VERSION: u32 = 1;
 pub(crate) const READOUTS: &str = "readouts";
 const TEXTS: &str = "texts";
+/// Followed by a number from 1. In a ledger these are the earlier runs' own blobs, so they take no more room.
+pub(crate) const REPEAT: &str = "repeat-";
 
 /// A run whose id has been computed or checked.
 #[derive(Debug)]
@@ -45,17 +47,20 @@ impl Sealed {
             run.manifest.blobs.remove(READOUTS);
             run.manifest.readouts = (!sequences.is_empty()).then(|| ReadoutsSummary::of(sequences));
             if !sequences.is_empty() {
-                parts.push((READOUTS, blob::pack(|out| columns::encode(sequences, out))?));
+                parts.push((READOUTS.to_owned(), blob::pack(|out| columns::encode(sequences, out))?));
             }
         }
+        for (number, repeat) in (1..).zip(&run.repeats) {
+            parts.push((format!("{REPEAT}{number}"), blob::pack(|out| columns::encode(repeat.sequences(), out))?));
+        }
         if !run.texts.is_empty() {
-            parts.push((TEXTS, blob::pack(|out| Ok(serde_json::to_writer(out, &run.texts)?))?));
+            parts.push((TEXTS.to_owned(), blob::pack(|out| Ok(serde_json::to_writer(out, &run.texts)?))?));
         }
         let mut packed = BTreeMap::new();
         for (name, (mut blob, bytes)) in parts {
             blob.local = policy.private || bytes.len() as u64 > policy.commit_limit;
-            run.manifest.blobs.insert(name.to_owned(), blob);
-            packed.insert(name.to_owned(), Packed::Memory(bytes));
+            run.manifest.blobs.insert(name.clone(), blob);
+            packed.insert(name, Packed::Memory(bytes));
         }
 
         let (manifest, inline) = (run.manifest.clone(), BTreeMap::new());
@@ -119,7 +124,17 @@ impl Sealed {
             }
             (None, _) => Readouts::Withheld(format!("their file is not beside {}", self.path.display())),
         };
-        Ok(Run { label: label.to_owned(), id: Some(self.id.clone()), manifest: self.manifest.clone(), readouts, texts })
+        let mut repeats = Vec::new();
+        for name in self.manifest.blobs.keys().filter(|name| name.starts_with(REPEAT)) {
+            repeats.extend(self.unpack(name, columns::decode)?.map(|sequences| Run {
+                label: format!("{label}, {name}"),
+                manifest: self.manifest.clone(),
+                readouts: Readouts::Held(sequences),
+                ..Run::default()
+            }));
+        }
+        let (label, id, manifest) = (label.to_owned(), Some(self.id.clone()), self.manifest.clone());
+        Ok(Run { label, id, manifest, readouts, texts, repeats })
     }
 
     fn unpack<T>(
