@@ -1,0 +1,181 @@
+//! Text as people save it: with a byte-order mark, as UTF-16, with any line end, or compressed.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use ledger_schemas::{Progress, Silent};
+
+use crate::{Problem, ReadError};
+
+/// The most that is held at once: one line, or one document that spans lines.
+pub const SIZE_LIMIT: usize = 512 << 20;
+/// How much of a file decides what it is.
+const HEAD: u64 = 4096;
+const BUFFER: usize = 256 << 10;
+
+/// The whole of a file as UTF-8, with `\n` for every line end.
+pub fn read_text(path: &Path) -> Result<String, ReadError> {
+    let read = || {
+        let mut bytes = Vec::new();
+        read_rest(&mut open(path, &Silent)?, &mut bytes)?;
+        Ok(bytes)
+    };
+    into_text(read().map_err(|problem: Problem| problem.in_file(path))?, path)
+}
+
+/// The lines of a file that are not blank, each with its number from 1, read as they are needed.
+pub fn lines(path: &Path) -> Result<Lines, ReadError> {
+    let reader = open(path, &Silent).map_err(|problem| problem.in_file(path))?;
+    Ok(Lines { reader: Some(reader), path: path.to_owned(), number: 0 })
+}
+
+/// See [`lines`]. It ends after its first error.
+pub struct Lines {
+    reader: Option<Box<dyn BufRead>>,
+    path: PathBuf,
+    number: usize,
+}
+
+impl Iterator for Lines {
+    type Item = Result<(usize, String), ReadError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut line = Vec::new();
+        let read = loop {
+            self.number += 1;
+            match read_line(self.reader.as_mut()?, &mut line) {
+                Ok(false) => return None,
+                Ok(true) if line.trim_ascii().is_empty() => {}
+                Ok(true) => break String::from_utf8(line).map_err(|_| Problem::Encoding("UTF-8")),
+                Err(problem) => break Err(problem),
+            }
+        };
+        if read.is_err() {
+            self.reader = None;
+        }
+        Some(read.map(|line| (self.number, line)).map_err(|problem| problem.at(&self.path, self.number)))
+    }
+}
+
+pub(crate) fn into_text(bytes: Vec<u8>, path: &Path) -> Result<String, ReadError> {
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        Problem::Encoding("UTF-8").at(path, 1 + memchr::memchr_iter(b'\n', valid).count())
+    })?;
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+}
+
+/// Opens a file as a stream of UTF-8. `progress` hears of each byte taken from the disk.
+pub(crate) fn open<'a>(path: &Path, progress: &'a dyn Progress) -> Result<Box<dyn BufRead + 'a>, Problem> {
+    decode(decompress(Box::new(Counted { inner: File::open(path)?, progress }))?)
+}
+
+/// A stream whose first bytes can be looked at without being lost.
+pub(crate) type Peeked<'a> = io::Chain<Cursor<Vec<u8>>, Box<dyn Read + 'a>>;
+
+fn peek<'a>(mut reader: Box<dyn Read + 'a>) -> io::Result<Peeked<'a>> {
+    let mut head = Vec::new();
+    reader.by_ref().take(HEAD).read_to_end(&mut head)?;
+    Ok(Cursor::new(head).chain(reader))
+}
+
+/// The first bytes of `stream`.
+pub(crate) fn head<'s>(stream: &'s Peeked<'_>) -> &'s [u8] {
+    stream.get_ref().0.get_ref()
+}
+
+pub(crate) fn decompress<'a>(reader: Box<dyn Read + 'a>) -> io::Result<Peeked<'a>> {
+    let stream = peek(reader)?;
+    match head(&stream) {
+        [0x1f, 0x8b, ..] => peek(Box::new(Named("gzip", flate2::read::MultiGzDecoder::new(stream)))),
+        // The second form is a skippable frame, with which `pzstd` begins.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            peek(Box::new(Named("zstd", zstd::Decoder::new(stream)?)))
+        }
+        _ => Ok(stream),
+    }
+}
+
+pub(crate) fn decode<'a>(mut stream: Peeked<'a>) -> Result<Box<dyn BufRead + 'a>, Problem> {
+    let unit: fn([u8; 2]) -> u16 = match head(&stream) {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => u16::from_be_bytes,
+        bytes if is_binary(bytes) => return Err(Problem::Binary),
+        bytes => {
+            if bytes.starts_with(b"\xef\xbb\xbf") {
+                stream.read_exact(&mut [0; 3])?;
+            }
+            return Ok(Box::new(BufReader::with_capacity(BUFFER, stream)));
+        }
+    };
+    let mut bytes = Vec::new();
+    read_rest(&mut stream, &mut bytes)?;
+    let (pairs, odd) = bytes.as_chunks::<2>();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    match text {
+        Ok(text) if odd.is_empty() && !text.contains('\0') => Ok(Box::new(Cursor::new(text.replace('\u{feff}', "")))),
+        _ => Err(Problem::Encoding("UTF-16")),
+    }
+}
+
+/// Text has next to no control characters; a stray one is left to the parser, which can say where it is.
+fn is_binary(head: &[u8]) -> bool {
+    let controls = head.iter().filter(|&&byte| byte < 0x20 && !matches!(byte, b'\t'..=b'\r' | 0x1b)).count();
+    controls * 50 > head.len()
+}
+
+/// Replaces `line` by the next line, without its end. False at the end of the file.
+pub(crate) fn read_line(reader: &mut dyn BufRead, line: &mut Vec<u8>) -> Result<bool, Problem> {
+    line.clear();
+    loop {
+        let buffer = reader.fill_buf()?;
+        let Some(end) = memchr::memchr2(b'\n', b'\r', buffer) else {
+            let length = buffer.len();
+            if length == 0 {
+                return Ok(!line.is_empty());
+            }
+            if line.len() + length > SIZE_LIMIT {
+                return Err(Problem::TooLarge(SIZE_LIMIT));
+            }
+            line.extend_from_slice(buffer);
+            reader.consume(length);
+            continue;
+        };
+        let carriage_return = buffer[end] == b'\r';
+        line.extend_from_slice(&buffer[..end]);
+        reader.consume(end + 1);
+        if carriage_return && reader.fill_buf()?.first() == Some(&b'\n') {
+            reader.consume(1);
+        }
+        return Ok(true);
+    }
+}
+
+/// Appends what is left of `reader`, up to [`SIZE_LIMIT`].
+pub(crate) fn read_rest(reader: &mut dyn Read, bytes: &mut Vec<u8>) -> Result<(), Problem> {
+    reader.take(SIZE_LIMIT.saturating_sub(bytes.len()) as u64 + 1).read_to_end(bytes)?;
+    if bytes.len() > SIZE_LIMIT { Err(Problem::TooLarge(SIZE_LIMIT)) } else { Ok(()) }
+}
+
+/// Reports what is read through it.
+pub(crate) struct Counted<'a> {
+    pub inner: File,
+    pub progress: &'a dyn Progress,
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.inner.read(buffer).inspect(|&count| self.progress.advance(count as u64))
+    }
+}
+
+/// Says in its errors which decompressor failed, since theirs alone read like "incomplete frame".
+struct Named<R>(&'static str, R);
+
+impl<R: Read> Read for Named<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let explain = |error| io::Error::other(format!("the {} data is cut short or damaged ({error})", self.0));
+        self.1.read(buffer).map_err(explain)
+    }
+}
