@@ -1,9 +1,33 @@
 //! The report on more than two runs.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Change, Decision, Finding, Report, Verdict};
+use crate::{Change, Decision, Finding, Manifest, Report, Verdict};
+
+/// The `producer` of a lock file that is read as a run.
+pub const PRODUCER_LOCK: &str = "lock file";
+/// The `producer` of a file of an inference server's replies.
+pub const PRODUCER_REPLY: &str = "server reply";
+/// The `producer` of a file in the readout exchange format.
+pub const PRODUCER_READOUTS: &str = "readouts";
+/// The fact that lists the upper keys of a foreign file, by which its unnamed harness is told from another.
+pub const LAYOUT: &str = "file.layout";
+
+impl Manifest {
+    /// Whether one program wrote both, so that a fact on one side only is a change. A harness gains and loses keys
+    /// between its versions, so half of them in common is enough.
+    pub fn shares_producer_with(&self, other: &Self) -> bool {
+        fn keys(manifest: &Manifest) -> BTreeSet<&str> {
+            let layout = manifest.facts.value(LAYOUT).and_then(|keys| keys.as_array());
+            layout.into_iter().flatten().filter_map(|key| key.as_str()).collect()
+        }
+        let (ours, theirs) = (keys(self), keys(other));
+        self.producer == other.producer && 2 * ours.intersection(&theirs).count() >= ours.len().max(theirs.len())
+    }
+}
 
 /// Several runs grouped by stack, or two folders paired by name.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
