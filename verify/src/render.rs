@@ -10,6 +10,8 @@ mod junit;
 mod markdown;
 mod outline;
 mod printable;
+#[cfg(test)]
+mod tests;
 mod text;
 mod wording;
 

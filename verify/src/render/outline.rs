@@ -159,7 +159,7 @@ impl<'a> Outline<'a> {
             subject: Safe::default(),
             name: Safe::default(),
             reason: reason.into(),
-            sections: sections.into_iter().filter(|section| section.body.len() > 0).collect(),
+            sections: sections.into_iter().filter(|section| section.body.items() > 0).collect(),
             parts: Vec::new(),
             omitted: 0,
             comparison: None,
@@ -202,13 +202,13 @@ impl Section {
 }
 
 impl Body {
-    /// How many entries there are.
-    pub fn len(&self) -> usize {
+    /// How many things there are, counting each item of a list.
+    pub fn items(&self) -> usize {
         match self {
             Self::Notes(notes) => notes.len(),
             Self::Table(table) => table.rows.len(),
             Self::Changes(changes) => changes.len(),
-            Self::Lists(lists) => lists.len(),
+            Self::Lists(lists) => lists.iter().map(|list| list.items.len()).sum(),
         }
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn render(outline: &Outline, style: &Style) -> String {
     let mut panels = Vec::new();
     add_panels(&mut panels, outline, None, 0, page);
     let height = if style.all { usize::MAX } else { SCREEN_HEIGHT };
-    screen::fill(&panels, height).into_iter().map(|line| line + "\n").collect()
+    screen::fill(&panels, height, page).into_iter().map(|line| line + "\n").collect()
 }
 
 /// Adds a headline and what lies under it. `delay` makes its sections yield their room to earlier ones.
@@ -38,7 +38,7 @@ fn add_panels(panels: &mut Vec<Panel>, outline: &Outline, parent: Option<usize>,
         _ => 2 + delay / 4,
     };
     let entries = vec![Entry { rank, lines: headline(outline, page), extra: Vec::new() }];
-    panels.push(Panel { parent, is_headline: true, entries, ..Panel::default() });
+    panels.push(Panel { parent, name: None, heading: Vec::from_iter(parent.map(|_| String::new())), entries });
 
     let delay = match (parent, outline.tone) {
         (None, _) => 0,
@@ -66,7 +66,7 @@ fn turns(topic: Topic) -> (usize, usize) {
         Topic::Stacks => (3, 2),
         Topic::Causes => (4, 12),
         Topic::Limit => (5, 9),
-        Topic::Changes => (5, 2),
+        Topic::Changes => (5, 3),
         Topic::Warnings => (7, 5),
         Topic::Measurements => (11, 3),
         Topic::Unknown => (13, 10),
@@ -77,11 +77,12 @@ fn turns(topic: Topic) -> (usize, usize) {
 }
 
 fn panel(section: &Section, parent: usize, delay: usize, page: Page) -> Panel {
-    let (header, mut entries) = match &section.body {
-        Body::Notes(notes) => (None, entries::notes(notes, section.topic, page)),
-        Body::Table(table) => entries::table(table, page),
-        Body::Changes(changes) => (None, entries::changes(changes, page)),
-        Body::Lists(lists) => (None, entries::lists(lists, page)),
+    let mut entries = match &section.body {
+        Body::Notes(notes) => entries::notes(notes, section.topic, page),
+        Body::Table(table) if section.topic == Topic::Limit => entries::table(table, "  limit ", page),
+        Body::Table(table) => entries::table(table, " → ", page),
+        Body::Changes(changes) => entries::changes(changes, page),
+        Body::Lists(lists) => entries::lists(lists, page),
     };
     let (first, step) = turns(section.topic);
     // A failure is never crowded out by the details of an earlier run.
@@ -100,8 +101,12 @@ fn panel(section: &Section, parent: usize, delay: usize, page: Page) -> Panel {
         (false, true) => vec![title],
         (false, false) => page.hanging(&format!("{title}: "), columns::width(&section.title) + 2, 2, &section.caption),
     };
-    heading.extend(header);
-    Panel { parent: Some(parent), is_headline: false, heading, entries }
+    // The limit goes with the numbers. A part's sections stay together, to show where the next part begins.
+    if parent == 0 && !matches!(section.topic, Topic::Runs | Topic::Limit) {
+        heading.insert(0, String::new());
+    }
+    let name = format!("{} ({})", section.title.to_lowercase(), section.body.items());
+    Panel { parent: Some(parent), name: Some(name), heading, entries }
 }
 
 fn ink(tone: Tone) -> Ink {

@@ -59,18 +59,12 @@ pub(super) fn unknown(facts: &[UnknownFact]) -> Section {
     Section::new(Topic::Unknown, "Unknown", Body::Lists(lists)).captioned(caption)
 }
 
-/// Latencies and speeds, the furthest moved first.
 pub(super) fn measurements(measurements: &[Measurement]) -> Section {
-    let movement = |measurement: &Measurement| {
-        measurement.ratio.filter(|&ratio| ratio > 0.0).map_or(0.0, |ratio| ratio.ln().abs())
-    };
-    let mut sorted: Vec<_> = measurements.iter().collect();
-    sorted.sort_by(|x, y| movement(y).total_cmp(&movement(x)));
     let row = |measurement: &Measurement| {
         let name = measurement.path.strip_prefix("measurement.").unwrap_or(&measurement.path).to_owned();
         let ratio = measurement.ratio.map_or("–".to_owned(), |ratio| format!("{}×", figure(ratio)));
         Row { tone: Tone::Neutral, cells: [name, figure(measurement.a), figure(measurement.b), ratio].map(Into::into) }
     };
-    let table = Table { columns: ["measurement", "A", "B", "B ÷ A"], rows: sorted.into_iter().map(row).collect() };
+    let table = Table { columns: ["measurement", "A", "B", "B ÷ A"], rows: measurements.iter().map(row).collect() };
     Section::new(Topic::Measurements, "Measurements", Body::Table(table))
 }

@@ -1,6 +1,7 @@
 //! The outline of a gate's report.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use ledger_schemas::{Decision, Finding, GateReport, GatedRun, Level};
 
@@ -47,6 +48,13 @@ fn reason(report: &GateReport) -> String {
     clauses.into_iter().flatten().collect::<Vec<_>>().join(", ") + &base.unwrap_or_default()
 }
 
+/// The names of the rules that `findings` break, each once.
+fn broken_rules(findings: &[Finding]) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    let failures = findings.iter().filter(|finding| finding.level == Level::Failure && seen.insert(&finding.id));
+    failures.map(|finding| finding.id.clone()).collect()
+}
+
 fn run(gated: &GatedRun) -> Outline<'_> {
     let mut findings: Vec<&Finding> = gated.findings.iter().collect();
     let mut sections = Vec::new();
@@ -60,21 +68,25 @@ fn run(gated: &GatedRun) -> Outline<'_> {
     });
     findings.extend(&superseded);
 
-    let reason = match &gated.comparison {
-        Some(report) => {
-            // A comparison repeats the faults of its candidate, with the side's letter in front.
-            let is_new = |finding: &&Finding| !gated.findings.iter().any(|own| finding.message.ends_with(&own.message));
-            findings.extend(report.findings.iter().filter(is_new));
-            sections.extend(comparison::sections(report, &findings));
-            // The failures explain the decision, so they come before the comparison's sides.
-            sections.sort_by_key(|section| !matches!(section.topic, Topic::Failures | Topic::Accepted));
-            format!("against its baseline, {}: {}", report.verdict.name(), report.reason)
-        }
-        None => {
-            let levels = [Level::Failure, Level::Warning, Level::Note];
-            sections.extend(levels.map(|level| Section::of_findings(level, findings.iter().copied())));
-            describe(&gated.run).join(", ")
-        }
+    if let Some(report) = &gated.comparison {
+        // A comparison repeats the faults of its candidate, with the side's letter in front.
+        let is_new = |finding: &&Finding| !gated.findings.iter().any(|own| finding.message.ends_with(&own.message));
+        findings.extend(report.findings.iter().filter(is_new));
+        sections.extend(comparison::sections(report, &findings).into_iter().map(|section| match section.topic {
+            Topic::Runs => Section { title: "Against its baseline".into(), ..section.captioned(report.verdict.name()) },
+            _ => section,
+        }));
+        // These explain the decision, so they come before the comparison.
+        sections.sort_by_key(|section| !matches!(section.topic, Topic::Failures | Topic::Accepted));
+    } else {
+        let levels = [Level::Failure, Level::Warning, Level::Note];
+        sections.extend(levels.map(|level| Section::of_findings(level, findings.iter().copied())));
+    }
+
+    let reason = match (&gated.comparison, broken_rules(&gated.findings)) {
+        (_, rules) if !rules.is_empty() => some_of(&rules, 6),
+        (Some(report), _) => format!("{} against its baseline: {}", report.verdict.name(), report.reason),
+        (None, _) => describe(&gated.run).join(", "),
     };
     let claimed = if gated.claimed && gated.decision == Decision::Pass { " (claimed, not checked)" } else { "" };
     Outline {

@@ -6,7 +6,7 @@ use super::columns::{Page, cut_end, cut_middle, padding, width};
 use super::screen::Entry;
 use super::{BOLD, DIM, ink, paint};
 use crate::render::diff::{self, Kind};
-use crate::render::outline::{ChangedFact, List, Note, Table, Tone, Topic};
+use crate::render::outline::{ChangedFact, List, Note, Row, Table, Tone, Topic};
 use crate::render::printable;
 
 /// On one screen, a diff is cut to this many lines.
@@ -36,28 +36,20 @@ pub(super) fn notes(notes: &[Note], topic: Topic, page: Page) -> Vec<Entry> {
     notes.iter().zip(&labels).enumerate().map(entry).collect()
 }
 
-/// The line of column names, and the rows.
-pub(super) fn table(table: &Table, page: Page) -> (Option<String>, Vec<Entry>) {
-    let widest = |column: usize| {
-        table.rows.iter().map(|row| width(&row.cells[column])).fold(width(table.columns[column]), usize::max)
-    };
+/// Rows with `link` between their two figures, which saves a line of column names.
+pub(super) fn table(table: &Table, link: &str, page: Page) -> Vec<Entry> {
+    let widest = |column: usize| table.rows.iter().map(|row| width(&row.cells[column])).max().unwrap_or(0);
     let [first, second, third, last] = [0, 1, 2, 3].map(widest);
-    let room = page.width.saturating_sub(second + third + last + 8).max(16);
+    let room = page.width.saturating_sub(second + width(link) + third + last + 6).max(16);
     let first = if page.all { first } else { first.min(room) };
-    let line = |[name, a, b, standing]: [&str; 4], tone: Tone| {
+    let entry = |(index, row): (usize, &Row)| {
+        let [name, a, b, standing] = &row.cells;
         let name = cut_middle(name, first);
-        let figures = format!("{}{a}  {}{b}", padding(a, second), padding(b, third));
-        let standing = if standing.is_empty() { String::new() } else { format!("  {}", paint(ink(tone), standing)) };
-        format!("  {name}{}  {figures}{standing}", padding(&name, first))
+        let figures = format!("{}{a}{}{b}{}", padding(a, second), paint(DIM, link), padding(b, third));
+        let line = format!("  {name}{}  {figures}  {}", padding(&name, first), paint(ink(row.tone), standing));
+        Entry { rank: if row.tone == Tone::Bad { index.min(1) } else { index }, lines: vec![line], extra: Vec::new() }
     };
-    let [_, a, b, standing] = table.columns;
-    let header = paint(DIM, &line(["", a, b, standing], Tone::Neutral));
-    let entries = table.rows.iter().enumerate().map(|(index, row)| Entry {
-        rank: if row.tone == Tone::Bad { index.min(1) } else { index },
-        lines: vec![line(row.cells.each_ref().map(|cell| &**cell), row.tone)],
-        extra: Vec::new(),
-    });
-    (Some(header), entries.collect())
+    table.rows.iter().enumerate().map(entry).collect()
 }
 
 pub(super) fn changes(changes: &[ChangedFact], page: Page) -> Vec<Entry> {

@@ -1,6 +1,8 @@
 //! Choosing what fits on one screen.
 
+use super::columns::{Page, cut_end};
 use super::{DIM, paint};
+use crate::render::wording::counted;
 
 /// An entry's extra lines wait this long after the entry's own turn.
 const EXTRA_DELAY: usize = 5;
@@ -8,11 +10,11 @@ const EXTRA_DELAY: usize = 5;
 const FOOTER_HEIGHT: usize = 2;
 
 /// A headline or a section. It appears if any of its entries does.
-#[derive(Default)]
 pub(super) struct Panel {
     /// The headline that must be shown for this panel to make sense.
     pub parent: Option<usize>,
-    pub is_headline: bool,
+    /// What to call a section that is left out. A headline has none.
+    pub name: Option<String>,
     pub heading: Vec<String>,
     pub entries: Vec<Entry>,
 }
@@ -35,7 +37,7 @@ enum Shown {
 }
 
 /// The panels as at most `height` lines.
-pub(super) fn fill(panels: &[Panel], height: usize) -> Vec<String> {
+pub(super) fn fill(panels: &[Panel], height: usize, page: Page) -> Vec<String> {
     let whole = |panel: &Panel| vec![Shown::Everything; panel.entries.len()];
     let lines = write(panels, &panels.iter().map(whole).collect::<Vec<_>>());
     if lines.len() <= height {
@@ -43,12 +45,15 @@ pub(super) fn fill(panels: &[Panel], height: usize) -> Vec<String> {
     }
     let chosen = choose(panels, height - FOOTER_HEIGHT);
     let mut lines = write(panels, &chosen);
-    let is_hidden = |(panel, shown): &(&Panel, &Vec<Shown>)| panel.is_headline && shown[0] == Shown::Nothing;
-    let footer = match panels.iter().zip(&chosen).filter(is_hidden).count() {
-        0 => "Shortened to one screen: --all shows the rest.".to_owned(),
-        hidden => format!("Shortened to one screen: --all shows {hidden} more verdicts and the rest."),
-    };
-    lines.extend([String::new(), paint(DIM, &footer)]);
+    let hidden: Vec<_> =
+        panels.iter().zip(&chosen).filter(|(_, shown)| shown.iter().all(|&shown| shown == Shown::Nothing)).collect();
+    let verdicts = hidden.iter().filter(|(panel, _)| panel.name.is_none()).count() as u64;
+    let sections =
+        hidden.iter().filter(|(panel, _)| panel.parent == Some(0)).filter_map(|(panel, _)| panel.name.clone());
+    let names: Vec<_> = (verdicts > 0).then(|| counted(verdicts, "more verdict")).into_iter().chain(sections).collect();
+    let with = if names.is_empty() { "" } else { ", with " };
+    let footer = format!("--all shows the rest{with}{}", names.join(", "));
+    lines.extend([String::new(), paint(DIM, &cut_end(&footer, page.width))]);
     lines
 }
 
@@ -72,7 +77,7 @@ fn choose(panels: &[Panel], mut room: usize) -> Vec<Vec<Shown>> {
         let cost = match (chosen[at][index], wanted) {
             (Shown::Lines, Shown::Everything) => entry.extra.len(),
             (_, Shown::Lines) if !is_full[at] && panel.parent.is_none_or(|parent| taken[parent] > 0) => {
-                let opening = if taken[at] == 0 { panel.heading.len() + usize::from(has_gap(panels, at)) } else { 0 };
+                let opening = if taken[at] == 0 { panel.heading.len() } else { 0 };
                 let count_of_rest = |taken: usize| usize::from(taken > 0 && taken < panel.entries.len());
                 opening + entry.lines.len() + count_of_rest(taken[at] + 1) - count_of_rest(taken[at])
             }
@@ -89,20 +94,13 @@ fn choose(panels: &[Panel], mut room: usize) -> Vec<Vec<Shown>> {
     chosen
 }
 
-/// Whether a blank line goes before a panel. The sections of a part stay together, to show where the next begins.
-fn has_gap(panels: &[Panel], at: usize) -> bool {
-    let panel = &panels[at];
-    if panel.is_headline { at > 0 } else { panel.parent == Some(0) && !panel.heading.is_empty() }
-}
-
 fn write(panels: &[Panel], chosen: &[Vec<Shown>]) -> Vec<String> {
     let mut lines = Vec::new();
-    for (at, (panel, shown)) in panels.iter().zip(chosen).enumerate() {
+    for (panel, shown) in panels.iter().zip(chosen) {
         let hidden = shown.iter().filter(|&&shown| shown == Shown::Nothing).count();
         if hidden == shown.len() {
             continue;
         }
-        lines.extend(has_gap(panels, at).then(String::new));
         lines.extend_from_slice(&panel.heading);
         for (entry, &shown) in panel.entries.iter().zip(shown) {
             lines.extend_from_slice(if shown >= Shown::Lines { &entry.lines } else { &[] });
