@@ -16,7 +16,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use ledger_schemas::{Finding, Mode, Observations, Progress, Seed, Sequence, Trace, Unit};
+use ledger_schemas::{Finding, Level, Mode, Observations, Progress, Seed, Sequence, Trace, Unit};
 
 use self::journal::{Event, Journal, JournalError};
 
@@ -35,10 +35,20 @@ const SOURCES: &[(&str, &str)] = embed![
     "sitecustomize.py",
     "_ledger_hook/__init__.py",
     "_ledger_hook/files.py",
+    "_ledger_hook/forward.py",
+    "_ledger_hook/generate.py",
+    "_ledger_hook/harness.py",
     "_ledger_hook/imports.py",
     "_ledger_hook/journal.py",
+    "_ledger_hook/models.py",
     "_ledger_hook/patch.py",
+    "_ledger_hook/prompts.py",
+    "_ledger_hook/readouts.py",
     "_ledger_hook/seeds.py",
+    "_ledger_hook/sources.py",
+    "_ledger_hook/tensors.py",
+    "_ledger_hook/vllm_requests.py",
+    "_ledger_hook/vllm_settings.py",
 ];
 
 /// What the hook is to do.
@@ -158,10 +168,8 @@ impl Collector {
             "use" => self.models.used(event.time, event.text()?, event.json()?),
             "sequence" => self.rows.add(&mut event)?,
             "failure" => self.fail(event.text()?),
-            "warning" => {
-                let warning = Finding::warning(&event.text()?, event.text()?);
-                self.note(Finding { advice: Some(event.text()?).filter(|advice| !advice.is_empty()), ..warning });
-            }
+            "note" => self.note(finding(Level::Note, &mut event)?),
+            "warning" => self.note(finding(Level::Warning, &mut event)?),
             _ => return Err(JournalError::Malformed),
         }
         Ok(())
@@ -185,4 +193,9 @@ impl Collector {
         let observations = Observations { notes: self.notes, ..self.facts.finish() };
         Collected { observations, trace, sequences: self.rows.finish(&numbers), capture_failures: self.failures }
     }
+}
+
+fn finding(level: Level, event: &mut Event) -> Result<Finding, JournalError> {
+    let (id, message, advice) = (event.text()?, event.text()?, event.text()?);
+    Ok(Finding { id, level, message, advice: Some(advice).filter(|advice| !advice.is_empty()) })
 }

@@ -17,7 +17,12 @@ pub(super) struct SeenFacts {
 
 impl SeenFacts {
     pub fn add(&mut self, path: String, value: Value) {
-        self.values.entry(path).or_default().insert(value.to_string(), value);
+        match value {
+            Value::Object(fields) => {
+                fields.into_iter().for_each(|(name, field)| self.add(format!("{path}.{name}"), field))
+            }
+            value => drop(self.values.entry(path).or_default().insert(value.to_string(), value)),
+        }
     }
 
     pub fn template(&mut self, template: String) {
@@ -44,6 +49,8 @@ fn join(path: &str, mut values: Vec<Value>) -> Value {
     }
     let joined = match path {
         "settings.batch_size" => values.iter().max_by_key(|size| size.as_u64()),
+        // A count of the requests so far, and a digest of their order.
+        "settings.request_order" => values.iter().max_by_key(|order| order[0].as_u64()),
         // The coarsest precision sets the noise limit.
         "settings.dtype" => values.iter().max_by_key(|name| name.as_str()?.parse::<Precision>().ok()),
         _ => None,

@@ -14,8 +14,10 @@ struct Head {
     setup: Option<String>,
     /// Tells the process from the others, in the same way in every run.
     lineage: String,
+    /// When it was asked for, where sequences finish out of turn.
+    asked: Option<u64>,
     /// Set on a sequence that later events of its process may continue.
-    thread: Option<u64>,
+    number: Option<u64>,
     /// On such an event: its values replace the last one so far.
     #[serde(default)]
     continues: bool,
@@ -89,13 +91,14 @@ impl Rows {
     pub fn add(&mut self, event: &mut Event) -> Result<(), JournalError> {
         let mut head: Head = event.json()?;
         head.sequence.prompt_token_ids = Some(event.numbers(u32::from_ne_bytes)?).filter(|ids| !ids.is_empty());
+        head.asked.get_or_insert(event.time);
         let columns = Columns::read(event)?;
-        match head.thread {
-            Some(thread) if head.continues => {
-                self.open.get_mut(&thread).ok_or(JournalError::Malformed)?.1.replace_last(columns);
+        match head.number {
+            Some(number) if head.continues => {
+                self.open.get_mut(&number).ok_or(JournalError::Malformed)?.1.replace_last(columns);
                 return Ok(());
             }
-            Some(thread) => drop(self.open.insert(thread, (self.heads.len(), columns))),
+            Some(number) => drop(self.open.insert(number, (self.heads.len(), columns))),
             None => columns.fill(&mut head.sequence),
         }
         self.heads.push(head);
@@ -105,7 +108,7 @@ impl Rows {
     /// The sequences in order of process and then of time. `models` gives the number of the model behind each key.
     pub fn finish(mut self, models: &HashMap<String, usize>) -> Vec<Sequence> {
         self.begin_process();
-        self.heads.sort_by(|a, b| a.lineage.cmp(&b.lineage));
+        self.heads.sort_by(|a, b| (&a.lineage, a.asked).cmp(&(&b.lineage, b.asked)));
         let mut sequences: Vec<_> = self.heads.into_iter().map(|head| name_model(head, models)).collect();
         number_samples(&mut sequences);
         sequences

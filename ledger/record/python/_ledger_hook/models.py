@@ -1,0 +1,148 @@
+"""Knows which weights and adapters each transformers model holds, and how it is set up when it is called."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from typing import Any
+
+from . import readouts
+from .patch import Call, Observation, observe
+from .sources import Origin, locate
+
+
+class Contents:
+    """What has been loaded into one model."""
+
+    def __init__(self, weights: Origin | None) -> None:
+        self.weights = weights
+        self.merged: list[Origin] = []
+        self.adapters: dict[str, Origin] = {}
+
+
+_contents: weakref.WeakKeyDictionary[Any, Contents] = weakref.WeakKeyDictionary()
+# For copies of a model, which keep its name.
+_by_name: dict[str, Origin] = {}
+
+
+def contents(model: Any) -> Contents:
+    """What has been loaded into `model`."""
+    if model not in _contents:
+        _contents[model] = Contents(_by_name.get(getattr(model, "name_or_path", "")))
+    return _contents[model]
+
+
+def inner(model: Any) -> Any:
+    """The transformers model that `model` is, or wraps; None if there is none."""
+    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+    return next((module for module in model.modules() if isinstance(module, base)), None)
+
+
+def use(model: Any, batch_size: int) -> str:
+    """Reports a call of `model`, and returns the key by which its sequences name it."""
+    torch = sys.modules["torch"]
+    settings, device = _settings(model), model.device.type
+    settings["torch.deterministic"] = torch.are_deterministic_algorithms_enabled()
+    # torch refuses these two questions on some devices and after some ways of setting them.
+    with contextlib.suppress(RuntimeError, TypeError):
+        if torch.is_autocast_enabled(device):
+            settings["dtype"] = settings["autocast"] = torch.get_autocast_dtype(device)
+    with contextlib.suppress(RuntimeError):
+        settings["torch.float32_matmul_precision"] = torch.get_float32_matmul_precision()
+    if device == "cpu":
+        settings["torch.threads"] = torch.get_num_threads()
+    if device == "cuda":
+        for name in ("allow_bf16_reduced_precision_reduction", "allow_fp16_reduced_precision_reduction"):
+            settings[f"torch.{name}"] = getattr(torch.backends.cuda.matmul, name)
+        readouts.fact("cuda.runtime", torch.version.cuda)
+    if model.training:
+        settings["training"] = True
+    readouts.fact("settings.batch_size", batch_size)
+    readouts.fact("engine", {"name": "transformers", "version": sys.modules["transformers"].__version__})
+    held = contents(model)
+    return readouts.use(held.weights, [*held.merged, *_active(model).values()], settings)
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    quantization = getattr(model.config, "quantization_config", None)
+    settings = {
+        "dtype": model.dtype,
+        "device": model.device.type,
+        "attention": getattr(model.config, "_attn_implementation", None),
+        "quantization": quantization.to_dict() if hasattr(quantization, "to_dict") else quantization,  # type: ignore[union-attr]
+    }
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _active(model: Any) -> dict[str, Origin]:
+    adapters = contents(model).adapters
+    if not adapters:
+        return {}
+    tuned = getattr(sys.modules.get("peft.tuners.tuners_utils"), "BaseTunerLayer", ())
+    layer = next((module for module in model.modules() if isinstance(module, tuned)), None)
+    # Prompt tuning has no layers, and cannot be switched off from within the model.
+    names = adapters if layer is None else () if layer.disable_adapters else layer.active_adapters
+    return {name: adapters[name] for name in names if name in adapters}
+
+
+def watch_models(module: Any) -> None:
+    """Watches weights being loaded."""
+
+    def from_pretrained(call: Call) -> Observation:
+        result = yield
+        model = result[0] if isinstance(result, tuple) else result
+        if call.get(1, "pretrained_model_name_or_path") is not None:
+            # The model's own name is that of the base weights, also where the script named an adapter.
+            held = contents(model)
+            held.weights = _by_name[model.name_or_path] = locate(model.name_or_path, "config.json", call.kwargs)
+            _report_loaded(model)
+
+    observe(module.PreTrainedModel, "from_pretrained", "a model's weights", from_pretrained)
+
+
+def _report_loaded(model: Any) -> None:
+    held = contents(model)
+    readouts.loaded(held.weights, [*held.merged, *held.adapters.values()], _settings(model))
+
+
+def _load_adapter(call: Call) -> Observation:
+    yield
+    model, source = inner(call.args[0]), call.get(1, "model_id", "peft_model_id")
+    source = source or getattr(call.kwargs.get("load_config"), "pretrained_model_name_or_path", None)
+    if model is not None and source is not None:
+        options = {**call.kwargs, **(call.kwargs.get("adapter_kwargs") or {})}
+        name = call.get(2, "adapter_name") or "default"
+        contents(model).adapters[name] = locate(source, "adapter_config.json", options)
+        _report_loaded(model)
+
+
+def watch_built_in_adapters(module: Any) -> None:
+    """Watches the adapters that transformers loads itself."""
+    observe(module.PeftAdapterMixin, "load_adapter", "an adapter", _load_adapter)
+
+
+def watch_peft(module: Any) -> None:
+    """Watches the adapters that PEFT loads, which `PeftModel.from_pretrained` does in this way too."""
+    observe(module.PeftModel, "load_adapter", "an adapter", _load_adapter)
+
+
+def watch_merges(module: Any) -> None:
+    """Watches adapters being merged into the weights, or dropped. Older releases of PEFT have no common method."""
+
+    def merge_and_unload(call: Call) -> Observation:
+        model = inner(call.args[0])
+        merging = _active(model) if model is not None else {}
+        yield from unload(call)
+        if merging:
+            contents(model).merged.extend(merging.values())
+
+    def unload(call: Call) -> Observation:
+        model = inner(call.args[0])
+        yield
+        if model is not None:
+            contents(model).adapters.clear()
+
+    for observer in (merge_and_unload, unload):
+        if hasattr(module.BaseTuner, observer.__name__):
+            observe(module.BaseTuner, observer.__name__, "an adapter", observer)
