@@ -1,0 +1,229 @@
+//! The tests that tell drift from noise.
+
+use ledger_schemas::LimitTest;
+
+use super::fork::Kind;
+use super::noise::{MEAN_OF_SIZE, NoiseModel, Sizes, gaussian_reach, tail_reach};
+use super::tally::{Moves, Peak, Row, Tally};
+
+/// Another honest stack differs from a run by up to this much more than the run's own repeats do.
+pub(super) const REPEAT_MARGIN: f64 = 1.15;
+/// A calibration pass rounds in fewer places than a real engine, and in another order.
+pub(super) const CALIBRATION_MARGIN: f64 = 1.25;
+/// A candidate's worst sequence or token may be this many times the worst that repeats showed.
+const OUTLIER_MARGIN: f64 = 1.5;
+/// The share of a logit's error that recurs wherever its token does.
+const RECURRING_ERROR: f64 = 0.4;
+
+/// The bounds on noise: a model, and the factors by which measurement changed it.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    scored_scale: f64,
+    gap_scale: f64,
+    slack: f64,
+    /// Widens the bounds on single sequences and tokens, if repeats had outliers.
+    outliers: f64,
+}
+
+/// A statistic and its bound.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub value: f64,
+    pub limit: f64,
+}
+
+impl Reading {
+    /// Above 1 is drift.
+    pub fn ratio(self) -> f64 {
+        if self.value == 0.0 { 0.0 } else { self.value.abs() / self.limit }
+    }
+
+    pub fn exceeded(self) -> bool {
+        self.ratio() > 1.0
+    }
+
+    fn worse(self, other: Self) -> Self {
+        if other.ratio() > self.ratio() { other } else { self }
+    }
+
+    fn test(self, id: &str, what: impl Into<String>) -> LimitTest {
+        let (value, limit) = (self.value.abs(), self.limit);
+        LimitTest { id: id.to_owned(), what: what.into(), value, limit, exceeded: self.exceeded() }
+    }
+}
+
+impl Bounds {
+    pub fn derived(model: &NoiseModel) -> Self {
+        Self { scored_scale: 1.0, gap_scale: 1.0, slack: model.slack, outliers: 1.0 }
+    }
+
+    /// From comparisons that hold nothing but noise; `None` if they hold no difference at all.
+    pub fn measured(model: &NoiseModel, samples: &[Tally<'_>], margin: f64) -> Option<Self> {
+        let scale = |sizes: fn(&Moves) -> Sizes| {
+            let estimates = samples.iter().filter_map(|sample| Some((sizes(&sample.total).measured_scale()?, sample)));
+            // The fewer values were seen, the further the true scale may lie above the estimate.
+            let high = estimates.map(|((scale, error), sample)| scale * (1.0 + 2.0 * error * sample.repeats.sqrt()));
+            high.reduce(f64::max).map(|scale| scale * margin)
+        };
+        let (scored, gaps) = (scale(|moves| moves.scored), scale(|moves| moves.gaps));
+        let mut bounds = Self { scored_scale: scored.or(gaps)?, gap_scale: gaps.or(scored)?, ..Self::derived(model) };
+        let worst = samples.iter().flat_map(|sample| sample.rows.iter().map(|row| bounds.worst_of(row, sample)));
+        bounds.outliers = (OUTLIER_MARGIN * worst.fold(0.0, f64::max)).max(1.0);
+        Some(bounds)
+    }
+
+    /// How many times the model's noise these bounds allow.
+    pub fn scale(&self) -> f64 {
+        self.gap_scale
+    }
+
+    pub fn scored_mean(&self, moves: &Moves, trials: usize, repeats: f64) -> Reading {
+        Reading {
+            value: moves.scored.mean(),
+            limit: moves.scored.bound(self.scored_scale, trials, repeats) + self.slack,
+        }
+    }
+
+    pub fn gap_mean(&self, moves: &Moves, trials: usize, repeats: f64) -> Reading {
+        Reading { value: moves.gaps.mean(), limit: moves.gaps.bound(self.gap_scale, trials, repeats) }
+    }
+
+    /// The worse of the two means over a share of a run.
+    pub fn mean(&self, moves: &Moves, repeats: f64) -> Reading {
+        self.scored_mean(moves, 1, repeats).worse(self.gap_mean(moves, 1, repeats))
+    }
+
+    /// The sum of differences in `moves`, and what noise at the limit would give on average.
+    pub fn level(&self, moves: &Moves) -> Reading {
+        let (sizes, scale, slack) = match moves.gaps.count {
+            0 => (moves.scored, self.scored_scale, self.slack),
+            _ => (moves.gaps, self.gap_scale, 0.0),
+        };
+        Reading { value: sizes.observed, limit: MEAN_OF_SIZE * scale * sizes.expected + slack * sizes.count as f64 }
+    }
+
+    /// The means of one sequence: of its scored values, and of its gaps.
+    pub fn sequence(&self, row: &Row<'_>, tally: &Tally<'_>) -> [Reading; 2] {
+        let means =
+            [self.scored_mean(&row.moves, tally.rows.len(), 1.0), self.gap_mean(&row.moves, tally.rows.len(), 1.0)];
+        means.map(|mean| Reading { limit: mean.limit * self.outliers, ..mean })
+    }
+
+    /// The worst single difference in one sequence, and its position.
+    pub fn peak(&self, row: &Row<'_>, tally: &Tally<'_>) -> (Reading, usize) {
+        let reach = self.outliers * tail_reach((tally.total.scored.count + tally.total.gaps.count) as f64);
+        let read = |peak: Peak, scale: f64, slack: f64| {
+            (Reading { value: peak.size, limit: reach * scale * peak.deviation + slack }, peak.position)
+        };
+        let (scored, gap) =
+            (read(row.scored_peak, self.scored_scale, self.slack), read(row.gap_peak, self.gap_scale, 0.0));
+        if gap.0.ratio() > scored.0.ratio() { gap } else { scored }
+    }
+
+    /// The margin at a greedy fork. The tail is taken over ten times the forks, since a large error is likelier to fork.
+    fn margin(&self, row: &Row<'_>, forks: usize) -> Option<Reading> {
+        let (fork, logit) = row.fork?;
+        let Kind::Greedy { margin, .. } = fork.kind else { return None };
+        let limit = self.outliers * tail_reach(10.0 * forks as f64) * self.gap_scale * logit + self.slack;
+        Some(Reading { value: margin.max(0.0), limit })
+    }
+
+    /// How far one sequence is towards, or past, its limits.
+    pub fn worst_of(&self, row: &Row<'_>, tally: &Tally<'_>) -> f64 {
+        let [scored, gaps] = self.sequence(row, tally);
+        let margin = self.margin(row, tally.rows.len()).map_or(0.0, Reading::ratio);
+        scored.worse(gaps).worse(self.peak(row, tally).0).ratio().max(margin)
+    }
+
+    /// By what share the gaps between alternatives grew.
+    pub fn stretch(&self, tally: &Tally<'_>) -> Option<Reading> {
+        let (sums, gaps) = (&tally.stretch, &tally.total.gaps);
+        (sums.spread > 0.0).then(|| {
+            let recurring = RECURRING_ERROR.powi(2) * gaps.count as f64 / tally.variety();
+            let error = self.gap_scale * (sums.variance * (tally.repeats + recurring / 2.0)).sqrt();
+            let limit = gaussian_reach(2.0) * error + self.gap_scale.powi(2) * sums.bias;
+            Reading { value: sums.stretch / sums.spread, limit: limit / sums.spread }
+        })
+    }
+
+    /// By how much the logprobs of the listed tokens rose together.
+    pub fn shift(&self, tally: &Tally<'_>) -> Option<Reading> {
+        let sums = &tally.shift;
+        let scale = self.gap_scale.max(self.scored_scale);
+        (sums.count > 0).then(|| {
+            let variance =
+                sums.variance * tally.repeats + (RECURRING_ERROR * sums.deviations).powi(2) / tally.variety();
+            // Few values have heavy tails, which the other tests allow for.
+            let reach = gaussian_reach(2.0) * (1.0 + tally.repeats / sums.count as f64);
+            let limit = reach * scale * variance.sqrt() + scale * scale * sums.bias;
+            Reading { value: sums.sum / sums.count as f64, limit: limit / sums.count as f64 + self.slack }
+        })
+    }
+
+    /// How many forks noise explains where no near-tie can be shown. A sampler changes its mind with a chance of at
+    /// most the distance between the two distributions, which is below the deviation of the chosen token's logprob.
+    pub fn forks_allowed(&self, tally: &Tally<'_>) -> f64 {
+        let at_forks: f64 = tally.rows.iter().filter_map(|row| Some(row.fork?.1)).sum();
+        let expected = self.scored_scale * (tally.total.scored.expected + at_forks) / 2.0;
+        expected + gaussian_reach(1.0) * (expected * tally.repeats).sqrt()
+    }
+
+    /// Every test that applies.
+    pub fn tests(&self, tally: &Tally<'_>) -> Vec<LimitTest> {
+        let (total, mut tests) = (&tally.total, Vec::new());
+        if total.scored.count > 0 {
+            tests.push(self.scored_mean(total, 1, tally.repeats).test("mean", "mean difference"));
+        }
+        if total.gaps.count > 0 {
+            tests.push(
+                self.gap_mean(total, 1, tally.repeats).test("alternatives", "mean difference among alternatives"),
+            );
+        }
+        let compared = || tally.rows.iter().filter(|row| row.moves.scored.count + row.moves.gaps.count > 0);
+        let sequences = compared().filter(|_| tally.rows.len() > 1).map(|row| {
+            let [scored, gaps] = self.sequence(row, tally);
+            (scored.worse(gaps), row)
+        });
+        if let Some((reading, row)) = worst(sequences) {
+            tests.push(reading.test("sequence", format!("mean difference in {}", row.pair.label())));
+        }
+        let peaks = compared().map(|row| (self.peak(row, tally), row)).map(|((peak, at), row)| (peak, (row, at)));
+        if let Some((reading, (row, position))) = worst(peaks).filter(|(reading, _)| reading.value > 0.0) {
+            tests.push(reading.test("token", format!("difference at position {position} of {}", row.pair.label())));
+        }
+        tests.extend(self.stretch(tally).map(|reading| reading.test("slope", "change in the gaps' scale")));
+        tests.extend(self.shift(tally).map(|reading| reading.test("shift", "shift common to the listed tokens")));
+        let forks = tally.forks().count();
+        if let Some((reading, row)) = worst(tally.rows.iter().filter_map(|row| Some((self.margin(row, forks)?, row)))) {
+            tests.push(reading.test("fork", format!("margin at the fork in {}", row.pair.label())));
+        }
+        tests
+    }
+}
+
+/// One sequence under `--tolerance`: its worst token, and the margin at its greedy fork.
+pub(super) fn under_tolerance(row: &Row<'_>, tolerance: f64) -> (Reading, Option<Reading>) {
+    let margin = row.fork.and_then(|(fork, _)| match fork.kind {
+        // Two tokens that each move by the tolerance can close a gap of twice as much.
+        Kind::Greedy { margin, .. } => Some(Reading { value: margin.max(0.0), limit: 2.0 * tolerance }),
+        _ => None,
+    });
+    (Reading { value: row.largest_per_token, limit: tolerance }, margin)
+}
+
+/// The tests of `--tolerance`.
+pub(super) fn tolerance_tests(tally: &Tally<'_>, tolerance: f64) -> Vec<LimitTest> {
+    let readings = || tally.rows.iter().map(|row| (under_tolerance(row, tolerance), row));
+    let scored = readings().filter(|(_, row)| row.moves.scored.count > 0);
+    let token = worst(scored.map(|((token, _), row)| (token, row)));
+    let fork = worst(readings().filter_map(|((_, margin), row)| Some((margin?, row))));
+    let token =
+        token.map(|(reading, row)| reading.test("token", format!("largest difference, in {}", row.pair.label())));
+    let fork = fork.map(|(reading, row)| reading.test("fork", format!("margin at the fork in {}", row.pair.label())));
+    token.into_iter().chain(fork).collect()
+}
+
+/// The first of those furthest past their limit.
+fn worst<T>(readings: impl Iterator<Item = (Reading, T)>) -> Option<(Reading, T)> {
+    readings.reduce(|worst, next| if next.0.ratio() > worst.0.ratio() { next } else { worst })
+}

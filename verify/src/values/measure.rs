@@ -1,0 +1,201 @@
+//! Chooses the limit for two runs, and holds their values against it.
+
+use ledger_schemas::{
+    Cause, Change, Detail, Finding, Limit, LimitKind, LimitTest, Meaning, Numbers, Precision, Run, Score, Sequence,
+};
+
+use super::Options;
+use super::causes::{Evidence, causes};
+use super::detail::{Standing, detail, numbers};
+use super::fork::Kind;
+use super::join::{Joined, Pair, join};
+use super::limit::{Bounds, CALIBRATION_MARGIN, REPEAT_MARGIN, tolerance_tests, under_tolerance};
+use super::noise::NoiseModel;
+use super::precision::{Choice, choose};
+use super::rounding::Rounding;
+use super::tally::{Row, Tally};
+use super::validity::inspect;
+use super::wording::{count, size};
+
+/// The values of two runs, compared.
+pub(super) struct Measured<'a> {
+    runs: [&'a Run; 2],
+    roundings: [Rounding; 2],
+    precision: Choice,
+    tolerance: Option<f64>,
+    bounds: Bounds,
+    pub joined: Joined<'a>,
+    /// Of the logprobs and outputs; of the metrics, if there is nothing else.
+    pub tally: Tally<'a>,
+    /// Of the metrics beside them.
+    pub metrics: Tally<'a>,
+    pub numbers: Numbers,
+    pub limit: Option<Limit>,
+    pub findings: Vec<Finding>,
+}
+
+fn is_metric(row: &Sequence) -> bool {
+    row.meaning == Some(Meaning::Metric)
+}
+
+/// The noise of logprobs between two runs, under the model of `precision`.
+fn noise_between<'a>(runs: [&'a Run; 2], precision: Precision) -> Tally<'a> {
+    let model = NoiseModel::new(precision, Rounding::of(runs[0]), Rounding::of(runs[1]));
+    let joined = join(runs[0].sequences(), runs[1].sequences());
+    Tally::new(runs, joined.pairs.iter().copied().filter(|pair| !is_metric(pair.a)), &model)
+}
+
+impl<'a> Measured<'a> {
+    pub fn new(a: &'a Run, b: &'a Run, options: &Options<'_>) -> Self {
+        let (runs, roundings) = ([a, b], [Rounding::of(a), Rounding::of(b)]);
+        let precision = choose(options.dtype, a, &roundings[0]);
+        let model = NoiseModel::new(precision.precision, roundings[0], roundings[1]);
+        let joined = join(a.sequences(), b.sequences());
+        let only_metrics = a.sequences().iter().all(is_metric);
+        let is_primary = |pair: &Pair<'_>| only_metrics || !is_metric(pair.a);
+        let pairs = joined.pairs.iter().copied();
+        let mut tally = Tally::new(runs, pairs.clone().filter(is_primary), &model);
+        let metrics = Tally::new(runs, pairs.filter(|pair| !is_primary(pair)), &model);
+
+        let primary = a.sequences().iter().filter(|row| only_metrics || !is_metric(row));
+        let available = primary.flat_map(Sequence::scores).filter(|&score| score != Score::ABSENT).count();
+        let numbers = numbers(&mut tally, &joined, available);
+        let (tolerance, bounds) = (options.tolerance, Bounds::derived(&model));
+        let (limit, findings) = (None, Vec::new());
+        let mut this =
+            Self { runs, roundings, precision, tolerance, bounds, joined, tally, metrics, numbers, limit, findings };
+        this.limit = this.choose_limit(&model, options);
+        this
+    }
+
+    fn choose_limit(&mut self, model: &NoiseModel, options: &Options<'_>) -> Option<Limit> {
+        let has_numbers = self.tally.has_numbers() || self.metrics.has_numbers();
+        if !has_numbers {
+            let why = "there are no logprobs, so the outputs must be equal".to_owned();
+            let limit = Limit { kind: LimitKind::Exact, precision: None, why, tests: Vec::new() };
+            return (!self.tally.rows.is_empty()).then_some(limit);
+        }
+        let Choice { precision, why, .. } = &self.precision;
+        let (precision, mut derived) = (Some(*precision), format!("{precision}, {why}"));
+        if let Some(step) = model.assumed_step() {
+            derived += &format!("; no rounding of the logits shows, so steps of {step} were assumed");
+        }
+        let (kind, precision, why) = if let Some(tolerance) = self.tolerance {
+            (LimitKind::Tolerance, None, format!("each scored token may move by {tolerance}, as asked"))
+        } else if let Some((bounds, why)) = self.measure_noise(model, options) {
+            self.bounds = bounds;
+            (LimitKind::Measured, precision, why)
+        } else {
+            (LimitKind::Derived, precision, derived)
+        };
+
+        let mut tests = self.tests(&self.tally);
+        // A metric follows its row's output, so under random sampling it may be anything.
+        if !self.tally.forks().any(|(_, fork)| fork.kind == Kind::RandomOutput) {
+            let worst = self.tests(&self.metrics).into_iter().find(|test| test.id == "token");
+            tests.extend(worst.map(|test| LimitTest { id: "metric".to_owned(), ..test }));
+        }
+        Some(Limit { kind, precision, why, tests })
+    }
+
+    fn tests(&self, tally: &Tally<'_>) -> Vec<LimitTest> {
+        self.tolerance.map_or_else(|| self.bounds.tests(tally), |tolerance| tolerance_tests(tally, tolerance))
+    }
+
+    fn measure_noise(&mut self, model: &NoiseModel, options: &Options<'_>) -> Option<(Bounds, String)> {
+        let (a, precision) = (self.runs[0], self.precision.precision);
+        if let Some((exact, rounded)) = options.calibration {
+            let sample = noise_between([exact, rounded], precision);
+            let why = format!(
+                "rounding as {precision} does moves this model's logprobs on these tokens by {} on average",
+                size(sample.total.scored.mean())
+            );
+            return Bounds::measured(model, &[sample], CALIBRATION_MARGIN).map(|bounds| (bounds, why));
+        }
+
+        let repeats = if options.noise.is_empty() { &a.repeats } else { options.noise };
+        let mut samples = Vec::new();
+        for repeat in repeats {
+            let sample = noise_between([a, repeat], precision);
+            let flaw = match inspect(repeat).fault() {
+                Some(fault) => fault.message.clone(),
+                None if !sample.has_numbers() => "it shares no scored token with A".to_owned(),
+                None => {
+                    samples.push(sample);
+                    continue;
+                }
+            };
+            self.findings.push(Finding::warning("noise", format!("the repeat {} was not used: {flaw}", repeat.label)));
+        }
+        let Some(bounds) = Bounds::measured(model, &samples, REPEAT_MARGIN) else {
+            let identical = Finding::note("noise", "the repeats are bit-identical, so they measure no noise");
+            self.findings.extend((!samples.is_empty()).then_some(identical));
+            return None;
+        };
+        let mean = samples.iter().map(|sample| sample.total.scored.mean()).fold(0.0, f64::max);
+        if bounds.scale() > 3.0 {
+            let message = format!("A's repeats differ far more than {precision} explains, so the limit is wide");
+            self.findings.push(Finding::warning("noise", message).advise("check that they are true repeats"));
+        }
+        let why = format!("{} of A moved its logprobs by {} on average", count(samples.len(), "repeat"), size(mean));
+        Some((bounds, why))
+    }
+
+    /// The tests that found drift.
+    pub fn exceeded(&self) -> impl Iterator<Item = &LimitTest> {
+        self.limit.iter().flat_map(|limit| &limit.tests).filter(|test| test.exceeded)
+    }
+
+    /// How many forks cannot be shown to be near-ties, if that is more than noise explains.
+    pub fn too_many_forks(&self) -> Option<usize> {
+        let is_doubtful = |kind| matches!(kind, Kind::Sampled | Kind::Greedy { exact: false, .. });
+        let doubtful = self.tally.forks().filter(|(_, fork)| is_doubtful(fork.kind)).count();
+        // A tolerance says that each token's probability may move by that share.
+        let tolerated = self.tolerance.unwrap_or(0.0) * (self.numbers.compared as f64 + doubtful as f64);
+        (doubtful as f64 > self.bounds.forks_allowed(&self.tally).max(tolerated)).then_some(doubtful)
+    }
+
+    pub fn detail(&self) -> Detail {
+        let (tally, bounds) = (&self.tally, &self.bounds);
+        let standing = |row: &Row<'_>| match self.tolerance {
+            Some(tolerance) => {
+                let (token, margin) = under_tolerance(row, tolerance);
+                let ratio = token.ratio().max(margin.map_or(0.0, |margin| margin.ratio()));
+                Standing { ratio, mean_limit: tolerance, position: row.scored_peak.position }
+            }
+            None => Standing {
+                ratio: bounds.worst_of(row, tally),
+                mean_limit: bounds.sequence(row, tally)[0].limit,
+                position: bounds.peak(row, tally).1,
+            },
+        };
+        let mean = self.limit.iter().flat_map(|limit| &limit.tests).find(|test| test.id == "mean");
+        detail(tally, self.tolerance.or(mean.map(|test| test.limit)), standing)
+    }
+
+    /// Why the values drifted.
+    pub fn causes(&self, changes: &[Change], rewritten_prompts: bool) -> Vec<Cause> {
+        let evidence = Evidence {
+            runs: self.runs,
+            roundings: self.roundings,
+            precision: &self.precision,
+            tally: &self.tally,
+            bounds: self.bounds,
+            passes_as: self.exceeded().next().and_then(|_| self.coarser_precision_that_passes()),
+            rewritten_prompts,
+        };
+        causes(&evidence, changes)
+    }
+
+    fn coarser_precision_that_passes(&self) -> Option<Precision> {
+        /// The answer only words a cause, so a sample of this many tokens will do.
+        const SAMPLE: u64 = 20_000;
+        let stride = (self.numbers.compared / SAMPLE) as usize + 1;
+        let coarser = [Precision::Float16, Precision::Bfloat16].into_iter();
+        coarser.filter(|&precision| precision > self.precision.precision).find(|&precision| {
+            let model = NoiseModel::new(precision, self.roundings[0], self.roundings[1]);
+            let sample = Tally::new(self.runs, self.tally.rows.iter().step_by(stride).map(|row| row.pair), &model);
+            !Bounds::derived(&model).tests(&sample).iter().any(|test| test.exceeded)
+        })
+    }
+}
