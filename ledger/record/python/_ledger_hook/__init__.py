@@ -16,6 +16,7 @@ WATCHED = (
     ("numpy.random", "seeds", "seed_numpy"),
     ("torch", "seeds", "seed_torch"),
     ("multiprocessing.spawn", "seeds", "watch_spawn"),
+    ("multiprocessing.forkserver", "seeds", "watch_fork_server"),
     ("datasets.data_files", "sources", "watch_datasets"),
     ("transformers.utils.hub", "sources", "watch_hub"),
     ("transformers.tokenization_utils_base", "prompts", "watch_tokenizers"),

@@ -13,9 +13,17 @@ if TYPE_CHECKING:
 _FOREIGN_NAMES = (".git", ".cache", ".locks", "__pycache__", "site-packages", "dist-packages", "node_modules")
 _FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _FOREIGN_VARIABLES = (
-    "HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE TORCH_HOME TORCHINDUCTOR_CACHE_DIR TRITON_CACHE_DIR VLLM_CACHE_ROOT "
-    "XDG_CACHE_HOME PYTHONPYCACHEPREFIX TMPDIR"
-).split()
+    "HF_HOME",
+    "HF_HUB_CACHE",
+    "HF_DATASETS_CACHE",
+    "TORCH_HOME",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+    "VLLM_CACHE_ROOT",
+    "XDG_CACHE_HOME",
+    "PYTHONPYCACHEPREFIX",
+    "TMPDIR",
+)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _TOOLS = (journal.HOME, _STANDARD_LIBRARY, sys.base_prefix, sys.prefix + "/bin")
 
@@ -87,11 +95,16 @@ def _executed(name: str) -> None:
 
 
 def _started(arguments: "Any", variables: "Any") -> None:
-    if isinstance(arguments, (list, tuple)) and os.path.basename(os.fsdecode(arguments[0])).startswith("python"):
-        search_path = (os.environ if variables is None else variables).get("PYTHONPATH", "")
-        if journal.HOME not in os.fsdecode(search_path) or {"-I", "-E", "-S"} & set(arguments[1:2]):
-            message = "The command started a Python that the hook cannot reach: it was not seeded, traced or captured."
-            journal.warn("python-unwatched", message, "Add to PYTHONPATH, not replace it, and drop -I, -E and -S.")
+    if not os.path.basename(os.fsdecode(arguments[0])).startswith("python"):
+        return
+    search_path = os.fsdecode((os.environ if variables is None else variables).get("PYTHONPATH", ""))
+    caller: Any = sys._getframe()
+    while caller.f_code.co_filename.startswith(journal.HOME) or caller.f_globals["__name__"] == "subprocess":
+        caller = caller.f_back
+    # Libraries start isolated Pythons to ask about the machine, which is no concern of the user's.
+    if caller.f_code.co_filename in _ran and (journal.HOME not in search_path or arguments[1] in ("-I", "-E", "-S")):
+        message = "The script started a Python that the hook cannot reach: it was not seeded, traced or captured."
+        journal.warn("python-unwatched", message, "Add to PYTHONPATH, do not replace it; drop -I, -E and -S.")
 
 
 _HANDLERS: "dict[str, Any]" = {

@@ -28,6 +28,8 @@ class Batch:
         # The ids that have no sequence yet.
         self.waiting: dict[Any, list[str]] = {}
         self.tokens: dict[Any, tuple[list[int], list[int]]] = {}
+        # The keys of the present run of batches that had their tokens' values.
+        self.heard: set[Any] = set()
         self.in_windows = False
 
     def write(self, key: Any, total: float, values: Values | None = None) -> None:
@@ -119,7 +121,9 @@ def _loglikelihood_tokens(call: Call) -> Observation:
         batch.tokens[keys[-1]] = context, continuation
     answers = yield
     for key, answer in zip(keys, answers):
-        batch.write(key, float(answer[0]))
+        if key not in batch.heard:
+            batch.write(key, float(answer[0]))
+    batch.heard.clear()
 
 
 def watch_windows(module: Any) -> None:
@@ -167,19 +171,24 @@ def _write_share(batch: Batch, stem: list[int], texts: Any, continuation: list[i
     values = score(logprobs, [(0, position) for position in range(len(continuation))], continuation, normalised=True)
     # Summed as lm_eval sums, in the same precision and on the same device.
     total = float(logprobs.new_tensor([values.logprobs]).sum())
-    batch.write(tuple(texts or (*stem, continuation[-1])), total, values)
+    key = tuple(texts or (*stem, continuation[-1]))
+    batch.heard.add(key)
+    batch.write(key, total, values)
 
 
 def _generate_until(call: Call) -> Observation:
     if not journal.CAPTURE:
         return
     requests, written = call.get(1, "requests"), scope.written
-    for request in reversed(requests):
+    for request in requests:
         if isinstance(request.args[0], str):
-            prompts.texts.add(request.args[0], _id(request))
-    # Its only forward passes are trials of the batch size.
-    with scope.claim("passes_claimed"):
-        texts = yield
+            prompts.reserved.setdefault(prompts.texts.of(request.args[0]), []).append(_id(request))
+    try:
+        # Its only forward passes are trials of the batch size.
+        with scope.claim("passes_claimed"):
+            texts = yield
+    finally:
+        prompts.reserved.clear()
     if scope.written == written:
         for request, text in zip(requests, texts):
             sequence = {

@@ -66,15 +66,17 @@ class Names:
 
 texts = Names()
 encodings = Names()
+# The ids that a harness has for the coming generations from each named prompt.
+reserved: dict[str, list[str]] = {}
 # The tokens with which the script's tokenizers pad.
 pad_tokens: set[int] = set()
 _tokenizers: weakref.WeakValueDictionary[str | None, Any] = weakref.WeakValueDictionary()
 
 
 def row_id(kind: str, tokens: Sequence[int], text: str | None = None) -> str:
-    """The id of a sequence with this prompt. A name that has a slash is a harness's own, and stands alone."""
+    """The id of the next sequence with this prompt."""
     name = texts.of(text) if text else encodings.of(tuple(tokens))
-    return name if "/" in name else f"{kind}/{name}"
+    return reserved[name].pop(0) if reserved.get(name) else f"{kind}/{name}"
 
 
 def decode(weights: sources.Origin | None, tokens: list[int]) -> str | None:

@@ -101,3 +101,14 @@ def watch_spawn(spawn: Any) -> None:
         yield
 
     observe(spawn, "prepare", "a spawned worker", prepare)
+
+
+def watch_fork_server(server: Any) -> None:
+    """Tells the workers of a fork server from those that the script forks itself."""
+    from .patch import Call, Observation, observe
+
+    def main(_: Call) -> Observation:
+        journal.lineage += " server"
+        yield
+
+    observe(server, "main", "a fork server", main)

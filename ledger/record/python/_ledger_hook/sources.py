@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from typing import Any, TypedDict
 
@@ -18,6 +19,7 @@ class Origin(TypedDict):
     path: str | None
 
 
+_SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([^/]+)")
 # The last file that transformers fetched from each hub repository.
 _fetched: dict[str, str] = {}
 
@@ -47,18 +49,17 @@ def watch_datasets(data_files: Any) -> None:
 def locate(name: Any, marker: str, options: dict[str, Any]) -> Origin:
     """Locates `name`, just loaded with `options`. `marker` is a file that a hub snapshot of its kind has."""
     name, subfolder, revision = str(name), options.get("subfolder") or "", options.get("revision")
-    folder: str | None
-    if os.path.exists(name):
-        folder, revision = os.path.abspath(name), None
-    else:
-        found = _fetched.get(name) or _in_cache(name, os.path.join(subfolder, marker), options)
-        repository, separator, rest = found.rpartition("/snapshots/")
-        folder = None
-        if separator:
-            revision = rest.partition("/")[0]
-            folder = os.path.abspath(repository + separator + revision)
-    path = folder and os.path.normpath(os.path.join(folder, subfolder, options.get("gguf_file") or ""))
-    return {"id": name, "revision": revision and str(revision), "path": path}
+    is_local = os.path.exists(name)
+    found = name if is_local else _fetched.get(name) or _in_cache(name, os.path.join(subfolder, marker), options)
+    if not found:
+        return {"id": name, "revision": revision and str(revision), "path": None}
+    folder, revision = os.path.abspath(found), None
+    snapshot = _SNAPSHOT.match(folder)
+    if snapshot and (not is_local or snapshot[0] == folder):
+        # When offline, vLLM replaces a hub id with its snapshot's path. It is the same model.
+        folder, name, revision = snapshot[0], snapshot[1].replace("--", "/"), snapshot[2]
+    path = os.path.normpath(os.path.join(folder, subfolder, options.get("gguf_file") or ""))
+    return {"id": name, "revision": revision, "path": path}
 
 
 def _in_cache(name: str, file: str, options: dict[str, Any]) -> str:
