@@ -100,10 +100,12 @@ fn start_up_imports_nothing_slow() {
     with_project(&[("main.py", "import sys; print(*sys.modules)")], |project| {
         let plain = String::from_utf8(project.command("$PYTHON main.py").output().unwrap().stdout).unwrap();
         let hooked = project.run("$PYTHON main.py").stdout;
-        let known = |name: &str| plain.split_whitespace().chain(["atexit", "sitecustomize"]).any(|other| other == name);
-        let added: Vec<_> = hooked.split_whitespace().filter(|name| !known(name)).collect();
-        assert_eq!(added.len(), 4, "{added:?}");
-        assert!(added.iter().all(|name| name.starts_with("_ledger_hook")));
+        // Where a `.pth` file imports `random`, it is seeded at once.
+        let own = ["", ".journal", ".files", ".imports", ".seeds"].map(|part| format!("_ledger_hook{part}"));
+        let allowed = format!("{plain} {} atexit __future__ sitecustomize", own.join(" "));
+        for name in hooked.split_whitespace() {
+            assert!(allowed.split_whitespace().any(|known| known == name), "{name}");
+        }
     });
 }
 
