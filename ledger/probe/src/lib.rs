@@ -1,1 +1,35 @@
-//! Internal to `ledger`, with no stable interface: facts about this machine.
+//! Internal to `ledger`, with no stable interface: facts about this machine. `docs/fingerprints.md` describes them.
+//!
+//! No probe returns an error. One that fails or hangs leaves its facts unknown, with the reason.
+
+mod cargo;
+mod code;
+mod digest;
+mod files;
+pub mod git;
+mod job;
+mod libraries;
+mod locks;
+mod machine;
+mod models;
+mod own_files;
+mod packages;
+mod phases;
+mod runner;
+mod task;
+mod variables;
+
+use std::path::{Path, PathBuf};
+
+pub use digest::{sha256_bytes, sha256_file};
+pub use files::sha256_folder;
+pub use job::{job, scheduler_shard};
+pub use machine::machine;
+pub use models::models;
+pub use phases::{Before, Subject, before, traced};
+pub use variables::{is_recorded_variable, variables};
+
+/// The root of the repository that holds `folder`, or else `folder`.
+pub fn project_root(folder: &Path) -> PathBuf {
+    folder.ancestors().find(|folder| git::is_repository(folder)).unwrap_or(folder).to_owned()
+}

@@ -1,0 +1,53 @@
+//! The state of a repository before a run, and its restoration afterwards.
+//!
+//! The `git` program is asked first: libgit2 is silently wrong about sparse checkouts and filters such as LFS, and
+//! cannot open some newer repositories. It stands in where the program is not installed, as in many containers.
+
+mod library;
+mod links;
+mod patch;
+mod restore;
+mod status;
+mod tree;
+
+use std::path::Path;
+use std::process::Command;
+
+pub use restore::{RestoreError, Worktree, restore};
+pub(crate) use tree::Tree;
+
+use crate::task::{output, output_text};
+
+/// Variables by which git's hooks point their children at one repository, which would mislead us in another.
+pub(crate) const LOCATING_VARIABLES: &[&str] =
+    &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_LITERAL_PATHSPECS"];
+
+/// Whether `folder` is the root of a working tree.
+pub(crate) fn is_repository(folder: &Path) -> bool {
+    let marker = folder.join(".git");
+    marker.is_file() || marker.join("HEAD").is_file()
+}
+
+/// `git`, in `folder`. It takes no lock that it can do without, so runs do not disturb one another or the user.
+pub fn command(folder: &Path) -> Command {
+    let mut git = Command::new("git");
+    git.arg("-C")
+        .arg(folder)
+        .args(["--no-optional-locks", "-c", "core.quotePath=true"])
+        .env("GIT_TERMINAL_PROMPT", "0");
+    for name in LOCATING_VARIABLES {
+        git.env_remove(name);
+    }
+    git
+}
+
+/// The commit checked out around `folder`. With `edits`, a digest of the changes below it follows, if there are any.
+pub(crate) fn revision(folder: &Path, edits: bool) -> Option<String> {
+    let commit = output_text(command(folder).args(["rev-parse", "--verify", "HEAD"])).ok()?;
+    let changes = if edits {
+        output(command(folder).args(["diff-index", "--patch", "--full-index", "HEAD", "--", "."])).ok()?
+    } else {
+        Vec::new()
+    };
+    Some(if changes.is_empty() { commit } else { format!("{commit}+{}", &crate::sha256_bytes(&changes)[..12]) })
+}

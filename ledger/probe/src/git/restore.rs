@@ -1,0 +1,273 @@
+//! A recorded tree, made again in a scratch folder. The user's tree and index are only read.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use ledger_readers::secrets;
+use ledger_schemas::{Run, Silent};
+use tempfile::TempDir;
+
+use super::links::Lender;
+use super::{command, is_repository};
+use crate::digest::{Algorithm, hash, sha256_bytes};
+use crate::packages::IMPORT_ROOTS;
+use crate::task::succeeded;
+
+/// Settings that decide what git makes of the files in a tree, and so must hold in the scratch tree too.
+const INHERITED: &str =
+    r"^(filter\..*|core\.(autocrlf|eol|excludesfile|filemode|sparsecheckout.*)|remote\.origin\.url)$";
+
+/// Why a tree cannot be restored.
+#[derive(Debug, thiserror::Error)]
+pub enum RestoreError {
+    /// The repository lacks a recorded commit.
+    #[error("commit {commit} is not in the repository at {folder}; fetch it with `git fetch origin {commit}`")]
+    NoCommit {
+        /// The repository, or where it should be.
+        folder: PathBuf,
+        /// The commit.
+        commit: String,
+    },
+    /// The run had a patch, which is not at hand.
+    #[error("the run's tree was dirty, but its patch is not here: it was kept out of git, or its blob is missing")]
+    NoPatch,
+    /// A source file had secrets in it.
+    #[error("{file} held secrets, which were not stored; set {}", .names.join(", "))]
+    Secrets {
+        /// The source file.
+        file: String,
+        /// The variables that are needed.
+        names: Vec<String>,
+    },
+    /// Git or the file system failed.
+    #[error("cannot restore the run's tree: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// A restored tree, which is removed when this is dropped.
+#[derive(Debug)]
+pub struct Worktree {
+    _scratch: TempDir,
+    path: PathBuf,
+    import_roots: Vec<PathBuf>,
+    notes: Vec<String>,
+}
+
+impl Worktree {
+    /// The restored project's root.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What could not be restored as it was.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The folders that must be on `PYTHONPATH`, or editable installs would import the user's present code.
+    pub fn import_roots(&self) -> &[PathBuf] {
+        &self.import_roots
+    }
+
+    /// Variables that keep launchers and Python from writing to the environments that are lent to this tree.
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        [("UV_NO_SYNC", "1"), ("PIXI_FROZEN", "true"), ("PIXI_NO_INSTALL", "true"), ("PYTHONDONTWRITEBYTECODE", "1")]
+            .into_iter()
+    }
+}
+
+/// Restores the tree of `run`, from the repository at `root` and the run's `patch`, whose secrets have been put back.
+pub fn restore(root: &Path, run: &Run, patch: Option<&str>) -> Result<Worktree, RestoreError> {
+    let facts = &run.manifest.facts;
+    let temporary = Some(std::env::temp_dir().canonicalize()?).filter(|folder| !folder.starts_with(root));
+    let scratch =
+        tempfile::Builder::new().prefix("ledger-rerun-").tempdir_in(temporary.unwrap_or("/var/tmp".into()))?;
+    let tree = scratch.path().join(root.file_name().unwrap_or("project".as_ref()));
+    fs::create_dir(&tree)?;
+
+    let mut repositories = Vec::new();
+    if let Some(commit) = facts.text("git.commit") {
+        let submodules =
+            facts.under("git.submodules").filter_map(|(path, commit)| Some((inside(path)?, commit.as_str()?)));
+        for (path, commit) in [(Path::new(""), commit)].into_iter().chain(submodules) {
+            check_out(&root.join(path), commit, &real_folder(&tree, path)?)?;
+            repositories.push(path);
+        }
+        match patch {
+            Some(patch) => apply(&tree, patch)?,
+            None if facts.value("git.patch").is_some() => return Err(RestoreError::NoPatch),
+            None => {}
+        }
+    }
+
+    let mut lender = Lender::new(root, &tree, run);
+    lender.protect_outputs()?;
+    for (name, digest) in facts.under("code.files") {
+        restore_source(root, &tree, run, name, digest.as_str().unwrap_or_default(), &mut lender.notes)?;
+    }
+    let notes = lender.lend(&repositories)?;
+
+    let import_roots = facts.value(IMPORT_ROOTS).and_then(|list| list.as_array()).into_iter().flatten();
+    let import_roots = import_roots.filter_map(|folder| Some(tree.join(folder.as_str()?))).collect();
+    Ok(Worktree { _scratch: scratch, path: tree, import_roots, notes })
+}
+
+/// `name` as a path that stays inside a tree and out of its repository. A run's file may come from anyone.
+pub(super) fn inside(name: &str) -> Option<&Path> {
+    let path = Path::new(name);
+    let is_plain = |part| matches!(part, Component::Normal(name) if name != ".git");
+    (!name.is_empty() && path.components().all(is_plain)).then_some(path)
+}
+
+/// Makes `relative` a folder of `tree` that is reached through no link, so that nothing written there lands elsewhere.
+pub(super) fn real_folder(tree: &Path, relative: &Path) -> io::Result<PathBuf> {
+    let mut folder = tree.to_owned();
+    for part in relative {
+        folder.push(part);
+        if !folder.is_symlink() {
+            fs::create_dir_all(&folder)?;
+            continue;
+        }
+        match folder.canonicalize() {
+            Ok(target) if target.starts_with(tree) => folder = target,
+            target => {
+                fs::remove_file(&folder)?;
+                fs::create_dir(&folder)?;
+                for entry in target.iter().flat_map(|target| crate::own_files::entries(target)) {
+                    std::os::unix::fs::symlink(&entry, folder.join(entry.file_name().unwrap_or_default()))?;
+                }
+            }
+        }
+    }
+    Ok(folder)
+}
+
+/// Where a new file `relative` can be written in `tree`. Whatever was there is gone.
+pub(super) fn vacate(tree: &Path, relative: &Path) -> io::Result<PathBuf> {
+    let path = real_folder(tree, relative.parent().unwrap_or(relative))?.join(relative.file_name().unwrap_or_default());
+    if path.symlink_metadata().is_ok_and(|entry| !entry.is_dir()) {
+        fs::remove_file(&path)?;
+    }
+    Ok(path)
+}
+
+pub(super) fn has_digest(path: &Path, digest: &str) -> bool {
+    hash(path, Algorithm::Sha256, &Silent).is_ok_and(|found| found == digest)
+}
+
+/// Makes sure that a file which ran is as it was: from its recorded text, or else from the user's tree.
+fn restore_source(
+    root: &Path,
+    tree: &Path,
+    run: &Run,
+    name: &str,
+    digest: &str,
+    notes: &mut Vec<String>,
+) -> Result<(), RestoreError> {
+    let Some(relative) = inside(name).filter(|relative| !has_digest(&tree.join(relative), digest)) else {
+        return Ok(());
+    };
+    let (original, recorded) = (root.join(relative), run.texts.get(&format!("code.files.{name}")));
+    let content = match recorded {
+        Some(text) if sha256_bytes(text.as_bytes()) == digest => text.clone().into_bytes(),
+        _ if has_digest(&original, digest) => fs::read(&original)?,
+        Some(text) => {
+            let restored = secrets::restore(text, |name| std::env::var(name).ok());
+            restored.map_err(|names| RestoreError::Secrets { file: name.to_owned(), names })?.into_bytes()
+        }
+        None => {
+            notes.push(format!("{name} cannot be restored: it has changed, and its text was not stored"));
+            let Ok(content) = fs::read(&original) else { return Ok(()) };
+            content
+        }
+    };
+    let path = vacate(tree, relative)?;
+    fs::write(&path, &content)?;
+    if content.starts_with(b"#!") {
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+/// Runs git for as long as it takes: a checkout may have large files to fetch.
+pub(super) fn finish(git: &mut Command) -> io::Result<Vec<u8>> {
+    let output =
+        git.stdin(Stdio::null()).output().map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
+    succeeded("git", output)
+}
+
+fn answer(git: &mut Command) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&finish(git)?).trim_end().to_owned())
+}
+
+/// Fills `tree` with `commit`, as a repository of its own that borrows the objects of the one at `source`.
+///
+/// `git worktree add` would leave a trace in the user's repository, and a clone would lack its filters and promisors.
+fn check_out(source: &Path, commit: &str, tree: &Path) -> Result<(), RestoreError> {
+    let is_hash = matches!(commit.len(), 40 | 64) && commit.bytes().all(|b| b.is_ascii_hexdigit());
+    if !is_hash
+        || !is_repository(source)
+        || !command(source).args(["cat-file", "-e", commit]).output()?.status.success()
+    {
+        return Err(RestoreError::NoCommit { folder: source.to_owned(), commit: commit.to_owned() });
+    }
+    let common = source.join(answer(command(source).args(["rev-parse", "--git-common-dir"]))?);
+    let own = tree.join(".git");
+    let mut init = command(tree);
+    finish(
+        init.args(["init", "--quiet", "--template="])
+            .env("GIT_DEFAULT_HASH", if commit.len() == 64 { "sha256" } else { "sha1" }),
+    )?;
+    fs::write(own.join("objects/info/alternates"), common.join("objects").as_os_str().as_encoded_bytes())?;
+    fs::create_dir_all(own.join("info"))?;
+    for name in ["shallow", "info/attributes", "info/exclude", "info/sparse-checkout"] {
+        if common.join(name).is_file() {
+            fs::copy(common.join(name), own.join(name))?;
+        }
+    }
+    let inherited = answer(command(source).args(["config", "--null", "--get-regexp", INHERITED])).unwrap_or_default();
+    for (key, value) in inherited.split('\0').filter_map(|setting| setting.split_once('\n')) {
+        finish(command(tree).args(["config", "--", key, value]))?;
+    }
+    finish(command(tree).args(["config", "lfs.storage"]).arg(common.join("lfs")))?;
+    finish(command(tree).args(["-c", "core.hooksPath=/dev/null", "update-ref", "--no-deref", "HEAD", commit]))?;
+
+    let mut read = command(source);
+    for setting in ["core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "index.sparse=false"] {
+        read.args(["-c", setting]);
+    }
+    read.arg("--work-tree").arg(tree).env("GIT_INDEX_FILE", own.join("index"));
+    finish(read.args(["read-tree", "--reset", "-u", "--no-recurse-submodules", commit]))?;
+    Ok(())
+}
+
+fn apply(tree: &Path, patch: &str) -> io::Result<()> {
+    let file = tree.join(".git/recorded.patch");
+    fs::write(&file, patch)?;
+    finish(command(tree).args(["apply", "--whitespace=nowarn"]).arg(file))?;
+    // A file that had been staged must be tracked here too, or the rerun's own patch would lack it.
+    let created = super::patch::sections(patch.as_bytes());
+    let untracked = finish(command(tree).args(["ls-files", "-z", "--others"]))?;
+    let was_staged = |name: &&[u8]| {
+        let section = created.get(super::patch::header(&super::status::path(name)).as_bytes());
+        section.is_some_and(|section| {
+            section.split(|&byte| byte == b'\n').nth(2).is_some_and(|line| line.starts_with(b"index "))
+        })
+    };
+    let mut staged = fs::File::create(tree.join(".git/staged"))?;
+    for name in untracked.split_inclusive(|&byte| byte == 0).filter(|name| was_staged(&&name[..name.len() - 1])) {
+        staged.write_all(name)?;
+    }
+    let add = [
+        "--literal-pathspecs",
+        "add",
+        "--force",
+        "--intent-to-add",
+        "--pathspec-file-nul",
+        "--pathspec-from-file=.git/staged",
+    ];
+    finish(command(tree).args(add)).map(drop)
+}

@@ -1,0 +1,204 @@
+//! A working tree and its submodules as they were before a run. Only afterwards is it known which files were outputs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use ledger_schemas::{Finding, Observations, Silent};
+
+use super::status::Status;
+use super::{is_repository, library, patch, status};
+use crate::code::{Sources, as_text};
+use crate::digest::{Identity, sha256_bytes};
+use crate::files::{Snapshot, snapshot};
+use crate::own_files::{fact_name, is_ledger_path, is_portable_run};
+use crate::task::Task;
+
+/// A larger change is to data or weights, whose digests are recorded where they are used.
+const LARGEST_CHANGE: usize = 4 << 20;
+/// How many untracked files are watched for being the run's outputs. More than this leave the tree dirty anyway.
+const MOST_WATCHED: usize = 1000;
+const MOST_NAMED: usize = 10;
+
+/// Paths are absolute.
+#[derive(Debug, Default)]
+pub(crate) struct Tree {
+    root: PathBuf,
+    commit: Option<String>,
+    branch: Option<String>,
+    remote: Option<String>,
+    submodules: BTreeMap<PathBuf, String>,
+    submodule_moved: bool,
+    /// Each changed file's section of the patch; `None` if it is too large.
+    changed: BTreeMap<PathBuf, Option<String>>,
+    all_untracked: BTreeSet<PathBuf>,
+    /// The first of those, with what they were.
+    pub untracked: Snapshot,
+    ignored: BTreeSet<PathBuf>,
+}
+
+/// Who is asked.
+#[derive(Clone, Copy)]
+enum Reader {
+    Program,
+    Library,
+}
+
+impl Reader {
+    fn status(self, folder: &Path) -> io::Result<Status> {
+        match self {
+            Self::Program => status::read(folder),
+            Self::Library => library::read(folder).map_err(without_program),
+        }
+    }
+
+    fn diff(self, folder: &Path, prefix: &Path, paths: &[&PathBuf], as_binary: bool) -> io::Result<Vec<u8>> {
+        match self {
+            _ if paths.is_empty() => Ok(Vec::new()),
+            Self::Program => status::diff(folder, prefix, paths, as_binary),
+            Self::Library => library::diff(folder, prefix, paths, as_binary).map_err(without_program),
+        }
+    }
+}
+
+fn without_program(error: git2::Error) -> io::Error {
+    io::Error::other(format!("git is not installed, and is needed here: {}", error.message()))
+}
+
+impl Tree {
+    pub fn take(root: &Path) -> Result<Self, String> {
+        if !is_repository(root) {
+            return Err("this is not a git repository".to_owned());
+        }
+        let reader = if crate::runner::find_program("git").is_some() { Reader::Program } else { Reader::Library };
+        let copy = root.to_owned();
+        let remote = Task::spawn(move |_| match reader {
+            Reader::Program => status::remote(&copy),
+            Reader::Library => library::remote(&copy),
+        });
+        let mut tree = Self { root: root.to_owned(), ..Self::default() };
+        (tree.commit, tree.branch) = tree.add(reader, Path::new("")).map_err(|error| error.to_string())?;
+        tree.untracked = snapshot(tree.all_untracked.iter().take(MOST_WATCHED).cloned());
+        tree.remote = remote.wait(&Silent).ok().flatten().map(|url| without_credentials(&url));
+        Ok(tree)
+    }
+
+    /// Adds the working tree at `prefix` and those below it, and returns its commit and branch.
+    fn add(&mut self, reader: Reader, prefix: &Path) -> io::Result<(Option<String>, Option<String>)> {
+        let folder = self.root.join(prefix);
+        let mut status = reader.status(&folder)?;
+        status.changed.retain(|path| !is_ledger_path(path) && !is_portable_run(&folder.join(path)));
+        self.submodule_moved |= status.submodule_moved;
+        self.all_untracked
+            .extend(status.untracked.iter().filter(|path| !is_ledger_path(path)).map(|path| folder.join(path)));
+        self.ignored.extend(status.ignored.iter().map(|path| folder.join(path)));
+
+        let is_small =
+            |path: &&PathBuf| Identity::of(&folder.join(path)).is_none_or(|file| file.size <= LARGEST_CHANGE as u64);
+        let (small, large): (Vec<_>, Vec<_>) =
+            status.changed.iter().partition(|path| status.commit.is_some() && is_small(path));
+        self.changed.extend(large.into_iter().map(|path| (folder.join(path), None)));
+        let whole = reader.diff(&folder, prefix, &small, false)?;
+        let mut sections = patch::sections(&whole);
+        for path in small {
+            // An edit that was staged and then undone has no section.
+            let Some(section) = sections.remove(patch::header(&prefix.join(path)).as_bytes()) else { continue };
+            let text = match String::from_utf8(section) {
+                Ok(text) => Some(text),
+                Err(_) => String::from_utf8(reader.diff(&folder, prefix, &[path], true)?).ok(),
+            };
+            self.changed.insert(folder.join(path), text.filter(|text| text.len() <= LARGEST_CHANGE));
+        }
+
+        for path in submodule_paths(&folder) {
+            if let (Some(commit), _) = self.add(reader, &prefix.join(&path))? {
+                self.submodules.insert(folder.join(path), commit);
+            }
+        }
+        Ok((status.commit, status.branch))
+    }
+
+    pub fn ignores(&self, path: &Path) -> bool {
+        path.ancestors().any(|folder| self.ignored.contains(folder))
+    }
+
+    /// The `git.*` facts, as if `outputs` had not been there. The patch creates the untracked files among `ran`.
+    pub fn observe(&self, ran: &Sources, outputs: &[PathBuf]) -> Observations {
+        let outputs: BTreeSet<&Path> = outputs.iter().map(PathBuf::as_path).collect();
+        let counts = |path: &PathBuf| {
+            ran.0.contains_key(path)
+                || !path.ancestors().take_while(|folder| *folder != self.root).any(|folder| outputs.contains(folder))
+        };
+        let changed: Vec<_> = self.changed.iter().filter(|(path, _)| counts(path)).collect();
+        let untracked = self.all_untracked.iter().filter(|path| counts(path) && !is_portable_run(path));
+        let untracked: Vec<String> = untracked.take(MOST_NAMED).map(|path| fact_name(&self.root, path)).collect();
+
+        let mut observations = Observations::default();
+        let facts = &mut observations.facts;
+        facts.set("git.dirty", self.submodule_moved || !changed.is_empty() || !untracked.is_empty());
+        if !untracked.is_empty() {
+            facts.set("git.untracked", untracked);
+        }
+        for (path, value) in [("git.commit", &self.commit), ("git.branch", &self.branch), ("git.remote", &self.remote)]
+        {
+            value.iter().for_each(|value| facts.set(path, value.as_str()));
+        }
+        for (path, commit) in &self.submodules {
+            facts.set(format!("git.submodules.{}", fact_name(&self.root, path)), commit.as_str());
+        }
+        if self.commit.is_none() {
+            facts.set_unknown("git.commit", "the branch has no commit yet");
+            return observations;
+        }
+
+        let mut patch = String::new();
+        for (path, section) in changed {
+            match section {
+                Some(section) => patch.push_str(section),
+                None => {
+                    let message = format!(
+                        "the patch leaves out {}: its change is over {} MiB",
+                        fact_name(&self.root, path),
+                        LARGEST_CHANGE >> 20
+                    );
+                    observations.notes.push(
+                        Finding::warning("patch-incomplete", message)
+                            .advise("Commit it, so that a rerun can restore it."),
+                    );
+                }
+            }
+        }
+        patch.extend(ran.0.iter().filter_map(|(path, content)| self.creation(path, content)));
+        if !patch.is_empty() {
+            observations.facts.set("git.patch", sha256_bytes(patch.as_bytes()));
+            observations.texts.insert("git.patch".to_owned(), patch);
+        }
+        observations
+    }
+
+    /// The section that creates `path`, if that was untracked.
+    fn creation(&self, path: &Path, content: &[u8]) -> Option<String> {
+        path.ancestors().find(|folder| self.all_untracked.contains(*folder))?;
+        let executable = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
+        Some(patch::new_file(path.strip_prefix(&self.root).ok()?, as_text(content)?, executable))
+    }
+}
+
+/// The submodules of `folder` that are checked out.
+fn submodule_paths(folder: &Path) -> Vec<PathBuf> {
+    let listing = std::fs::read_to_string(folder.join(".gitmodules")).unwrap_or_default();
+    let paths = listing.lines().filter_map(|line| line.split_once('=')).filter(|(key, _)| key.trim() == "path");
+    let paths = paths.filter_map(|(_, path)| super::restore::inside(path.trim().trim_matches('"')));
+    paths
+        .filter(|path| !folder.join(path).is_symlink() && is_repository(&folder.join(path)))
+        .map(Path::to_owned)
+        .collect()
+}
+
+/// A token may stand in the user's place or in the query, so both go.
+fn without_credentials(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let rest = rest.rsplit_once('@').map_or(rest, |(_, address)| address);
+    format!("{scheme}://{}", rest.split('?').next().unwrap_or_default())
+}
