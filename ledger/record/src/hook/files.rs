@@ -2,28 +2,12 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ledger_schemas::{Finding, Interpreter, ModelUse, SourceFile, Trace};
 
 use super::HOME;
 use super::journal::{Event, JournalError};
-
-/// How the names of a checkpoint's own files begin. They are fingerprinted as the model, not again as inputs.
-const MODEL_FILES: &[&str] = &[
-    "adapter_",
-    "added_tokens",
-    "chat_template",
-    "config.json",
-    "generation_config",
-    "merges.txt",
-    "model.",
-    "model-",
-    "pytorch_model",
-    "special_tokens",
-    "tokenizer",
-    "vocab.",
-];
 
 #[derive(Default)]
 pub(super) struct Files {
@@ -83,9 +67,7 @@ impl Files {
             Finding::warning("code-changed-in-run", message)
         }));
         let is_input = |(path, time): &(PathBuf, u64)| {
-            self.written.get(path).is_none_or(|written| time < written)
-                && !self.code.contains_key(path)
-                && !is_model_file(path, &models)
+            self.written.get(path).is_none_or(|written| time < written) && !self.code.contains_key(path)
         };
         Trace {
             interpreters: self.interpreters,
@@ -101,14 +83,4 @@ impl Files {
 
 fn keep_earliest(times: &mut BTreeMap<PathBuf, u64>, path: PathBuf, time: u64) {
     times.entry(path).and_modify(|first| *first = time.min(*first)).or_insert(time);
-}
-
-fn is_model_file(path: &Path, models: &[ModelUse]) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let sources =
-        models.iter().flat_map(|model| [&model.weights].into_iter().chain(&model.tokenizer).chain(&model.adapters));
-    let mut places = sources.filter_map(|source| source.path.as_deref());
-    places.any(|place| {
-        place == path || (path.parent() == Some(place) && MODEL_FILES.iter().any(|start| name.starts_with(start)))
-    })
 }
