@@ -202,12 +202,13 @@ fn prompts(evidence: &Evidence<'_>) -> Option<String> {
         .then(|| format!("the model was given other input in {}", some_of(pairs.iter().map(Pair::label))))
 }
 
-fn temperature(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
+fn temperature(evidence: &Evidence<'_>) -> Option<String> {
+    let Evidence { tally, bounds, .. } = evidence;
     let growth = bounds.stretch(tally).filter(|reading| reading.exceeded())?.value;
     // Coarse weights flatten the gaps too, but leave far more than noise when that is taken away.
     let left = 1.0 - growth * tally.stretch.stretch / tally.stretch.scatter;
-    let level = bounds.level(&tally.total).ratio();
-    (growth.abs() < 2.0 && (left < 0.4 || level * left.sqrt() < 1.0)).then(|| {
+    let only_noise_left = bounds.level(&tally.total).ratio() * left.sqrt() < 1.25 && few_sequences(evidence).is_none();
+    (growth.abs() < 2.0 && (left < 0.4 || only_noise_left)).then(|| {
         let factor = (2.0 + growth) / (2.0 - growth);
         let verb = if factor > 1.0 { "grew" } else { "shrank" };
         let temperature = format!("{:.3}", 1.0 / factor);
@@ -217,7 +218,8 @@ fn temperature(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> 
 }
 
 fn renormalised(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
-    let shift = bounds.shift(tally).filter(|reading| reading.exceeded())?.value;
+    let shift = bounds.shift(tally).filter(|reading| reading.exceeded())?;
+    let (strength, shift) = (shift.ratio(), shift.value);
     let total = &tally.total;
     let (verb, side) = if shift > 0.0 { ("rose", "B") } else { ("fell", "A") };
     let suspect = format!("as when {side} is renormalised after top-k or top-p");
@@ -225,8 +227,9 @@ fn renormalised(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String>
         let one_way = tally.signed_sum.abs() > 0.9 * total.scored.observed;
         return one_way.then(|| format!("nearly all logprobs {verb}, by {} on average, {suspect}", size(shift.abs())));
     }
-    let gaps_held = !bounds.gap_mean(total, 1, tally.repeats).exceeded() || total.gaps.mean() < shift.abs() / 4.0;
-    let stretched = bounds.stretch(tally).is_some_and(|reading| reading.exceeded());
+    let gaps_held = !bounds.run(total, tally)[1].exceeded() || total.gaps.mean() < shift.abs() / 4.0;
+    // A temperature shifts the listed tokens too.
+    let stretched = bounds.stretch(tally).is_some_and(|reading| reading.ratio() > (strength / 3.0).max(1.0));
     (gaps_held && !stretched)
         .then(|| format!("logprobs {verb} together by {} while their gaps held, {suspect}", size(shift.abs())))
 }
@@ -261,7 +264,7 @@ fn long_context(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String>
         && after.scored.count >= 8
         && bounds.level(&before).ratio() < 1.0f64.max(bounds.level(&after).ratio() / 20.0)
         && bounds.level(&after).ratio() > 2.0 * bounds.level(&before).ratio()
-        && bounds.mean(&after, tally.repeats).exceeded()
+        && bounds.run(&after, tally).iter().any(|mean| mean.exceeded())
         && persists
         && hit * 4 >= long * 3
         && (long > 1 || crosses);

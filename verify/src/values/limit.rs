@@ -3,7 +3,7 @@
 use ledger_schemas::LimitTest;
 
 use super::fork::Kind;
-use super::noise::{MEAN_OF_SIZE, NoiseModel, Sizes, gaussian_reach, tail_reach};
+use super::noise::{Dependence, MEAN_OF_SIZE, NoiseModel, Sizes, gaussian_reach, tail_reach};
 use super::tally::{Moves, Peak, Row, Tally};
 
 /// Another honest stack differs from a run by up to this much more than the run's own repeats do.
@@ -12,7 +12,11 @@ pub(super) const REPEAT_MARGIN: f64 = 1.15;
 pub(super) const CALIBRATION_MARGIN: f64 = 1.25;
 /// A candidate's worst sequence or token may be this many times the worst that repeats showed.
 const OUTLIER_MARGIN: f64 = 1.5;
-/// The share of a logit's error that recurs wherever its token does.
+/// How much the error of a forward pass varies in scale from one passage to the next.
+const PASSAGE_VARIATION: f64 = 0.18;
+/// And from one kind of position to the next: after "Answer:" it can be twice what it is in prose.
+const KIND_VARIATION: f64 = 0.4;
+/// The share of that error that recurs wherever its token does.
 const RECURRING_ERROR: f64 = 0.4;
 
 /// The bounds on noise: a model, and the factors by which measurement changed it.
@@ -21,6 +25,9 @@ pub(super) struct Bounds {
     scored_scale: f64,
     gap_scale: f64,
     slack: f64,
+    by_passage: f64,
+    by_kind: f64,
+    recurring: f64,
     /// Widens the bounds on single sequences and tokens, if repeats had outliers.
     outliers: f64,
 }
@@ -54,7 +61,17 @@ impl Reading {
 
 impl Bounds {
     pub fn derived(model: &NoiseModel) -> Self {
-        Self { scored_scale: 1.0, gap_scale: 1.0, slack: model.slack, outliers: 1.0 }
+        let share = model.share_of_passes();
+
+        Self {
+            scored_scale: 1.0,
+            gap_scale: 1.0,
+            slack: model.slack,
+            by_passage: PASSAGE_VARIATION * share,
+            by_kind: KIND_VARIATION * share,
+            recurring: RECURRING_ERROR * share.sqrt(),
+            outliers: 1.0,
+        }
     }
 
     /// From comparisons that hold nothing but noise; `None` if they hold no difference at all.
@@ -67,6 +84,8 @@ impl Bounds {
         };
         let (scored, gaps) = (scale(|moves| moves.scored), scale(|moves| moves.gaps));
         let mut bounds = Self { scored_scale: scored.or(gaps)?, gap_scale: gaps.or(scored)?, ..Self::derived(model) };
+        // The kinds of position were the same in the samples, so only their own luck remains.
+        bounds.by_kind /= 3.0;
         let worst = samples.iter().flat_map(|sample| sample.rows.iter().map(|row| bounds.worst_of(row, sample)));
         bounds.outliers = (OUTLIER_MARGIN * worst.fold(0.0, f64::max)).max(1.0);
         Some(bounds)
@@ -77,20 +96,19 @@ impl Bounds {
         self.gap_scale
     }
 
-    pub fn scored_mean(&self, moves: &Moves, trials: usize, repeats: f64) -> Reading {
-        Reading {
-            value: moves.scored.mean(),
-            limit: moves.scored.bound(self.scored_scale, trials, repeats) + self.slack,
-        }
+    fn means(&self, moves: &Moves, trials: usize, dependence: Dependence) -> [Reading; 2] {
+        [(moves.scored, self.scored_scale, self.slack), (moves.gaps, self.gap_scale, 0.0)].map(
+            |(sizes, scale, slack)| Reading {
+                value: sizes.mean(),
+                limit: scale * sizes.bound(trials, dependence) + slack,
+            },
+        )
     }
 
-    pub fn gap_mean(&self, moves: &Moves, trials: usize, repeats: f64) -> Reading {
-        Reading { value: moves.gaps.mean(), limit: moves.gaps.bound(self.gap_scale, trials, repeats) }
-    }
-
-    /// The worse of the two means over a share of a run.
-    pub fn mean(&self, moves: &Moves, repeats: f64) -> Reading {
-        self.scored_mean(moves, 1, repeats).worse(self.gap_mean(moves, 1, repeats))
+    /// The means of all or much of a run: of its scored values, and of its gaps.
+    pub fn run(&self, moves: &Moves, tally: &Tally<'_>) -> [Reading; 2] {
+        let overall = self.by_kind / tally.variety.sqrt();
+        self.means(moves, 1, Dependence { repeats: tally.repeats, by_passage: self.by_passage, overall })
     }
 
     /// The sum of differences in `moves`, and what noise at the limit would give on average.
@@ -104,8 +122,8 @@ impl Bounds {
 
     /// The means of one sequence: of its scored values, and of its gaps.
     pub fn sequence(&self, row: &Row<'_>, tally: &Tally<'_>) -> [Reading; 2] {
-        let means =
-            [self.scored_mean(&row.moves, tally.rows.len(), 1.0), self.gap_mean(&row.moves, tally.rows.len(), 1.0)];
+        let dependence = Dependence { repeats: 1.0, by_passage: self.by_passage, overall: 0.0 };
+        let means = self.means(&row.moves, tally.rows.len(), dependence);
         means.map(|mean| Reading { limit: mean.limit * self.outliers, ..mean })
     }
 
@@ -139,8 +157,8 @@ impl Bounds {
     pub fn stretch(&self, tally: &Tally<'_>) -> Option<Reading> {
         let (sums, gaps) = (&tally.stretch, &tally.total.gaps);
         (sums.spread > 0.0).then(|| {
-            let recurring = RECURRING_ERROR.powi(2) * gaps.count as f64 / tally.variety();
-            let error = self.gap_scale * (sums.variance * (tally.repeats + recurring / 2.0)).sqrt();
+            let recurring = self.recurring.powi(2) * gaps.count as f64 / tally.variety;
+            let error = self.gap_scale * (sums.variance * (tally.repeats + recurring)).sqrt();
             let limit = gaussian_reach(2.0) * error + self.gap_scale.powi(2) * sums.bias;
             Reading { value: sums.stretch / sums.spread, limit: limit / sums.spread }
         })
@@ -151,8 +169,7 @@ impl Bounds {
         let sums = &tally.shift;
         let scale = self.gap_scale.max(self.scored_scale);
         (sums.count > 0).then(|| {
-            let variance =
-                sums.variance * tally.repeats + (RECURRING_ERROR * sums.deviations).powi(2) / tally.variety();
+            let variance = sums.variance * tally.repeats + (self.recurring * sums.deviations).powi(2) / tally.variety;
             // Few values have heavy tails, which the other tests allow for.
             let reach = gaussian_reach(2.0) * (1.0 + tally.repeats / sums.count as f64);
             let limit = reach * scale * variance.sqrt() + scale * scale * sums.bias;
@@ -171,13 +188,12 @@ impl Bounds {
     /// Every test that applies.
     pub fn tests(&self, tally: &Tally<'_>) -> Vec<LimitTest> {
         let (total, mut tests) = (&tally.total, Vec::new());
+        let [scored, gaps] = self.run(total, tally);
         if total.scored.count > 0 {
-            tests.push(self.scored_mean(total, 1, tally.repeats).test("mean", "mean difference"));
+            tests.push(scored.test("mean", "mean difference"));
         }
         if total.gaps.count > 0 {
-            tests.push(
-                self.gap_mean(total, 1, tally.repeats).test("alternatives", "mean difference among alternatives"),
-            );
+            tests.push(gaps.test("alternatives", "mean difference among alternatives"));
         }
         let compared = || tally.rows.iter().filter(|row| row.moves.scored.count + row.moves.gaps.count > 0);
         let sequences = compared().filter(|_| tally.rows.len() > 1).map(|row| {

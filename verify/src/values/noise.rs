@@ -11,7 +11,7 @@ use super::rounding::{Rounding, significant_bits};
 /// The chance that one test takes noise for drift, were noise exactly as large as the model allows.
 const FALSE_ALARM: f64 = 1e-3;
 /// The error that a forward pass leaves in a logit, in units of roundoff. Measured: 11 to 14, in both half formats.
-const PASS_ERROR: f64 = 16.0;
+const PASS_ERROR: f64 = 15.0;
 /// In float32 the order of long sums outweighs the roundoff. Engines differ by up to a tenth of this.
 const FLOAT32_ERROR: f64 = 1.0 / 8192.0;
 /// A float32 rotary angle loses precision in proportion to its position.
@@ -19,7 +19,7 @@ const ERROR_PER_POSITION: f64 = 1.0 / (1u64 << 26) as f64;
 /// The bias of a float32 softmax that adds a large vocabulary in order. llama.cpp's is 1.2e-4 at 49,152 tokens.
 const NORMALISER_ERROR: f64 = 4e-4;
 /// Large logits come from a large last hidden state, whose own rounding adds this share of a step.
-const STATE_ERROR_PER_STEP: f64 = 0.3;
+const STATE_ERROR_PER_STEP: f64 = 0.28;
 /// Where no grid can be read, logits are taken to be below this.
 const ASSUMED_LOGIT: f64 = 64.0;
 /// The coarsest grid that a precision is credited with, unless the baseline shows a coarser one.
@@ -28,8 +28,8 @@ const LARGEST_LOGIT: f64 = 128.0;
 pub(super) const MEAN_OF_SIZE: f64 = 0.797_884_560_802_865_4;
 /// The deviation of `|x|`. A Gaussian's is 0.6; real errors vary in scale from one position to the next.
 const DEVIATION_OF_SIZE: f64 = 0.8;
-/// How much the scale of noise varies from one sequence to the next.
-const SEQUENCE_VARIATION: f64 = 0.18;
+/// A longer sequence is several passages, whose scales of noise average out.
+const PASSAGE: f64 = 256.0;
 
 /// The noise between two runs.
 #[derive(Clone, Copy)]
@@ -68,9 +68,22 @@ impl NoiseModel {
         (self.assumed_step > 0.0 && self.sides.iter().all(|side| side.step.is_none())).then_some(self.assumed_step)
     }
 
+    /// The share of a typical logit's variance that the forward passes cause. It varies with the model, the text and
+    /// the token, whereas the last rounding is known.
+    pub fn share_of_passes(&self) -> f64 {
+        let (passes, rounding) = self.variances(&Lists::default(), 0);
+        passes / (passes + rounding)
+    }
+
     /// The deviation of the difference in one logit, at this position of the context.
     #[inline]
     pub fn logit(&self, lists: &Lists, position: usize) -> f64 {
+        let (passes, rounding) = self.variances(lists, position);
+        (passes + rounding).sqrt()
+    }
+
+    #[inline]
+    fn variances(&self, lists: &Lists, position: usize) -> (f64, f64) {
         let step = |side: usize, list| {
             let (rounding, cap) = (&self.sides[side], self.step_caps[side]);
             let typical = rounding.step?;
@@ -85,7 +98,7 @@ impl NoiseModel {
             (None, None) => (self.assumed_step, self.assumed_step),
         };
         let passes = self.passes.max(STATE_ERROR_PER_STEP * a.max(b)) + ERROR_PER_POSITION * position as f64;
-        (passes * passes + (a * a + b * b) / 12.0).sqrt()
+        (passes * passes, (a * a + b * b) / 12.0)
     }
 
     /// The deviation of the difference in a token's logprob, given that of a logit.
@@ -118,6 +131,17 @@ impl NoiseModel {
     }
 }
 
+/// Why errors average out more slowly than independent ones would.
+#[derive(Clone, Copy)]
+pub(super) struct Dependence {
+    /// How many times each context occurs.
+    pub repeats: f64,
+    /// The relative deviation of the scale of noise, from one passage to the next.
+    pub by_passage: f64,
+    /// The relative deviation of its mean over all positions, which is large if they are all alike.
+    pub overall: f64,
+}
+
 /// A sum of absolute differences, beside the noise that the model expects of them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sizes {
@@ -130,7 +154,7 @@ pub(super) struct Sizes {
     /// The sum of the variances of the sizes.
     variance: f64,
     largest_variance: f64,
-    /// The sum over sequences of their `expected`, squared.
+    /// The sum over passages of their `expected`, squared.
     sequence_squares: f64,
 }
 
@@ -149,24 +173,24 @@ impl Sizes {
 
     /// Marks all that was added as one sequence.
     pub fn close_sequence(&mut self) {
-        self.sequence_squares = self.expected * self.expected;
+        self.sequence_squares = self.expected * self.expected * (PASSAGE / self.count.max(1) as f64).min(1.0);
     }
 
     pub fn mean(&self) -> f64 {
         self.observed / self.count.max(1) as f64
     }
 
-    /// The largest mean that noise of `scale` times the model explains, when `trials` such means are tested and each
-    /// context occurs `repeats` times.
+    /// The largest mean that the model explains, when `trials` such means are tested.
     ///
     /// A sum of heavy-tailed terms is large either because many are a little large, or because one is very large.
     /// The bound allows for whichever reaches further.
-    pub fn bound(&self, scale: f64, trials: usize, repeats: f64) -> f64 {
-        let variance = DEVIATION_OF_SIZE.powi(2) * self.variance
-            + (MEAN_OF_SIZE * SEQUENCE_VARIATION).powi(2) * self.sequence_squares;
-        let many = gaussian_reach(trials as f64) * (repeats * variance).sqrt();
+    pub fn bound(&self, trials: usize, dependence: Dependence) -> f64 {
+        let Dependence { repeats, by_passage, overall } = dependence;
+        let of_scale = (by_passage.powi(2) * self.sequence_squares * repeats).max((overall * self.expected).powi(2));
+        let variance = DEVIATION_OF_SIZE.powi(2) * self.variance * repeats + MEAN_OF_SIZE.powi(2) * of_scale;
+        let many = gaussian_reach(trials as f64) * variance.sqrt();
         let one = repeats * tail_reach(trials as f64 * self.count as f64 / repeats) * self.largest_variance.sqrt();
-        scale * (MEAN_OF_SIZE * self.expected + many.max(one)) / self.count.max(1) as f64
+        (MEAN_OF_SIZE * self.expected + many.max(one)) / self.count.max(1) as f64
     }
 
     /// How many times the model's noise was seen where anything moved, and the relative error of that estimate.

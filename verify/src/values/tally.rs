@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ledger_schemas::{Meaning, Run, Score, Sequence};
 
-use super::alternatives::{Difference, Lists, keyed_by_text, same_value, scored_key};
+use super::alternatives::{Difference, Key, Lists, keyed_by_text, same_value, scored_key};
 use super::fork::{Alignment, Decoding, Fork, align};
 use super::join::Pair;
 use super::noise::{NoiseModel, Sizes};
@@ -120,13 +120,14 @@ pub(super) struct Tally<'a> {
     pub outputs: u64,
     /// How many times each context occurs, on average. Repeats of one context share their errors.
     pub repeats: f64,
+    /// How many kinds of position there are, judged by the tokens that precede them and that they predict.
+    pub variety: f64,
     pub other_prompts: Vec<Pair<'a>>,
     pub cut_short: Vec<Pair<'a>>,
     /// The pairs of which only one side has values, or whose values are of kinds that cannot be compared.
     pub one_sided: Vec<Pair<'a>>,
     /// The pairs with equal tokens and different text.
     pub other_text: Vec<Pair<'a>>,
-    token_counts: Vec<u64>,
 }
 
 impl<'a> Tally<'a> {
@@ -135,11 +136,19 @@ impl<'a> Tally<'a> {
         let context = pairs.clone().map(end).max().unwrap_or(1);
         let band_width = context.div_ceil(BANDS);
         let bands = vec![Moves::default(); context.div_ceil(band_width)];
-        let tally = Self { bands, band_width, token_counts: vec![0; BUCKETS], ..Self::default() };
-        let mut pass = Pass { tally, model, decoding: Decoding::new(runs[0], runs[1]), lists: Lists::default() };
+        let tally = Self { bands, band_width, ..Self::default() };
+        let mut pass = Pass {
+            tally,
+            model,
+            decoding: Decoding::new(runs[0], runs[1]),
+            lists: Lists::default(),
+            preceding: Census([0; BUCKETS]),
+            predicted: Census([0; BUCKETS]),
+        };
         pairs.for_each(|pair| pass.add(pair));
 
         let mut tally = pass.tally;
+        tally.variety = pass.preceding.variety().min(pass.predicted.variety());
         let scored = || tally.rows.iter().filter(|row| row.moves.scored.count > 0);
         let contexts: HashSet<u64> = scored().map(|row| context_hash(row.pair.a)).collect();
         tally.repeats = (scored().count() as f64 / contexts.len().max(1) as f64).max(1.0);
@@ -154,12 +163,24 @@ impl<'a> Tally<'a> {
     pub fn forks(&self) -> impl Iterator<Item = (&Row<'a>, Fork)> + Clone {
         self.rows.iter().filter_map(|row| Some((row, row.fork?.0)))
     }
+}
 
-    /// How many equally common tokens would be as varied as the likeliest tokens are. A token's weights are rounded
-    /// the same way wherever it occurs, so that part of its error does not average out.
-    pub fn variety(&self) -> f64 {
-        let counts = self.token_counts.iter().map(|&count| count as f64);
-        (counts.clone().sum::<f64>().powi(2) / counts.map(|count| count * count).sum::<f64>().max(1.0)).max(1.0)
+/// Counts tokens, to learn how varied they are.
+struct Census([u64; BUCKETS]);
+
+impl Census {
+    #[inline]
+    fn add(&mut self, token: Key) {
+        self.0[(token % BUCKETS as u64) as usize] += 1;
+    }
+
+    /// How many equally common tokens would be as varied; infinite if none was counted.
+    fn variety(&self) -> f64 {
+        let counts = self.0.iter().map(|&count| count as f64);
+        match counts.clone().sum::<f64>() {
+            0.0 => f64::INFINITY,
+            total => total * total / counts.map(|count| count * count).sum::<f64>(),
+        }
     }
 }
 
@@ -172,6 +193,14 @@ fn context_hash(row: &Sequence) -> u64 {
         _ => row.scores().take(8).for_each(|score| score.to_bits().hash(&mut hasher)),
     }
     hasher.finish()
+}
+
+#[inline]
+fn preceding_token(row: &Sequence, position: usize) -> Option<u32> {
+    match position {
+        0 => row.prompt_token_ids.as_ref()?.last().copied(),
+        _ => row.token_ids.as_ref()?.get(position - 1).copied(),
+    }
 }
 
 fn has_scores(row: &Sequence) -> bool {
@@ -193,6 +222,8 @@ struct Pass<'a, 'r> {
     model: &'r NoiseModel,
     decoding: Decoding<'r>,
     lists: Lists,
+    preceding: Census,
+    predicted: Census,
 }
 
 impl<'a> Pass<'a, '_> {
@@ -267,7 +298,10 @@ impl<'a> Pass<'a, '_> {
             let listed = self.add_alternatives(row, position, logit);
             if listed.is_none() {
                 self.tally.shift.add(delta, deviation, logit);
-                self.count_token(scored_key(a, position).unwrap_or(0));
+                self.predicted.add(scored_key(a, position).unwrap_or(position as Key));
+            }
+            if let Some(token) = preceding_token(a, position) {
+                self.preceding.add(token.into());
             }
             self.add_scored(row, position, delta, deviation, delta != 0.0 || listed == Some(true));
         }
@@ -294,7 +328,8 @@ impl<'a> Pass<'a, '_> {
         let biases = length.map_or(x.abs().max(1.0), |length| length as f64) - 1.0;
         let deviation = deviation + biases * self.model.slack;
         self.tally.shift.add(delta, deviation, logit);
-        self.count_token(0);
+        // Sums are often of the answers to one kind of question.
+        self.predicted.add(0);
         self.add_scored(row, 0, delta, deviation, delta != 0.0);
         row.largest_per_token = delta.abs() / length.unwrap_or(1) as f64;
     }
@@ -335,7 +370,7 @@ impl<'a> Pass<'a, '_> {
         row.moves.gaps.add(gap, logit, freedom, moved);
         self.band(row.pair.start() + position).gaps.add(gap, logit, freedom, moved);
         row.gap_peak.offer(position, gap, logit / (freedom as f64).sqrt(), 0.0);
-        self.count_token(found.best);
+        self.predicted.add(found.best);
 
         let tally = &mut self.tally;
         tally.moved |= moved;
@@ -357,11 +392,6 @@ impl<'a> Pass<'a, '_> {
     #[inline]
     fn band(&mut self, position: usize) -> &mut Moves {
         &mut self.tally.bands[position / self.tally.band_width]
-    }
-
-    #[inline]
-    fn count_token(&mut self, key: u64) {
-        self.tally.token_counts[(key % BUCKETS as u64) as usize] += 1;
     }
 }
 
