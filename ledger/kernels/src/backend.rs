@@ -205,7 +205,7 @@ pub trait Backend {
 
     /// A causal convolution of each column, then SiLU.
     ///
-    /// `taps` has a row for each step in time, oldest first, and at least two. A state is the last `taps.rows() - 1`
+    /// `taps` has a row for each step in time, oldest first, from 2 to 256 of them. A state is the last `taps.rows() - 1`
     /// rows of input, oldest first, and starts as zeros.
     fn convolve(
         &self,

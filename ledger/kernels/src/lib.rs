@@ -4,6 +4,8 @@
 //! except that any NaN may stand for any other.
 
 mod backend;
+pub mod conformance;
+mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 pub mod half;
@@ -14,6 +16,7 @@ mod tensor;
 pub mod wide;
 
 pub use backend::*;
+pub use cpu::{Cpu, Isa, exponentiate};
 pub use scalar::Scalar;
 pub use tensor::{Dtype, HostTensor, Shaped, Weights};
 

@@ -151,6 +151,30 @@ mod tests {
     }
 
     #[test]
+    fn software_fma_equals_the_instruction() {
+        use crate::{Backend, Cpu};
+        let cpu = Cpu::new(1);
+        let mut random = 1u64;
+        let mut next = || {
+            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            f32::from_bits((random >> 32) as u32)
+        };
+        for round in 0..400 {
+            let a = next();
+            let b: Vec<f32> = (0..1000).map(|_| next()).collect();
+            // Odd rounds nearly cancel, or add a product of about half a unit in the last place.
+            let addend = |&b: &f32| [next(), -(a * b), next(), a * b * 16_777_216.0][round % 4];
+            let c: Vec<f32> = b.iter().map(addend).collect();
+            let mut sums = cpu.tensor(&c, 1000).unwrap();
+            cpu.add(&mut sums, &cpu.tensor(&b, 1000).unwrap(), a).unwrap();
+            for ((sum, b), c) in cpu.read(&sums).unwrap().into_iter().zip(b).zip(c) {
+                let ours = Software::fma(a, b, c);
+                assert!(ours.to_bits() == sum.to_bits() || (ours.is_nan() && sum.is_nan()), "{a:e} {b:e} {c:e}");
+            }
+        }
+    }
+
+    #[test]
     fn exp_is_within_one_ulp_down_to_the_subnormals() {
         assert!(worst_ulps(grid(-103.9, 88.7), exp::<Software>, f64::exp) <= 1.0);
         let edges = [f32::NEG_INFINITY, -104.0, -0.0, 0.0, 88.8, f32::INFINITY].map(exp::<Software>);
