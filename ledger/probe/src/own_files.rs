@@ -56,6 +56,7 @@ const SYSTEM: &[&str] = &["/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/s
 
 /// Whether `path` is the project's own.
 pub(crate) fn is_first_party(root: &Path, path: &Path) -> bool {
+    let path = absolute(root, path);
     let Ok(relative) = path.strip_prefix(root) else { return false };
     !SYSTEM.iter().any(|system| path.starts_with(system) && !root.starts_with(system))
         && !relative.starts_with(".git")
