@@ -259,6 +259,9 @@ class PrefixListener(Listener):
             while hash(path[:-1]) in self.offered:
                 wanted.append((path, ended))
                 path, ended = path[:-1], False
+        # Some releases also ask the criteria about a draft that the model has not seen yet.
+        if not wanted:
+            return
         logprobs = self.tensors.torch.stack([self.offered[hash(path[:-1])] for path, _ in wanted])
         values = self.tensors.to_values(
             *self.tensors.pick(logprobs, input_ids.new_tensor([path[-1] for path, _ in wanted]))

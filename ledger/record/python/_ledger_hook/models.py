@@ -15,7 +15,7 @@ from .sources import Origin, locate
 class Contents:
     """What has been loaded into one model."""
 
-    def __init__(self, weights: Origin | None) -> None:
+    def __init__(self, weights: Origin) -> None:
         self.weights = weights
         self.merged: list[Origin] = []
         self.adapters: dict[str, Origin] = {}
@@ -29,7 +29,8 @@ _by_name: dict[str, Origin] = {}
 def contents(model: Any) -> Contents:
     """What has been loaded into `model`."""
     if model not in _contents:
-        _contents[model] = Contents(_by_name.get(getattr(model, "name_or_path", "")))
+        built: Origin = {"id": f"{type(model).__name__} built by the script", "revision": None, "path": None}
+        _contents[model] = Contents(_by_name.get(getattr(model, "name_or_path", ""), built))
     return _contents[model]
 
 

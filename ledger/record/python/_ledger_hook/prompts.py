@@ -79,10 +79,10 @@ def row_id(kind: str, tokens: Sequence[int], text: str | None = None) -> str:
     return reserved[name].pop(0) if reserved.get(name) else f"{kind}/{name}"
 
 
-def decode(weights: sources.Origin | None, tokens: list[int]) -> str | None:
+def decode(weights: sources.Origin, tokens: list[int]) -> str | None:
     """The text of `tokens`, if it is clear which tokenizer goes with `weights`."""
     loaded = dict(_tokenizers)
-    tokenizer = next(iter(loaded.values())) if len(loaded) == 1 else loaded.get(weights and weights["path"])
+    tokenizer = next(iter(loaded.values())) if len(loaded) == 1 else loaded.get(weights["path"])
     # The text only helps to read a report, and the native tokenizer refuses while another thread is setting it up.
     with contextlib.suppress(Exception):
         return str(tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False))  # type: ignore[union-attr]

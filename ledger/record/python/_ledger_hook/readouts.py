@@ -68,7 +68,7 @@ def joined(parts: Iterable[Values]) -> Values:
     return Values(*([item for column in columns for item in column] for columns in zip(*parts)))
 
 
-def use(weights: Origin | None, adapters: list[Origin], settings: dict[str, Any]) -> str:
+def use(weights: Origin, adapters: list[Origin], settings: dict[str, Any]) -> str:
     """Reports that a model was called, and returns the key by which its sequences name it."""
     setup = json.dumps({"weights": weights, "adapters": adapters, "settings": plain(settings)})
     key = scope.setup = digest(setup)
@@ -79,7 +79,7 @@ def use(weights: Origin | None, adapters: list[Origin], settings: dict[str, Any]
     return key
 
 
-def loaded(weights: Origin | None, adapters: list[Origin], settings: dict[str, Any]) -> None:
+def loaded(weights: Origin, adapters: list[Origin], settings: dict[str, Any]) -> None:
     """Reports that a model was loaded, in case it is never called."""
     journal.once("model", json.dumps({"weights": weights, "adapters": adapters, "settings": plain(settings)}))
 

@@ -56,11 +56,17 @@ def score(logits: Any, places: Sequence[tuple[int, int]], targets: Sequence[int]
     logits = logits.detach()
     size = max(1, (_CPU_CHUNK if logits.device.type == "cpu" else _GPU_CHUNK) // logits.shape[-1])
     table = torch.tensor([(*place, target) for place, target in zip(places, targets)], device=logits.device)
+    # Fresh memory for each chunk would cost more in page faults than the arithmetic does.
+    shape, dtype = (min(size, len(places)), logits.shape[-1]), torch.promote_types(logits.dtype, torch.float32)
+    widened, logprobs = (torch.empty(shape, dtype=dtype, device=logits.device) for _ in range(2))
     picked = []
     for start in range(0, len(places), size):
         chunk = table[start : start + size]
         row, first = places[start]
         in_a_run = list(places[start : start + size]) == [(row, first + offset) for offset in range(len(chunk))]
         rows = logits[row, first : first + len(chunk)] if in_a_run else logits[chunk[:, 0], chunk[:, 1]]
-        picked.append(pick(rows if normalised else log_softmax(rows), chunk[:, 2]))
+        if not normalised:
+            rows = rows if rows.dtype == dtype else widened[: len(rows)].copy_(rows)
+            rows = torch.log_softmax(rows, -1, out=logprobs[: len(rows)])
+        picked.append(pick(rows, chunk[:, 2]))
     return to_values(*(torch.cat(column) for column in zip(*picked)))

@@ -25,8 +25,7 @@ impl From<Origin> for Source {
 /// A model as it was set up for a call.
 #[derive(Deserialize)]
 pub(super) struct Setup {
-    /// None for a model that the script built itself.
-    weights: Option<Origin>,
+    weights: Origin,
     adapters: Vec<Origin>,
     /// `dtype`, `attention` and the like.
     settings: Extra,
@@ -63,8 +62,8 @@ impl Models {
         // Each adapter is reported with those before it, so the last report of some weights is the fullest.
         self.loaded.sort_by_key(|(time, setup)| (std::cmp::Reverse(setup.adapters.len()), *time));
         for (_, setup) in self.loaded {
-            let weights = setup.weights.clone().map(Source::from);
-            if !models.iter().any(|model| Some(&model.weights) == weights.as_ref()) {
+            let weights = Source::from(setup.weights.clone());
+            if !models.iter().any(|model| model.weights == weights) {
                 number(&mut models, setup, facts);
             }
         }
@@ -82,15 +81,12 @@ impl Models {
 
 /// Adds the model of `setup` unless it is known, records its settings, and returns its number.
 fn number(models: &mut Vec<ModelUse>, setup: Setup, facts: &mut SeenFacts) -> usize {
-    let known = setup.weights.map(|weights| {
-        let adapters = setup.adapters.into_iter().map(Source::from).collect();
-        let model = ModelUse { weights: weights.into(), tokenizer: None, adapters };
-        models.iter().position(|known| *known == model).unwrap_or_else(|| {
-            models.push(model);
-            models.len() - 1
-        })
-    });
-    let number = known.unwrap_or(0) + 1;
+    let adapters = setup.adapters.into_iter().map(Source::from).collect();
+    let model = ModelUse { weights: setup.weights.into(), tokenizer: None, adapters };
+    let number = 1 + models.iter().position(|known| *known == model).unwrap_or(models.len());
+    if number > models.len() {
+        models.push(model);
+    }
     let parent = if number == 1 { "settings".to_owned() } else { format!("models.{number}") };
     setup.settings.into_iter().for_each(|(name, value)| facts.add(format!("{parent}.{name}"), value));
     number
