@@ -2,6 +2,9 @@
 
 use cudarc::driver::DriverError;
 
+use crate::BackendError;
+use crate::conformance::Mismatch;
+
 /// Why a GPU cannot be opened, or cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum CudaError {
@@ -11,14 +14,9 @@ pub enum CudaError {
     /// The driver sees no GPU.
     #[error("the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")]
     NoDevice,
-    /// The driver cannot read the kernels' PTX.
-    #[error("the NVIDIA driver supports CUDA {major}.{minor}, and the kernels need CUDA 12.0 (driver 525 or newer)")]
-    OldDriver {
-        /// The major version of the newest CUDA that it supports.
-        major: i32,
-        /// The minor version.
-        minor: i32,
-    },
+    /// The driver cannot read the kernels' PTX. This holds the newest CUDA that it supports.
+    #[error("the NVIDIA driver supports CUDA {0}, and the kernels need CUDA 12.0 (driver 525 or newer)")]
+    OldDriver(String),
     /// The GPU is older than the kernels' target.
     #[error("{device} has compute capability {major}.{minor}, and the kernels need 6.0 or newer")]
     OldDevice {
@@ -46,21 +44,17 @@ pub enum CudaError {
         total: usize,
     },
     /// A kernel did not give the CPU's bits.
-    #[error("{device} failed the self-test: in {check}, {difference}")]
+    #[error("{device} failed the self-test against the CPU: {mismatch}")]
     SelfTest {
         /// The GPU's name.
         device: String,
-        /// The operation and its sizes.
-        check: String,
-        /// The first value that differs, or the error that stopped the check.
-        difference: String,
+        /// The first value that differs, or the error that stopped a check.
+        mismatch: Mismatch,
     },
     /// A size lies beyond what the kernels are written for.
-    #[error(
-        "the CUDA kernels take {what} of at most {limit}, not {found}; use --device cpu, which gives the same bits"
-    )]
+    #[error("the CUDA kernels take at most {limit} {what}, not {found}; use --device cpu, which gives the same bits")]
     TooLarge {
-        /// The size's name.
+        /// What is counted.
         what: &'static str,
         /// The largest that works.
         limit: usize,
@@ -81,6 +75,12 @@ impl CudaError {
     /// Whether the machine simply has no GPU, which is no reason for a warning.
     pub fn is_absent(&self) -> bool {
         matches!(self, Self::NoDriver | Self::NoDevice)
+    }
+}
+
+impl From<CudaError> for BackendError {
+    fn from(error: CudaError) -> Self {
+        Self::Device(error.to_string())
     }
 }
 
