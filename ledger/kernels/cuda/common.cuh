@@ -3,7 +3,8 @@
 // These files are compiled with --fmad=false, so `a * b + c` rounds twice, and only `fmaf` rounds once.
 #pragma once
 
-#define DEVICE static __device__ __forceinline__
+#define METHOD __device__ __forceinline__
+#define DEVICE static METHOD
 #define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")

@@ -77,7 +77,7 @@ def assemble(tools: Path, architecture: str) -> list[str]:
     """Assemble as the driver would, print each kernel's registers, and name the kernels that spill."""
     with tempfile.TemporaryDirectory() as folder:
         command = [f"{tools}/nvidia/cuda_nvcc/bin/ptxas", "-v", f"-arch={architecture}", str(PTX), f"-o={folder}/cubin"]
-        done = subprocess.run(command, capture_output=True, text=True)
+        done = subprocess.run(command, check=False, capture_output=True, text=True)
     pattern = r"properties for (\w+)\s+\d+ bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
     kernels = sorted(re.findall(pattern, done.stderr, re.DOTALL))
     if done.returncode or len(kernels) != PTX.read_text().count(".entry "):

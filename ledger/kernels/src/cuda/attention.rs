@@ -11,7 +11,7 @@ const TILE_APART: usize = 8;
 
 /// The keys and values of one sequence in one layer.
 pub struct Cache {
-    /// Each with a row for each position; nothing before the first is added.
+    /// Each with a row for each position, and heads padded to whole fours; nothing before the first is added.
     keys_and_values: Option<[Buffer<f32>; 2]>,
     capacity: usize,
 }
@@ -45,12 +45,12 @@ pub(super) fn attend(
     spans: &mut [Span<'_, Cache>],
 ) -> Result<Tensor> {
     let &Attention { heads, kv_heads, head_dim, scale, window } = shape;
-    let (device, group, stride) = (&cuda.device, heads / kv_heads, kv_heads * head_dim);
+    let (device, group) = (&cuda.device, heads / kv_heads);
     assert_eq!((q.columns, group * kv_heads), (heads * head_dim, heads));
-    assert_eq!([k.shape(), v.shape()], [[q.rows(), stride]; 2]);
+    assert_eq!([k.shape(), v.shape()], [[q.rows(), kv_heads * head_dim]; 2]);
     let window = window.unwrap_or(usize::MAX).min(i32::MAX as usize);
     for span in &mut *spans {
-        span.state.make_room(cuda, span.position + span.rows, stride)?;
+        span.state.make_room(cuda, span.position + span.rows, kv_heads * head_dim.next_multiple_of(4))?;
     }
 
     // Spans of one row go last, so that each kernel's spans are one run of the table.
@@ -59,7 +59,7 @@ pub(super) fn attend(
     let (tiled, single) = entries.split_at(entries.partition_point(|(_, span)| span.rows > 1));
     let table = device.upload(entries.iter().flat_map(|&(entry, _)| entry).collect::<Vec<_>>().as_slice())?;
     let longest = spans.iter().map(|span| span.rows).max().unwrap_or(0);
-    device.launch(Launch::blocks("append", [spans.len(), longest.min(GRID_LIMIT), 1]), &[&table, k, v, &stride])?;
+    device.launch(Launch::blocks("append", [spans.len(), longest.min(GRID_LIMIT), 1]), &[&table, k, v, &kv_heads, &head_dim])?;
 
     let out = cuda.unwritten(q.rows(), q.columns)?;
     if !tiled.is_empty() {
