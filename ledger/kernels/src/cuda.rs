@@ -15,6 +15,7 @@ pub use attention::Cache;
 use device::{Argument, Buffer, Device, Launch};
 pub use error::CudaError;
 pub use linear::Matrix;
+use linear::Tuning;
 
 use crate::{
     Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, Result, Shaped, Softmax, Span, Weights,
@@ -23,15 +24,14 @@ use crate::{
 /// An NVIDIA GPU that gives the CPU's bits.
 pub struct Cuda {
     device: Device,
-    /// A product with fewer blocks of threads than this is split along its sum, which changes no bit.
-    multiprocessors: usize,
+    tuning: Tuning,
 }
 
 impl Cuda {
     /// Opens the first visible GPU. The first time with this GPU, driver and PTX, every kernel is compared with the CPU.
     pub fn open() -> Result<Self, CudaError> {
         let device = Device::open()?;
-        let mut cuda = Self { multiprocessors: device.multiprocessors, device };
+        let mut cuda = Self { tuning: Tuning::for_gpu(device.multiprocessors), device };
         self_test::ensure_passed(&mut cuda)?;
         Ok(cuda)
     }

@@ -10,8 +10,22 @@ const PACK_BYTES: usize = 16;
 const STEP: usize = 16;
 /// The outputs of a block of threads, in both kernels.
 const TILE: usize = 128;
-/// Up to this many rows, streaming the weights once for each eight is less work than a tile that is mostly empty.
-const MOST_STREAMED_ROWS: usize = 48;
+
+/// Chooses how a product is computed, which changes no bit.
+#[derive(Clone, Copy)]
+pub(super) struct Tuning {
+    /// Up to this many rows, the weights are streamed past eight rows at a time; beyond, the product is tiled.
+    pub most_streamed_rows: usize,
+    /// A product that would not keep this many busy is split along its sum.
+    pub multiprocessors: usize,
+}
+
+impl Tuning {
+    /// A tile costs as much for one row as for 128, and streaming is about half as efficient as a full tile.
+    pub fn for_gpu(multiprocessors: usize) -> Self {
+        Self { most_streamed_rows: 48, multiprocessors }
+    }
+}
 
 /// Weights on the GPU, in their stored type.
 pub struct Matrix {
@@ -46,7 +60,7 @@ impl Matrix {
         assert!(x.columns == inputs && bias.is_none_or(|bias| bias.columns == outputs));
         // The last number is how many of the kernel's blocks it takes to keep a multiprocessor busy.
         let (kernel, threads, tile_rows, to_fill) =
-            if rows <= MOST_STREAMED_ROWS { ("linear_stream", THREADS, 8, 8) } else { ("linear_tiles", 256, TILE, 1) };
+            if rows <= cuda.tuning.most_streamed_rows { ("linear_stream", THREADS, 8, 8) } else { ("linear_tiles", 256, TILE, 1) };
         let (down, across) = (rows.div_ceil(tile_rows), outputs.div_ceil(TILE));
         let product = |out: &Tensor, bias: Option<&Tensor>, share: usize| {
             let launch = Launch { kernel, grid: [down, across, inputs.div_ceil(share)], threads };
@@ -54,7 +68,7 @@ impl Matrix {
         };
 
         let (out, blocks) = (cuda.unwritten(rows, outputs)?, inputs.div_ceil(BLOCK));
-        if blocks == 1 || down * across / to_fill >= cuda.multiprocessors {
+        if blocks == 1 || down * across / to_fill >= cuda.tuning.multiprocessors {
             product(&out, bias, inputs)?;
         } else {
             let partial = cuda.unwritten(blocks * rows, outputs)?;

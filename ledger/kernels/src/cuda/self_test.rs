@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use super::device::{Device, PTX};
-use super::{Cuda, CudaError};
+use super::{Cuda, CudaError, Tuning};
 use crate::conformance::{Depth, check};
 
 pub(super) fn ensure_passed(cuda: &mut Cuda) -> Result<(), CudaError> {
@@ -13,12 +13,14 @@ pub(super) fn ensure_passed(cuda: &mut Cuda) -> Result<(), CudaError> {
     if receipt.as_ref().is_some_and(|file| file.is_file()) {
         return Ok(());
     }
-    // The checks are too small to fill a GPU, so their products are split. The second pass takes a large one's path.
-    for (multiprocessors, depth) in [(usize::MAX, Depth::Thorough), (0, Depth::Quick)] {
-        cuda.multiprocessors = multiprocessors;
+    // The checks are too small to fill a GPU. The later passes send them down the paths of large products.
+    let usual = cuda.tuning;
+    let unsplit = |most_streamed_rows| (Tuning { most_streamed_rows, multiprocessors: 0 }, Depth::Quick);
+    for (tuning, depth) in [(usual, Depth::Thorough), unsplit(usize::MAX), unsplit(0)] {
+        cuda.tuning = tuning;
         check(cuda, depth).map_err(|mismatch| CudaError::SelfTest { device: cuda.name().to_owned(), mismatch })?;
     }
-    cuda.multiprocessors = cuda.device.multiprocessors;
+    cuda.tuning = usual;
     // Where the receipt cannot be kept, the test is simply run again.
     if let Some(file) = receipt {
         _ = file.parent().map(fs::create_dir_all);
@@ -29,8 +31,8 @@ pub(super) fn ensure_passed(cuda: &mut Cuda) -> Result<(), CudaError> {
 
 /// The file that exists once this GPU, driver, PTX and release have passed together.
 fn receipt(device: &Device) -> Option<PathBuf> {
-    let folder = |variable| env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let cache = named.or_else(|| Some(env::home_dir()?.join(".cache")))?;
     // The driver's API gives only its CUDA version, which several of its builds share.
     let build = fs::read("/proc/driver/nvidia/version").ok();
     let mut hasher = DefaultHasher::new();

@@ -77,5 +77,5 @@ fn a_pass_is_remembered_for_that_gpu_and_driver_alone() {
 fn a_missing_barrier_fails_the_self_test_as_a_race() {
     let outcome = Machine::new().run("open", &[("CUDA_STAND_IN_PLANT", "missing-barrier:linear")]);
     assert!(outcome.contains("failed the self-test") && outcome.contains("of linear_stream"), "{outcome}");
-    assert!(outcome.contains("race") || outcome.contains("unwritten"), "{outcome}");
+    assert!(outcome.contains("race: this read and a write by thread"), "{outcome}");
 }
