@@ -3,9 +3,9 @@
 use ledger_schemas::{Band, Report};
 use serde::Serialize;
 
-use crate::render::diff;
+use crate::render::{counted, diff, figure};
 use crate::render::printable::Safe;
-use crate::render::wording::{counted, figure, grouped};
+use crate::render::wording::grouped;
 
 // The edges of the plotting area, in the template's view box of 340 by 210.
 const LEFT: f64 = 46.0;
@@ -51,6 +51,8 @@ struct Dot {
 /// Maps `low..=high` to the pixels `from..=to`. On a logarithmic axis those bounds and the step are exponents.
 struct Axis {
     is_logarithmic: bool,
+    /// Whether the lowest step of a logarithmic axis stands for zero.
+    has_zero: bool,
     low: f64,
     high: f64,
     step: f64,
@@ -59,13 +61,15 @@ struct Axis {
 }
 
 impl Axis {
-    /// Whole decades that cover the positive `values`. Zero is drawn on the lower edge.
+    /// Whole decades that cover `values`, if any is positive.
     fn logarithmic(values: impl Iterator<Item = f64>, from: f64, to: f64) -> Option<Self> {
-        let exponents: Vec<_> = values.map(f64::log10).filter(|exponent| exponent.is_finite()).collect();
+        let (exponents, others): (Vec<_>, Vec<_>) = values.map(f64::log10).partition(|exponent| exponent.is_finite());
+        let has_zero = others.contains(&f64::NEG_INFINITY);
         let low = (exponents.iter().copied().reduce(f64::min)? - 0.01).floor();
         let high = (exponents.iter().copied().reduce(f64::max)? + 0.01).ceil();
         let step = ((high - low) / MOST_STEPS).ceil();
-        Some(Self { is_logarithmic: true, low: high - step * ((high - low) / step).ceil(), high, step, from, to })
+        let steps = ((high - low) / step).ceil() + f64::from(has_zero);
+        Some(Self { is_logarithmic: true, has_zero, low: high - step * steps, high, step, from, to })
     }
 
     /// From zero to at least `largest`, in round whole steps.
@@ -74,7 +78,7 @@ impl Axis {
         let decade = 10f64.powf(least.log10().floor());
         let step =
             [1.0, 2.0, 5.0].map(|lead| lead * decade).into_iter().find(|&step| step >= least).unwrap_or(10.0 * decade);
-        Self { is_logarithmic: false, low: 0.0, high: largest.max(1.0), step, from, to }
+        Self { is_logarithmic: false, has_zero: false, low: 0.0, high: largest.max(1.0), step, from, to }
     }
 
     fn at(&self, value: f64) -> f64 {
@@ -90,6 +94,7 @@ impl Axis {
         let coordinates = (0..).map(|index| self.low + f64::from(index) * self.step);
         let tick = |coordinate: f64| {
             let label = match coordinate {
+                _ if self.has_zero && coordinate == self.low => "0".to_owned(),
                 -3.0..=3.0 if self.is_logarithmic => figure(10f64.powf(coordinate)),
                 _ if self.is_logarithmic => format!("1e{coordinate}"),
                 1e6.. => format!("{}M", figure(coordinate / 1e6)),
@@ -216,10 +221,10 @@ mod tests {
     }
 
     #[test]
-    fn a_logarithmic_axis_covers_its_values_and_puts_zero_on_the_edge() {
-        let axis = Axis::logarithmic([0.0, 3e-5, 0.4, f64::NAN].into_iter(), 0.0, 100.0).unwrap();
-        assert_eq!(labels(&axis), ["1e-5", "1e-4", "0.001", "0.01", "0.1", "1"]);
-        assert_eq!([0.0, 1e-3, 1.0].map(|value| axis.at(value)), [0.0, 40.0, 100.0]);
+    fn a_logarithmic_axis_covers_its_values_and_gives_zero_its_own_step() {
+        let axis = Axis::logarithmic([0.0, 3e-5, 0.4, f64::NAN].into_iter(), 0.0, 60.0).unwrap();
+        assert_eq!(labels(&axis), ["0", "1e-5", "1e-4", "0.001", "0.01", "0.1", "1"]);
+        assert_eq!([0.0, 1e-3, 1.0].map(|value| axis.at(value)), [0.0, 30.0, 60.0]);
         assert!(Axis::logarithmic([0.0].into_iter(), 0.0, 100.0).is_none());
     }
 

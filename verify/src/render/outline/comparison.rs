@@ -86,7 +86,7 @@ fn numbers(numbers: &Numbers) -> Section {
     ];
     let fork = numbers.first_divergence.as_ref().map(|fork| {
         let margin = fork.margin.map(|margin| format!(", margin {}", figure(margin))).unwrap_or_default();
-        let (a, b) = (quoted(&fork.a), quoted(&fork.b));
+        let (a, b) = (token(&fork.a), token(&fork.b));
         format!("first in {} at position {}: {a} → {b}{margin}", fork.sequence, fork.position)
     });
     let forks = [(sequences.forked > 0).then(|| counted(sequences.forked, "sequence")), fork];
@@ -103,21 +103,23 @@ fn numbers(numbers: &Numbers) -> Section {
     Section::new(Topic::Numbers, "Numbers", Body::Notes(lines.into_iter().flatten().collect()))
 }
 
+/// A token in quotes, unless it is an id or the end of its sequence.
+fn token(text: &str) -> String {
+    if text == "(end)" || text.parse::<u32>().is_ok() { text.to_owned() } else { quoted(text) }
+}
+
 fn limit(limit: &Limit) -> Section {
-    let title = match (limit.kind, limit.precision) {
-        (LimitKind::Derived, Some(precision)) => format!("Noise limit for {precision}"),
-        (LimitKind::Derived, None) => "Noise limit".to_owned(),
-        (LimitKind::Measured, _) => "Measured noise limit".to_owned(),
-        (LimitKind::Tolerance, _) => "Tolerance".to_owned(),
-        (LimitKind::Exact, _) => "Exact limit".to_owned(),
+    let title = match limit.kind {
+        LimitKind::Derived | LimitKind::Measured => "Noise limit",
+        LimitKind::Tolerance | LimitKind::Exact => "Limit",
     };
     if limit.tests.is_empty() {
-        return Section::new(Topic::Limit, &title, Body::Notes(vec![Note::new("", limit.why.as_str())]));
+        return Section::new(Topic::Limit, title, Body::Notes(vec![Note::new("", limit.why.as_str())]));
     }
     let mut tests: Vec<_> = limit.tests.iter().collect();
     tests.sort_by_key(|test| !test.exceeded);
     let table = Table { columns: ["test", "seen", "limit", ""], rows: tests.into_iter().map(limit_test).collect() };
-    Section::new(Topic::Limit, &title, Body::Table(table)).captioned(limit.why.as_str())
+    Section::new(Topic::Limit, title, Body::Table(table)).captioned(limit.why.as_str())
 }
 
 fn limit_test(test: &LimitTest) -> Row {
@@ -146,7 +148,10 @@ fn outputs(report: &Report) -> Section {
             Some(position) => format!("{}, from position {position}", worst.sequence),
             None => worst.sequence.clone(),
         };
-        Some(Note { diff: diff::parse(worst.text_diff.as_ref()?), ..Note::new("", text) })
+        let mut diff = diff::parse(worst.text_diff.as_ref()?);
+        // The line numbers of an excerpt say nothing.
+        diff.retain(|line| line.kind != diff::Kind::Header);
+        Some(Note { diff, ..Note::new("", text) })
     });
     Section::new(Topic::Outputs, "Changed outputs", Body::Notes(notes.collect()))
 }

@@ -42,12 +42,12 @@ pub(super) fn table(table: &Table, link: &str, page: Page) -> Vec<Entry> {
     let [first, second, third, last] = [0, 1, 2, 3].map(widest);
     let room = page.width.saturating_sub(second + width(link) + third + last + 6).max(16);
     let first = if page.all { first } else { first.min(room) };
-    let entry = |(index, row): (usize, &Row)| {
+    let entry = |(rank, row): (usize, &Row)| {
         let [name, a, b, standing] = &row.cells;
         let name = cut_middle(name, first);
         let figures = format!("{}{a}{}{b}{}", padding(a, second), paint(DIM, link), padding(b, third));
         let line = format!("  {name}{}  {figures}  {}", padding(&name, first), paint(ink(row.tone), standing));
-        Entry { rank: if row.tone == Tone::Bad { index.min(1) } else { index }, lines: vec![line], extra: Vec::new() }
+        Entry { rank, lines: vec![line], extra: Vec::new() }
     };
     table.rows.iter().enumerate().map(entry).collect()
 }
