@@ -3,9 +3,9 @@
 use ledger_schemas::{Band, Report};
 use serde::Serialize;
 
-use crate::render::{counted, diff, figure};
 use crate::render::printable::Safe;
 use crate::render::wording::grouped;
+use crate::render::{counted, diff, figure};
 
 // The edges of the plotting area, in the template's view box of 340 by 210.
 const LEFT: f64 = 46.0;
