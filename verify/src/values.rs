@@ -14,8 +14,12 @@ mod limit;
 mod measure;
 mod noise;
 mod precision;
+mod repeats;
 mod rounding;
+mod rows;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod validity;
 mod verdict;
 mod wording;

@@ -1,6 +1,6 @@
 //! Why the values moved: the signatures that known faults leave, each tied to the facts that could explain it.
 
-use ledger_schemas::{Cause, Change, Class, Precision, Run, Score, Sequence};
+use ledger_schemas::{Cause, Change, Class, Precision, Run, Sequence};
 
 use super::alternatives::List;
 use super::fork::Kind;
@@ -8,6 +8,7 @@ use super::join::Pair;
 use super::limit::Bounds;
 use super::precision::{Choice, recorded};
 use super::rounding::Rounding;
+use super::rows::{value_at, value_count};
 use super::tally::{Moves, Tally};
 use super::wording::{count, size, some_of};
 
@@ -81,16 +82,16 @@ const SIGNATURES: [Signature; 10] = [
         next_step: "run both at one precision, or give the coarser one with `--dtype` if the change is meant",
     },
     Signature {
-        id: "few-sequences",
-        find: few_sequences,
-        words: &["batch", "max_num_seqs", "prefix_cach", "speculative", "pad", "input."],
-        next_step: "run those sequences alone; look at padding, prefix caching and speculative decoding",
-    },
-    Signature {
         id: "decoding",
         find: decoding,
         words: &["sampling", "seed", "generation_config", "penalty"],
         next_step: "compare the sampling settings",
+    },
+    Signature {
+        id: "few-sequences",
+        find: few_sequences,
+        words: &["batch", "max_num_seqs", "prefix_cach", "speculative", "pad", "input."],
+        next_step: "run those sequences alone; look at padding, prefix caching and speculative decoding",
     },
     Signature {
         id: "outputs",
@@ -138,17 +139,17 @@ fn shifted(evidence: &Evidence<'_>) -> Option<String> {
     /// A fault of this kind is everywhere, so the first tokens of the first sequences show it.
     const SEARCHED: usize = 128;
     type Series = fn(&Sequence, usize) -> Option<f64>;
-    let scored: Series = |row, position| row.logprobs.as_ref()?.get(position).and_then(Score::finite);
+
     let best: Series = |row, position| {
         let mut list = List::default();
         list.load(row, position);
         Some(list.best()?.1)
     };
-    for (what, series) in [("logprobs", scored), ("alternatives", best)] {
+    for (what, series) in [("logprobs", value_at as Series), ("alternatives", best)] {
         // The mean difference with B behind A, level with it, and ahead of it.
         let (mut sums, mut compared) = ([0.0; 3], 0.0);
         for Pair { a, b, .. } in evidence.tally.rows.iter().take(SEARCHED).map(|row| row.pair) {
-            for position in 1..SEARCHED.min(a.logprobs.as_ref().map_or(0, |values| values.len())) {
+            for position in 1..SEARCHED.min(value_count(a)) {
                 let values = [(a, position - 1), (a, position), (b, position - 1), (b, position)];
                 if let [Some(a0), Some(a1), Some(b0), Some(b1)] = values.map(|(row, at)| series(row, at)) {
                     sums.iter_mut().zip([b1 - a0, b1 - a1, b0 - a1]).for_each(|(sum, delta)| *sum += delta.abs());

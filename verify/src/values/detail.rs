@@ -1,10 +1,11 @@
 //! The report's numbers, and its data for plots.
 
 use ledger_schemas::{
-    Band, Bin, Detail, Divergence, Numbers, Score, Sequence, SequenceCounts, SequenceDelta, TokenPair, WorstSequence,
+    Band, Bin, Detail, Divergence, Numbers, Sequence, SequenceCounts, SequenceDelta, TokenPair, WorstSequence,
 };
 
 use super::join::{Joined, Pair};
+use super::rows::value_at;
 use super::tally::{Row, Tally};
 
 const LISTED_SEQUENCES: usize = 200;
@@ -114,17 +115,14 @@ fn stretch(row: &Row<'_>, standing: &Standing) -> WorstSequence {
     let Pair { a, b, .. } = row.pair;
     let fork = row.fork.map(|(fork, _)| fork.position);
     let centre = fork.filter(|_| standing.ratio <= 1.0 || row.moves.scored.count == 0).unwrap_or(standing.position);
-    let value = |row: &Sequence, position: usize| match &row.logprobs {
-        Some(values) => values.get(position).and_then(Score::finite),
-        None => row.logprob_sum.filter(|_| position == 0).and_then(Score::finite),
-    };
+
     let positions = (centre.saturating_sub(SHOWN_TOKENS / 2)..).take(SHOWN_TOKENS);
     let tokens = positions.map(|position| TokenPair {
         position: position as u64,
         token_a: token(a, position),
         token_b: token(b, position),
-        a: value(a, position),
-        b: value(b, position),
+        a: value_at(a, position),
+        b: value_at(b, position),
     });
     let tokens = tokens.filter(|pair| pair.token_a.is_some() || pair.token_b.is_some() || pair.a.or(pair.b).is_some());
     let text_diff = (a.text.is_some() && b.text.is_some() && a.text != b.text).then(|| {

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::alternatives::{List, Lists, scored_key};
 use super::join::Pair;
+use super::rows::value_at;
 
 /// Sampling at temperature 1 picks only best tokens of this joint logprob once in a thousand times.
 const UNLIKELY_IF_SAMPLED: f64 = -7.0;
@@ -111,7 +112,7 @@ impl<'a> Decoding<'a> {
             Kind::Forced
         } else if self.is_greedy(pair.a) {
             // Each side's token is its best, and the best logprob moves no further than the logits do.
-            let bests = logprob(pair.a, position).zip(logprob(pair.b, position));
+            let bests = value_at(pair.a, position).zip(value_at(pair.b, position));
             let margin = margin.unwrap_or(0.0).max(bests.map_or(0.0, |(a, b)| (a - b).abs() / 2.0));
             Kind::Greedy { margin, exact }
         } else {
@@ -139,13 +140,9 @@ fn is_forced(pair: Pair<'_>) -> bool {
     origins.contains(&Some(Origin::Forced)) && !origins.contains(&Some(Origin::Generated))
 }
 
-fn logprob(row: &Sequence, position: usize) -> Option<f64> {
-    row.logprobs.as_ref()?.get(position)?.finite()
-}
-
 /// How much `own` prefers its token to the other side's, and whether that is exact or only a lower bound.
 fn preference(own: &Sequence, other: &Sequence, position: usize, list: &List) -> Option<(f64, bool)> {
-    let chosen = logprob(own, position)?;
+    let chosen = value_at(own, position)?;
     if let Some(rival) = scored_key(other, position).and_then(|key| list.get(key)) {
         return Some((chosen - rival, true));
     }
@@ -160,7 +157,7 @@ fn best_choices(row: &Sequence) -> Option<f64> {
     let (mut list, mut joint) = (List::default(), 0.0);
     for position in 0..row.top_logprobs.as_ref().map_or(0, |all| all.positions()) {
         list.load(row, position);
-        if let (Some(chosen), Some((_, best))) = (logprob(row, position), list.best()) {
+        if let (Some(chosen), Some((_, best))) = (value_at(row, position), list.best()) {
             if chosen < best - 1e-5 {
                 return None;
             }

@@ -6,18 +6,16 @@ use super::fork::Kind;
 use super::noise::{Dependence, MEAN_OF_SIZE, NoiseModel, Sizes, gaussian_reach, tail_reach};
 use super::tally::{Moves, Peak, Row, Tally};
 
-/// Another honest stack differs from a run by up to this much more than the run's own repeats do.
-pub(super) const REPEAT_MARGIN: f64 = 1.15;
-/// A calibration pass rounds in fewer places than a real engine, and in another order.
-pub(super) const CALIBRATION_MARGIN: f64 = 1.25;
 /// A candidate's worst sequence or token may be this many times the worst that repeats showed.
 const OUTLIER_MARGIN: f64 = 1.5;
 /// How much the error of a forward pass varies in scale from one passage to the next.
-const PASSAGE_VARIATION: f64 = 0.18;
+const PASSAGE_VARIATION: f64 = 0.25;
 /// And from one kind of position to the next: after "Answer:" it can be twice what it is in prose.
 const KIND_VARIATION: f64 = 0.4;
 /// The share of that error that recurs wherever its token does.
 const RECURRING_ERROR: f64 = 0.4;
+/// Samples of noise are of the same passages and positions, which leaves this share of those variations.
+const UNMEASURED_VARIATION: f64 = 1.0 / 3.0;
 
 /// The bounds on noise: a model, and the factors by which measurement changed it.
 #[derive(Clone, Copy)]
@@ -28,6 +26,7 @@ pub(super) struct Bounds {
     by_passage: f64,
     by_kind: f64,
     recurring: f64,
+    unmeasured: f64,
     /// Widens the bounds on single sequences and tokens, if repeats had outliers.
     outliers: f64,
 }
@@ -70,6 +69,7 @@ impl Bounds {
             by_passage: PASSAGE_VARIATION * share,
             by_kind: KIND_VARIATION * share,
             recurring: RECURRING_ERROR * share.sqrt(),
+            unmeasured: 1.0,
             outliers: 1.0,
         }
     }
@@ -80,12 +80,11 @@ impl Bounds {
             let estimates = samples.iter().filter_map(|sample| Some((sizes(&sample.total).measured_scale()?, sample)));
             // The fewer values were seen, the further the true scale may lie above the estimate.
             let high = estimates.map(|((scale, error), sample)| scale * (1.0 + 2.0 * error * sample.repeats.sqrt()));
-            high.reduce(f64::max).map(|scale| scale * margin)
+            high.reduce(f64::max).map(|scale| (scale * margin).max(model.least_scale()))
         };
         let (scored, gaps) = (scale(|moves| moves.scored), scale(|moves| moves.gaps));
         let mut bounds = Self { scored_scale: scored.or(gaps)?, gap_scale: gaps.or(scored)?, ..Self::derived(model) };
-        // The kinds of position were the same in the samples, so only their own luck remains.
-        bounds.by_kind /= 3.0;
+        bounds.unmeasured = UNMEASURED_VARIATION;
         let worst = samples.iter().flat_map(|sample| sample.rows.iter().map(|row| bounds.worst_of(row, sample)));
         bounds.outliers = (OUTLIER_MARGIN * worst.fold(0.0, f64::max)).max(1.0);
         Some(bounds)
@@ -107,8 +106,9 @@ impl Bounds {
 
     /// The means of all or much of a run: of its scored values, and of its gaps.
     pub fn run(&self, moves: &Moves, tally: &Tally<'_>) -> [Reading; 2] {
-        let overall = self.by_kind / tally.variety.sqrt();
-        self.means(moves, 1, Dependence { repeats: tally.repeats, by_passage: self.by_passage, overall })
+        let (by_passage, overall) =
+            (self.unmeasured * self.by_passage, self.unmeasured * self.by_kind / tally.variety.sqrt());
+        self.means(moves, 1, Dependence { repeats: tally.repeats, by_passage, overall })
     }
 
     /// The sum of differences in `moves`, and what noise at the limit would give on average.

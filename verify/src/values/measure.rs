@@ -1,7 +1,7 @@
 //! Chooses the limit for two runs, and holds their values against it.
 
 use ledger_schemas::{
-    Cause, Change, Detail, Finding, Limit, LimitKind, LimitTest, Meaning, Numbers, Precision, Run, Score, Sequence,
+    Cause, Change, Detail, Finding, Limit, LimitKind, LimitTest, Numbers, Precision, Run, Score, Sequence,
 };
 
 use super::Options;
@@ -9,13 +9,13 @@ use super::causes::{Evidence, causes};
 use super::detail::{Standing, detail, numbers};
 use super::fork::Kind;
 use super::join::{Joined, Pair, join};
-use super::limit::{Bounds, CALIBRATION_MARGIN, REPEAT_MARGIN, tolerance_tests, under_tolerance};
+use super::limit::{Bounds, tolerance_tests, under_tolerance};
 use super::noise::NoiseModel;
 use super::precision::{Choice, choose};
+use super::repeats::measure_noise;
 use super::rounding::Rounding;
+use super::rows::is_metric;
 use super::tally::{Row, Tally};
-use super::validity::inspect;
-use super::wording::{count, size};
 
 /// The values of two runs, compared.
 pub(super) struct Measured<'a> {
@@ -34,22 +34,21 @@ pub(super) struct Measured<'a> {
     pub findings: Vec<Finding>,
 }
 
-fn is_metric(row: &Sequence) -> bool {
-    row.meaning == Some(Meaning::Metric)
-}
-
-/// The noise of logprobs between two runs, under the model of `precision`.
-fn noise_between<'a>(runs: [&'a Run; 2], precision: Precision) -> Tally<'a> {
-    let model = NoiseModel::new(precision, Rounding::of(runs[0]), Rounding::of(runs[1]));
-    let joined = join(runs[0].sequences(), runs[1].sequences());
-    Tally::new(runs, joined.pairs.iter().copied().filter(|pair| !is_metric(pair.a)), &model)
-}
-
 impl<'a> Measured<'a> {
     pub fn new(a: &'a Run, b: &'a Run, options: &Options<'_>) -> Self {
-        let (runs, roundings) = ([a, b], [Rounding::of(a), Rounding::of(b)]);
-        let precision = choose(options.dtype, a, &roundings[0]);
+        let (runs, mut roundings) = ([a, b], [Rounding::of(a), Rounding::of(b)]);
+        let precision = choose(options.dtype, a, &roundings);
+        if let Some((_, rounded)) = options.calibration.filter(|_| !roundings[0].legible) {
+            // The calibration pass has A's logits, so it shows the grid that A cannot.
+            roundings[0].step = Rounding::of(rounded).step;
+        }
         let model = NoiseModel::new(precision.precision, roundings[0], roundings[1]);
+        let mut findings = Vec::new();
+        let noise = measure_noise(a, precision.precision, &model, options, &mut findings);
+        let (model, bounds) = match &noise {
+            Some((bounds, _)) => (model.unassuming(), *bounds),
+            None => (model, Bounds::derived(&model)),
+        };
         let joined = join(a.sequences(), b.sequences());
         let only_metrics = a.sequences().iter().all(is_metric);
         let is_primary = |pair: &Pair<'_>| only_metrics || !is_metric(pair.a);
@@ -60,15 +59,15 @@ impl<'a> Measured<'a> {
         let primary = a.sequences().iter().filter(|row| only_metrics || !is_metric(row));
         let available = primary.flat_map(Sequence::scores).filter(|&score| score != Score::ABSENT).count();
         let numbers = numbers(&mut tally, &joined, available);
-        let (tolerance, bounds) = (options.tolerance, Bounds::derived(&model));
-        let (limit, findings) = (None, Vec::new());
+        let (tolerance, limit) = (options.tolerance, None);
         let mut this =
             Self { runs, roundings, precision, tolerance, bounds, joined, tally, metrics, numbers, limit, findings };
-        this.limit = this.choose_limit(&model, options);
+        this.limit = this.apply_limit(&model, noise.map(|(_, why)| why));
         this
     }
 
-    fn choose_limit(&mut self, model: &NoiseModel, options: &Options<'_>) -> Option<Limit> {
+    /// `measured` says how the bounds were measured, if they were.
+    fn apply_limit(&self, model: &NoiseModel, measured: Option<String>) -> Option<Limit> {
         let has_numbers = self.tally.has_numbers() || self.metrics.has_numbers();
         if !has_numbers {
             let why = "there are no logprobs, so the outputs must be equal".to_owned();
@@ -82,8 +81,7 @@ impl<'a> Measured<'a> {
         }
         let (kind, precision, why) = if let Some(tolerance) = self.tolerance {
             (LimitKind::Tolerance, None, format!("each scored token may move by {tolerance}, as asked"))
-        } else if let Some((bounds, why)) = self.measure_noise(model, options) {
-            self.bounds = bounds;
+        } else if let Some(why) = measured {
             (LimitKind::Measured, precision, why)
         } else {
             (LimitKind::Derived, precision, derived)
@@ -100,45 +98,6 @@ impl<'a> Measured<'a> {
 
     fn tests(&self, tally: &Tally<'_>) -> Vec<LimitTest> {
         self.tolerance.map_or_else(|| self.bounds.tests(tally), |tolerance| tolerance_tests(tally, tolerance))
-    }
-
-    fn measure_noise(&mut self, model: &NoiseModel, options: &Options<'_>) -> Option<(Bounds, String)> {
-        let (a, precision) = (self.runs[0], self.precision.precision);
-        if let Some((exact, rounded)) = options.calibration {
-            let sample = noise_between([exact, rounded], precision);
-            let why = format!(
-                "rounding as {precision} does moves this model's logprobs on these tokens by {} on average",
-                size(sample.total.scored.mean())
-            );
-            return Bounds::measured(model, &[sample], CALIBRATION_MARGIN).map(|bounds| (bounds, why));
-        }
-
-        let repeats = if options.noise.is_empty() { &a.repeats } else { options.noise };
-        let mut samples = Vec::new();
-        for repeat in repeats {
-            let sample = noise_between([a, repeat], precision);
-            let flaw = match inspect(repeat).fault() {
-                Some(fault) => fault.message.clone(),
-                None if !sample.has_numbers() => "it shares no scored token with A".to_owned(),
-                None => {
-                    samples.push(sample);
-                    continue;
-                }
-            };
-            self.findings.push(Finding::warning("noise", format!("the repeat {} was not used: {flaw}", repeat.label)));
-        }
-        let Some(bounds) = Bounds::measured(model, &samples, REPEAT_MARGIN) else {
-            let identical = Finding::note("noise", "the repeats are bit-identical, so they measure no noise");
-            self.findings.extend((!samples.is_empty()).then_some(identical));
-            return None;
-        };
-        let mean = samples.iter().map(|sample| sample.total.scored.mean()).fold(0.0, f64::max);
-        if bounds.scale() > 3.0 {
-            let message = format!("A's repeats differ far more than {precision} explains, so the limit is wide");
-            self.findings.push(Finding::warning("noise", message).advise("check that they are true repeats"));
-        }
-        let why = format!("{} of A moved its logprobs by {} on average", count(samples.len(), "repeat"), size(mean));
-        Some((bounds, why))
     }
 
     /// The tests that found drift.

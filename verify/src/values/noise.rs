@@ -22,8 +22,10 @@ const NORMALISER_ERROR: f64 = 4e-4;
 const STATE_ERROR_PER_STEP: f64 = 0.28;
 /// Where no grid can be read, logits are taken to be below this.
 const ASSUMED_LOGIT: f64 = 64.0;
-/// The coarsest grid that a precision is credited with, unless the baseline shows a coarser one.
-const LARGEST_LOGIT: f64 = 128.0;
+/// The step of logits below 256, which GPT-2's reach.
+const COARSEST_BFLOAT16_STEP: f64 = 1.0;
+/// The step of logits below 128. The next would be that of most models in bfloat16.
+const COARSEST_FLOAT16_STEP: f64 = 1.0 / 16.0;
 /// The mean of `|x|` for a standard Gaussian.
 pub(super) const MEAN_OF_SIZE: f64 = 0.797_884_560_802_865_4;
 /// The deviation of `|x|`. A Gaussian's is 0.6; real errors vary in scale from one position to the next.
@@ -50,8 +52,12 @@ impl NoiseModel {
         let half = precision > Precision::Float32;
         let roundoff = if half { 0.5f64.powi(significant_bits(precision) as i32) } else { 0.0 };
         // A candidate cannot buy itself a wider limit by rounding more coarsely than its precision explains.
-        let most = if half { (LARGEST_LOGIT * roundoff).max(a.step.unwrap_or(0.0)) * 2.0 } else { 0.0 };
-        let most = if precision == Precision::Float16 { most / 2.0 } else { most };
+        let baseline = 2.0 * a.step.unwrap_or(0.0);
+        let most = match precision {
+            Precision::Bfloat16 => baseline.max(COARSEST_BFLOAT16_STEP),
+            Precision::Float16 => baseline.max(COARSEST_FLOAT16_STEP),
+            Precision::Float32 | Precision::Float64 => 0.0,
+        };
         let decimal_place = a.decimal_place.max(b.decimal_place);
         Self {
             precision,
@@ -61,6 +67,16 @@ impl NoiseModel {
             assumed_step: ASSUMED_LOGIT * roundoff,
             slack: NORMALISER_ERROR + decimal_place,
         }
+    }
+
+    /// The model to scale by a measurement, which covers whatever rounding does not show.
+    pub fn unassuming(self) -> Self {
+        Self { assumed_step: 0.0, ..self }
+    }
+
+    /// The least that a measurement may scale the model by: however alike repeats are, two float32 engines differ.
+    pub fn least_scale(&self) -> f64 {
+        FLOAT32_ERROR / 4.0 / self.passes
     }
 
     /// Whether the grid of the logits had to be assumed, in a precision where it matters.

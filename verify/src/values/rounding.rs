@@ -4,15 +4,16 @@
 
 use std::collections::HashSet;
 
-use ledger_schemas::{Meaning, Precision, Run, Sequence};
+use ledger_schemas::{Precision, Run, Sequence};
 
 use super::alternatives::List;
+use super::rows::{is_metric, value_at, value_count};
 
 /// About this many positions are examined, spread over the run.
 const SAMPLE: usize = 2048;
 /// A finer grid cannot be told from float32's rounding of the logprobs.
 const FINEST_STEP: f64 = 1.0 / 1024.0;
-/// Language models' best logits lie between 8 and 64, where float16 steps by at most 1/32 and bfloat16 by at least 1/16.
+/// Most models' best logits lie between 8 and 64, where float16 steps by at most 1/32 and bfloat16 by at least 1/16.
 const LEAST_BFLOAT16_STEP: f64 = 1.0 / 20.0;
 /// Fewer distinct values than this may be short by chance, or because someone typed them.
 const ENOUGH_VALUES: usize = 8;
@@ -24,6 +25,8 @@ pub(super) struct Rounding {
     pub legible: bool,
     /// The median step of the logits' grid.
     pub step: Option<f64>,
+    /// Whether the step is often far finer, as it is where logits lie around zero. T5's do.
+    near_zero: bool,
     /// The format of the values themselves, if that is narrower than float32.
     pub stored_as: Option<Precision>,
     /// The last decimal place, if the values were printed with few; else 0.
@@ -32,18 +35,15 @@ pub(super) struct Rounding {
 
 impl Rounding {
     pub fn of(run: &Run) -> Self {
-        let rows = || run.sequences().iter().filter(|row| row.meaning != Some(Meaning::Metric));
-        let length = |row: &Sequence| row.logprobs.as_ref().map_or(1, |values| values.len());
+        let rows = || run.sequences().iter().filter(|row| !is_metric(row));
+
         // An odd stride does not fall in step with sequences whose length is a power of two.
-        let stride = (rows().map(length).sum::<usize>() / SAMPLE) | 1;
-        let positions = rows().flat_map(|row| (0..length(row)).map(move |position| (row, position)));
+        let stride = (rows().map(value_count).sum::<usize>() / SAMPLE) | 1;
+        let positions = rows().flat_map(|row| (0..value_count(row)).map(move |position| (row, position)));
         let sample: Vec<_> = positions.step_by(stride).collect();
 
-        let value = |&(row, position): &(&Sequence, usize)| match &row.logprobs {
-            Some(values) => values.get(position)?.finite(),
-            None => row.logprob_sum?.finite(),
-        };
-        let values: HashSet<u64> = sample.iter().filter_map(value).map(f64::to_bits).collect();
+        let values: HashSet<u64> =
+            sample.iter().filter_map(|&(row, position)| value_at(row, position)).map(f64::to_bits).collect();
         let values: Vec<f64> = values.into_iter().map(f64::from_bits).filter(|&value| value != 0.0).collect();
         let stored_as = stored_as(&values);
         let decimal_place = if stored_as.is_some() { 0.0 } else { decimal_place(&values) };
@@ -70,7 +70,9 @@ impl Rounding {
         // Made-up alternatives, such as the best minus 1 and minus 2, lie on a grid too, but never vary.
         if steps.len() * 2 > listed && patterns.len() >= listed.min(4) {
             steps.sort_unstable_by(f64::total_cmp);
-            self.step = Some(steps[(steps.len() - 1) / 2]);
+            let median = steps[(steps.len() - 1) / 2];
+            let coarse = steps.iter().filter(|&&step| step > median / 4.0).count();
+            (self.step, self.near_zero) = (Some(median), listed >= ENOUGH_VALUES && coarse * 10 < listed * 9);
         }
     }
 
@@ -98,7 +100,9 @@ impl Rounding {
             return Some((format, format!("values are all {format} numbers")));
         }
         let step = self.step?;
-        let precision = if step < LEAST_BFLOAT16_STEP { Precision::Float16 } else { Precision::Bfloat16 };
+        // Around zero, float16's grid would be too fine to see.
+        let precision =
+            if step < LEAST_BFLOAT16_STEP && !self.near_zero { Precision::Float16 } else { Precision::Bfloat16 };
         Some((precision, format!("logits are rounded to steps of {step}")))
     }
 }

@@ -9,6 +9,7 @@ use super::alternatives::{Difference, Key, Lists, keyed_by_text, same_value, sco
 use super::fork::{Alignment, Decoding, Fork, align};
 use super::join::Pair;
 use super::noise::{NoiseModel, Sizes};
+use super::rows::{has_output, has_scores, value_count};
 
 /// The context is cut into at most this many bands.
 const BANDS: usize = 100;
@@ -132,7 +133,7 @@ pub(super) struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub fn new(runs: [&Run; 2], pairs: impl Iterator<Item = Pair<'a>> + Clone, model: &NoiseModel) -> Self {
-        let end = |pair: Pair<'_>| pair.start() + pair.a.logprobs.as_ref().map_or(0, |values| values.len()) + 1;
+        let end = |pair: Pair<'_>| pair.start() + value_count(pair.a) + 1;
         let context = pairs.clone().map(end).max().unwrap_or(1);
         let band_width = context.div_ceil(BANDS);
         let bands = vec![Moves::default(); context.div_ceil(band_width)];
@@ -201,10 +202,6 @@ fn preceding_token(row: &Sequence, position: usize) -> Option<u32> {
         0 => row.prompt_token_ids.as_ref()?.last().copied(),
         _ => row.token_ids.as_ref()?.get(position - 1).copied(),
     }
-}
-
-fn has_scores(row: &Sequence) -> bool {
-    row.scores().any(|score| score != Score::ABSENT)
 }
 
 fn sum_of(row: &Sequence) -> Option<f64> {
@@ -393,9 +390,4 @@ impl<'a> Pass<'a, '_> {
     fn band(&mut self, position: usize) -> &mut Moves {
         &mut self.tally.bands[position / self.tally.band_width]
     }
-}
-
-/// Whether the row holds tokens or text.
-pub(super) fn has_output(row: &Sequence) -> bool {
-    row.token_ids.is_some() || row.tokens.is_some() || row.text.is_some()
 }

@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use ledger_schemas::{Finding, Level, Meaning, Origin, Readouts, Run, Score, ScoreKind, Scores, Sequence};
+use ledger_schemas::{Finding, Level, Origin, Readouts, Run, Score, ScoreKind, Scores, Sequence};
 
 use super::alternatives::List;
+use super::rows::{has_alternatives, has_output, has_scores, is_metric, value_count};
 use super::wording::{count, size};
 
 /// A float32 softmax can lift a logprob of 0 by about this much.
@@ -117,16 +118,15 @@ impl Inspection {
 
 pub(super) fn inspect(run: &Run) -> Inspection {
     let rows = run.sequences();
-    let is_metric = |row: &Sequence| row.meaning == Some(Meaning::Metric);
-    let is_scored = |row: &Sequence| row.scores().any(|score| score != Score::ABSENT);
-    let scored_shapes: HashSet<_> = rows.iter().filter(|row| !is_metric(row) && is_scored(row)).map(shape).collect();
+
+    let scored_shapes: HashSet<_> = rows.iter().filter(|row| !is_metric(row) && has_scores(row)).map(shape).collect();
     // A field that is null throughout was not requested.
     let requested = !scored_shapes.is_empty();
 
     let (mut breaches, mut scores, mut nulls) = (Breaches::default(), 0, false);
     for (index, row) in rows.iter().enumerate() {
         let label = || row.label(index);
-        let length = row.logprobs.as_ref().map_or(usize::from(row.logprob_sum.is_some()), Scores::len);
+        let length = value_count(row);
         if let Some(error) = &row.error {
             breaches.add(&FAILED_ROW, 1, || format!("{}, {error}", label()));
         } else if is_metric(row) {
@@ -191,9 +191,7 @@ fn shape(row: &Sequence) -> Shape {
 }
 
 fn is_unscored(row: &Sequence, scored_shapes: &HashSet<Shape>) -> bool {
-    let lengths =
-        [row.token_ids.as_ref().map(Vec::len), row.tokens.as_ref().map(Vec::len), row.text.as_ref().map(String::len)];
-    if lengths.iter().flatten().all(|&length| length == 0) {
+    if !has_output(row) {
         // A model may stop at once, and then has nothing to score.
         return row.finish_reason.is_none();
     }
@@ -250,7 +248,9 @@ fn check_lengths(row: &Sequence, index: usize, breaches: &mut Breaches) {
         ("tokens", row.tokens.as_ref().map(Vec::len)),
         ("lists of alternatives", row.top_logprobs.as_ref().map(|all| all.positions()).filter(|&lists| lists > 0)),
     ];
-    let place = |other: usize, what: &str| format!("{}, with {other} {what} and {length} logprobs", row.label(index));
+    let place = |other: usize, what: &str| {
+        format!("{}, with {other} {what} and {}", row.label(index), count(length, "logprob"))
+    };
     if let Some((what, Some(other))) = others.into_iter().find(|(_, other)| other.is_some_and(|other| other != length))
     {
         breaches.add(&LENGTHS, 1, || place(other, what));
@@ -263,7 +263,7 @@ fn check_lengths(row: &Sequence, index: usize, breaches: &mut Breaches) {
 /// Finds stretches of one value that a server wrote in place of real ones.
 fn check_stretches(row: &Sequence, index: usize, breaches: &mut Breaches) {
     let Some(values) = &row.logprobs else { return };
-    let has_alternatives = row.top_logprobs.as_ref().is_some_and(|all| !all.columns().1.is_empty());
+
     let mut list = List::default();
     let mut is_suspect = |position: usize, value: f64| {
         if value != 0.0 {
@@ -280,7 +280,7 @@ fn check_stretches(row: &Sequence, index: usize, breaches: &mut Breaches) {
             continue;
         }
         let (rule, least) = match held == 0.0 {
-            true => (&ZEROS, if has_alternatives { SHORT_STRETCH } else { LONG_STRETCH }),
+            true => (&ZEROS, if has_alternatives(row) { SHORT_STRETCH } else { LONG_STRETCH }),
             false => (&UNIFORM, LONG_STRETCH),
         };
         if position - start >= least {
@@ -292,10 +292,10 @@ fn check_stretches(row: &Sequence, index: usize, breaches: &mut Breaches) {
 
 /// Finds the same placeholder spread over sequences too short to hold a stretch.
 fn check_constant(rows: &[Sequence], scores: usize, breaches: &mut Breaches) {
-    let scored = || rows.iter().filter(|row| row.meaning != Some(Meaning::Metric));
+    let scored = || rows.iter().filter(|row| !is_metric(row));
     let mut values = scored().flat_map(Sequence::scores).filter_map(Score::finite);
     let Some(first) = values.next().filter(|_| scores >= LONG_STRETCH && breaches.0.is_empty()) else { return };
-    let supported = scored().any(|row| row.top_logprobs.as_ref().is_some_and(|all| !all.columns().1.is_empty()));
+    let supported = scored().any(has_alternatives);
     if first == 0.0 && !supported && values.all(|value| value == 0.0) {
         breaches.add(&ZEROS, scores, || "in every sequence".to_owned());
     }

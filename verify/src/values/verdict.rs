@@ -2,16 +2,14 @@
 
 use std::cmp::Reverse;
 
-use ledger_schemas::{
-    Change, Decision, Finding, LimitKind, Origin, PRODUCER_LOCK, Readouts, Report, Run, Score, Verdict,
-};
+use ledger_schemas::{Change, Decision, Finding, LimitKind, Origin, PRODUCER_LOCK, Readouts, Report, Run, Verdict};
 
 use super::Options;
 use super::fork::Kind;
 use super::gate::gap;
 use super::join::Pair;
 use super::measure::Measured;
-use super::tally::has_output;
+use super::rows::{has_output, has_scores};
 use super::validity::{Inspection, inspect};
 use super::wording::{count, size, some_of};
 use crate::facts::{FactComparison, compare_facts, side};
@@ -107,10 +105,7 @@ impl<'a> Case<'a> {
         let with_lock = self.runs.iter().any(|run| run.manifest.producer == PRODUCER_LOCK);
         self.runs.map(|run| {
             let mut rows = run.sequences().iter();
-            let held = rows.any(|row| {
-                row.scores().any(|score| score != Score::ABSENT)
-                    || (has_output(row) && row.origin != Some(Origin::Forced))
-            });
+            let held = rows.any(|row| has_scores(row) || (has_output(row) && row.origin != Some(Origin::Forced)));
             !with_lock && (held || matches!(run.readouts, Readouts::Withheld(_)))
         })
     }

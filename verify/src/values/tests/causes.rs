@@ -1,0 +1,80 @@
+//! Each signature is named first, in both precisions.
+
+use ledger_schemas::Score;
+use serde_json::json;
+
+use super::*;
+
+fn scramble_if(hit: bool, logits: &mut [f64], chance: &mut Chance) {
+    if hit {
+        logits.iter_mut().for_each(|logit| *logit += 0.6 * chance.gaussian());
+    }
+}
+
+#[test]
+fn each_fault_is_named() {
+    let faults: [(&str, Fault); 5] = [
+        ("temperature", |_, _, logits, _| logits.iter_mut().for_each(|logit| *logit /= 0.9)),
+        ("renormalised", |_, _, logits, _| logits[6..].fill(-100.0)),
+        ("long-context", |_, position, logits, chance| scramble_if(position >= 16, logits, chance)),
+        ("few-sequences", |row, _, logits, chance| scramble_if(row == 3, logits, chance)),
+        ("diffuse", |_, _, logits, chance| scramble_if(true, logits, chance)),
+    ];
+    for engine in [FLOAT32, BFLOAT16] {
+        for (id, fault) in faults {
+            assert_eq!(first_cause(&verify(&engine.run(1), &engine.with(fault).run(2))), id);
+        }
+    }
+}
+
+#[test]
+fn a_temperature_is_fitted_and_tied_to_its_setting() {
+    let run = |engine: Engine, temperature, gpu| {
+        with_facts(engine.run(1), &[("settings.sampling.temperature", temperature), ("gpu.driver", gpu)])
+    };
+    let cooled = FLOAT32.with(|_, _, logits, _| logits.iter_mut().for_each(|logit| *logit /= 0.9));
+    let cause = &verify(&run(FLOAT32, "1", "550"), &run(cooled, "0.9", "595")).causes[0];
+    assert_eq!(cause.evidence, "gaps between alternatives grew by 1.111, as at temperature 0.9");
+    assert_eq!(cause.facts, ["settings.sampling.temperature"]);
+
+    let cause = &verify(&FLOAT32.run(1), &cooled.run(1)).causes[0];
+    assert!(cause.evidence.ends_with("no recorded change explains it"));
+}
+
+#[test]
+fn a_shift_by_one_is_found_in_both_directions() {
+    let a = BFLOAT16.run(1);
+    let late = each_edited(&BFLOAT16.run(2), |row| {
+        row.logprobs = Some([Score::new(-1.0)].into_iter().chain(row.scores()).take(32).collect());
+    });
+    assert!(verify(&a, &late).causes[0].evidence.contains("one position late"));
+    assert!(verify(&late, &a).causes[0].evidence.contains("one position early"));
+}
+
+#[test]
+fn a_silent_fall_to_bfloat16_is_named() {
+    let report = verify(&FLOAT32.run(1), &BFLOAT16.run(2));
+    assert_eq!(first_cause(&report), "precision");
+    assert!(report.causes[0].evidence.contains("steps of 0.125, as in bfloat16"));
+}
+
+#[test]
+fn a_changed_tokenisation_is_told_from_a_changed_prompt() {
+    let run = |text: &str, ids: Value| {
+        parse(json!([{"id": "a", "prompt": text, "prompt_token_ids": ids, "logprobs": [-1.0]}]))
+    };
+    let a = run("hi there", json!([4, 5]));
+    assert_eq!(first_cause(&verify(&a, &run("hi there", json!([4, 6, 7])))), "tokenisation");
+    assert_eq!(first_cause(&verify(&a, &run("<s>hi there", json!([1, 4, 5])))), "tokenisation");
+    assert_eq!(first_cause(&verify(&a, &run("hi you", json!([4, 8])))), "prompts");
+}
+
+#[test]
+fn prompts_that_a_new_template_rewrote_are_drift_and_not_missing() {
+    let run = |token: u32, template| {
+        let rows = parse(json!([{"prompt_token_ids": [token], "logprobs": [-1.0]}]));
+        with_facts(rows, &[("model.chat_template", template)])
+    };
+    assert_eq!(verify(&run(1, "aa"), &run(2, "bb")).causes[0].facts, ["model.chat_template"]);
+    expect(&verify(&run(1, "aa"), &run(2, "aa")), "inconclusive", "only A");
+}
