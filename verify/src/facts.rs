@@ -4,9 +4,11 @@ mod agreement;
 mod classes;
 mod compare;
 mod diff;
+mod group;
 mod measurements;
 mod summary;
 
 pub use classes::Classes;
 pub use compare::{FactComparison, compare_facts};
+pub use group::{compare_by_name, compare_folder, compare_many};
 pub use summary::side;

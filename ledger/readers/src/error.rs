@@ -59,6 +59,9 @@ pub enum Problem {
     /// It is text of no format that holds a run.
     #[error("it is not a run record: expected JSON, JSONL, events, CSV, YAML, TOML, a lock file or a device report")]
     Unrecognised,
+    /// It parses, and says nothing.
+    #[error("it holds no fact and no value")]
+    NothingKnown,
     /// Git LFS left a pointer in its place.
     #[error("it is a Git LFS pointer; fetch the content with `git lfs pull`")]
     LfsPointer,

@@ -10,13 +10,17 @@ use ledger_schemas::Class::{self, *};
 /// likelier cause of drift.
 const RULES: &[(&str, Class)] = &[
     ("model.path model.adapter.path git.branch git.remote host.* job.* file.* incidental.*", Incidental),
+    ("gpu.installed git.untracked", Incidental),
     ("measurement.*", Measurement),
+    // These count by what they resolve to: the GPUs, libraries and code that the run then used.
+    ("env.*_VISIBLE_DEVICES env.LD_LIBRARY_PATH env.PYTHONPATH", Minor),
+    ("gpu.memory_mib cpu.cores code.binary_sha256", Minor),
     ("model.id model.revision", Model),
     ("model.adapter*", Model),
     ("model.chat_template", Model),
     ("model model.* models", Model),
     ("input input.*", Input),
-    ("code.crates code.crates.*", Environment),
+    ("code.crates code.crates.* code.rustc", Environment),
     ("code.files.*", Code),
     ("code code.*", Code),
     ("git.patch", Code),
@@ -33,7 +37,7 @@ const RULES: &[(&str, Class)] = &[
     ("result result.*", Result),
     ("output output.*", Result),
     ("git git.* locks locks.*", Minor),
-    ("packages.* os os.* container container.* minor.*", Minor),
+    ("packages.* conda os os.* container container.* minor.*", Minor),
 ];
 
 /// Packages that run the model.
@@ -113,6 +117,12 @@ pub(super) fn general_form(path: &str) -> Cow<'_, str> {
     let path = path.strip_prefix("server.").unwrap_or(path);
     if let Some(rest) = path.strip_prefix("models.") {
         return rest.split_once('.').map_or("model".into(), |(_, rest)| format!("model.{rest}").into());
+    }
+    if let Some((_, rest)) = path.strip_prefix("pythons.").and_then(|rest| rest.split_once('.')) {
+        return if rest.starts_with("package") { general_form(rest) } else { format!("python.{rest}").into() };
+    }
+    if let Some(name) = path.strip_prefix("conda.") {
+        return format!("packages.{name}").into();
     }
     path.strip_prefix("package_sources").map_or(path.into(), |rest| format!("packages{rest}").into())
 }

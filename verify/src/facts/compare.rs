@@ -65,6 +65,7 @@ struct Pair<'a> {
     one_producer: bool,
     /// Whether digests of the code that ran make the commit a mere label.
     code_is_hashed: bool,
+    lists_packages: bool,
     /// A lock file and the run that is checked against it.
     locked: Option<(&'a Run, &'a Run)>,
 }
@@ -83,12 +84,15 @@ impl<'a> Pair<'a> {
             _ => None,
         };
         let one_producer = a.manifest.shares_producer_with(&b.manifest);
-        Self { a, b, classes, one_producer, code_is_hashed: is_hashed(a) && is_hashed(b), locked }
+        let lists_packages = [a, b].iter().all(|run| run.manifest.facts.under("packages").next().is_some());
+        Self { a, b, classes, one_producer, lists_packages, code_is_hashed: is_hashed(a) && is_hashed(b), locked }
     }
 
     fn class(&self, path: &str) -> Class {
         self.classes.chosen(path).unwrap_or_else(|| match built_in(path).0 {
             Class::Minor if !self.code_is_hashed && general_form(path).starts_with("git.") => Class::Code,
+            // With no list of packages, the lock's hash is all that is known of them.
+            Class::Minor if !self.lists_packages && general_form(path).starts_with("locks.") => Class::Environment,
             class => class,
         })
     }
@@ -101,6 +105,9 @@ impl<'a> Pair<'a> {
                 found.measurements.extend(both.map(|(a, b)| measurements::measurement(path, a, b)));
             }
             (Class::Incidental | Class::Measurement, ..) => {}
+            _ if self.locked.is_some()
+                && !general_form(path).starts_with("packages")
+                && !path.starts_with("code.crates") => {}
             // A null says that something was not in use, as does leaving it out.
             (_, Fact::Seen(Value::Null) | Fact::Absent, Fact::Seen(Value::Null) | Fact::Absent) => {}
             (_, Fact::Seen(a), Fact::Seen(b)) => self.compare_seen(path, class, a, b, found),
@@ -135,8 +142,9 @@ impl<'a> Pair<'a> {
         // A foreign harness that leaves a field blank only in one run has recorded a difference.
         let is_lack = |run: &Run, fact| matches!(fact, Fact::Absent) || run.manifest.imported;
         let is_change = match (self.locked, a, b) {
-            (Some(_), ..) if !path.starts_with("packages") => return,
-            (Some((_, run)), ..) => run.manifest.facts.value(path).is_some(),
+            (Some((lock, _)), ..) => {
+                matches!(lock.manifest.facts.get(path), Fact::Absent) && path.starts_with("packages.")
+            }
             (None, Fact::Seen(_), other) => self.one_producer && is_lack(self.b, other),
             (None, other, Fact::Seen(_)) => self.one_producer && is_lack(self.a, other),
             _ => false,

@@ -1,0 +1,181 @@
+//! Splits a stream into its JSON records: lines, server-sent events, documents in a row, or the items of one array.
+
+use std::io::BufRead;
+use std::path::Path;
+
+use jiter::{Jiter, JiterError, Peek};
+
+use crate::json::{self, JsonError};
+use crate::{Problem, ReadError, text};
+
+pub(crate) enum Record<'a> {
+    /// The text of one value, which may yet prove not to be JSON.
+    Json(&'a [u8]),
+    /// The same, where it is the stream's only value.
+    Sole(&'a [u8]),
+    /// `data: [DONE]`.
+    EndOfStream,
+}
+
+type Take<'t> = &'t mut dyn FnMut(Record) -> Result<(), Problem>;
+
+/// Gives each record to `take`. A stream that is not JSON is returned instead, as text.
+pub(crate) fn each(reader: &mut dyn BufRead, path: &Path, take: Take) -> Result<Option<String>, ReadError> {
+    let mut source = Source { reader, path, line: Vec::new(), number: 0 };
+    if !source.advance()? {
+        return Err(Problem::Empty.in_file(path));
+    }
+    let first = source.line.trim_ascii();
+    match first {
+        [b'{', ..] if is_one_value(first) => source.lines(take)?,
+        [b'{', ..] => source.documents(take)?,
+        // A section of a TOML file starts with a bracket too.
+        [b'[', ..] if !is_section(first) => source.documents(take)?,
+        _ if ["data:", "event:", "retry:", ":"].iter().any(|field| is_event_field(first, field)) => {
+            source.events(take)?
+        }
+        _ => return source.rest().and_then(|bytes| text::into_text(bytes, path)).map(Some),
+    }
+    Ok(None)
+}
+
+fn is_section(line: &[u8]) -> bool {
+    let starts_name = |bytes: &[u8]| {
+        bytes.first().is_some_and(u8::is_ascii_alphabetic)
+            && !["null", "NaN", "Infinity", "true", "false"].iter().any(|word| bytes.starts_with(word.as_bytes()))
+    };
+    starts_name(line[1..].strip_prefix(b"[").unwrap_or(&line[1..]))
+}
+
+/// YAML may begin with `data:` too, but not with JSON after it.
+fn is_event_field(line: &[u8], field: &str) -> bool {
+    let value = line.strip_prefix(field.as_bytes()).map(<[u8]>::trim_ascii);
+    value.is_some_and(|value| field != "data:" || matches!(value.first(), Some(b'{' | b'[')))
+}
+
+fn is_one_value(line: &[u8]) -> bool {
+    let mut jiter = Jiter::new(line).with_allow_inf_nan();
+    match jiter.next_skip() {
+        Ok(()) => jiter.finish().is_ok(),
+        // Any other fault is in this line, and the parser will name it.
+        Err(error) => !json::is_cut_short(&error),
+    }
+}
+
+struct Source<'a> {
+    reader: &'a mut dyn BufRead,
+    path: &'a Path,
+    line: Vec<u8>,
+    number: usize,
+}
+
+impl Source<'_> {
+    /// Moves to the next line that is not blank.
+    fn advance(&mut self) -> Result<bool, ReadError> {
+        loop {
+            self.number += 1;
+            let more = text::read_line(self.reader, &mut self.line).map_err(|problem| problem.in_file(self.path))?;
+            // Files that were joined with `cat` keep their byte-order marks.
+            if self.line.starts_with(b"\xef\xbb\xbf") {
+                self.line.drain(..3);
+            }
+            if !more || !self.line.trim_ascii().is_empty() {
+                return Ok(more);
+            }
+        }
+    }
+
+    /// This line and all after it, with the blank lines before it so that positions stay true.
+    fn rest(&mut self) -> Result<Vec<u8>, ReadError> {
+        let mut bytes = std::mem::take(&mut self.line);
+        bytes.splice(..0, std::iter::repeat_n(b'\n', self.number - 1));
+        bytes.push(b'\n');
+        text::read_rest(self.reader, &mut bytes).map_err(|problem| problem.in_file(self.path))?;
+        Ok(bytes)
+    }
+
+    fn lines(&mut self, take: Take) -> Result<(), ReadError> {
+        let (first, number) = (std::mem::take(&mut self.line), self.number);
+        let mut more = self.advance()?;
+        take(if more { Record::Json(&first) } else { Record::Sole(&first) }).map_err(|p| p.at(self.path, number))?;
+        while more {
+            take(Record::Json(&self.line)).map_err(|problem| problem.at(self.path, self.number))?;
+            more = self.advance()?;
+        }
+        Ok(())
+    }
+
+    fn events(&mut self, take: Take) -> Result<(), ReadError> {
+        // An event's data may span lines, and is whole when it parses.
+        let (mut data, mut start) = (Vec::new(), self.number);
+        loop {
+            let line = self.line.trim_ascii();
+            // A server that fails before its first event answers in plain JSON.
+            let payload =
+                line.strip_prefix(b"data:").or(line.starts_with(b"{").then_some(line)).map(<[u8]>::trim_ascii);
+            let is_field = [":", "event:", "id:", "retry:"].iter().any(|field| line.starts_with(field.as_bytes()));
+            match payload {
+                Some(b"[DONE]") if data.is_empty() => take(Record::EndOfStream).map_err(|p| p.at(self.path, start))?,
+                Some(payload) if !payload.is_empty() => {
+                    if data.is_empty() {
+                        start = self.number;
+                    }
+                    data.extend_from_slice(payload);
+                    let may_be_whole = data.len() == payload.len() || payload.ends_with(b"}");
+                    if data.len() > MOST_EVENT_BYTES || (may_be_whole && is_one_value(&data)) {
+                        take(Record::Json(&data)).map_err(|problem| problem.at(self.path, start))?;
+                        data.clear();
+                    }
+                }
+                None if !is_field => {
+                    let problem = Problem::Malformed("the line is not a server-sent event".into());
+                    return Err(problem.at(self.path, self.number));
+                }
+                _ => {}
+            }
+            if !self.advance()? {
+                break;
+            }
+        }
+        if data.is_empty() { Ok(()) } else { take(Record::Json(&data)).map_err(|p| p.at(self.path, start)) }
+    }
+
+    fn documents(&mut self, take: Take) -> Result<(), ReadError> {
+        let bytes = self.rest()?;
+        let bytes = bytes.trim_ascii_end();
+        let bytes =
+            if memchr::memmem::find(bytes, br"\u").is_some() { json::mend_surrogates(bytes) } else { bytes.into() };
+        let ranges = split(&bytes).map_err(|error| Problem::from(JsonError::new(&error, &bytes)).in_file(self.path))?;
+        let record = if ranges.len() == 1 { Record::Sole } else { Record::Json };
+        for range in ranges {
+            take(record(&bytes[range.clone()])).map_err(|problem| {
+                problem.at(self.path, 1 + memchr::memchr_iter(b'\n', &bytes[..range.start]).count())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// An event that is still not whole at this size is given to the parser, since each further line would scan it again.
+const MOST_EVENT_BYTES: usize = 64 << 10;
+
+/// Where each value lies. An array of objects counts as its items, so that they are never all in memory as trees.
+fn split(bytes: &[u8]) -> Result<Vec<std::ops::Range<usize>>, JiterError> {
+    let mut jiter = Jiter::new(bytes).with_allow_inf_nan();
+    let mut ranges = Vec::new();
+    while jiter.current_index() < bytes.len() {
+        let mut next = Some(jiter.peek()?);
+        let inside = bytes[jiter.current_index() + 1..].trim_ascii_start();
+        let is_list = next == Some(Peek::Array) && inside.starts_with(b"{");
+        if is_list {
+            next = jiter.known_array()?;
+        }
+        while let Some(peek) = next {
+            let start = jiter.current_index();
+            jiter.known_skip(peek)?;
+            ranges.push(start..jiter.current_index());
+            next = if is_list { jiter.array_step()? } else { None };
+        }
+    }
+    Ok(ranges)
+}
