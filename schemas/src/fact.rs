@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// Canonical JSON writes every number as a double, so a larger integer would share its hash with a neighbour.
-const LARGEST_EXACT_INTEGER: u64 = (1 << 53) - 1;
+const LARGEST_EXACT_INTEGER: u128 = (1 << 53) - 1;
 
 /// What a fact is about, which decides how much a change in it matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -162,10 +162,8 @@ pub fn json_number(value: f64) -> Value {
 
 fn quote_large_integers(value: &mut Value) {
     match value {
-        Value::Number(number) => {
-            if number.as_i128().is_some_and(|n| n.unsigned_abs() > u128::from(LARGEST_EXACT_INTEGER)) {
-                *value = number.to_string().into();
-            }
+        Value::Number(number) if number.as_i128().is_some_and(|n| n.unsigned_abs() > LARGEST_EXACT_INTEGER) => {
+            *value = number.to_string().into();
         }
         Value::Array(items) => items.iter_mut().for_each(quote_large_integers),
         Value::Object(fields) => fields.values_mut().for_each(quote_large_integers),

@@ -1,5 +1,6 @@
 //! Blobs: compressed with zstd, and named by the hash of their uncompressed bytes, which no zstd version can change.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
@@ -55,6 +56,14 @@ pub(crate) fn pack(encode: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io:
 
 impl Packed {
     /// The compressed bytes.
+    pub(crate) fn bytes(&self) -> Result<Cow<'_, [u8]>, StoreError> {
+        Ok(match self {
+            Self::Memory(bytes) => bytes.into(),
+            Self::File(path) => std::fs::read(path).map_err(StoreError::read(path))?.into(),
+        })
+    }
+
+    /// The same, without holding them all.
     pub(crate) fn open(&self) -> Result<Box<dyn Read + '_>, StoreError> {
         Ok(match self {
             Self::Memory(bytes) => Box::new(bytes.as_slice()),

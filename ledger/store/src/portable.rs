@@ -1,6 +1,5 @@
 //! `--out FILE`: a run that needs no ledger.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -31,30 +30,38 @@ impl Sealed {
         self.write_to(path, INLINE_LIMIT, Durability::Cached)
     }
 
+    /// The run and all the blobs at hand, however large, as one text.
+    pub fn portable_text(&self) -> Result<String, StoreError> {
+        self.text_with(|_, _| Ok(false))
+    }
+
     pub(crate) fn write_to(&self, path: &Path, inline_limit: usize, durability: Durability) -> Result<(), StoreError> {
         // A pipe or device is written to, not replaced; a link is followed.
-        let is_stream = path.metadata().is_ok_and(|target| !target.is_file());
-        let path = &path.canonicalize().ok().filter(|_| !is_stream).unwrap_or_else(|| path.to_owned());
+        if path.metadata().is_ok_and(|target| !target.is_file()) {
+            return std::fs::write(path, self.portable_text()?).map_err(StoreError::write(path));
+        }
+        let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let folder = disk::folder_of(path);
+        let text = self.text_with(|name, bytes| match sidecar(path, name).filter(|_| bytes.len() > inline_limit) {
+            Some(beside) => disk::write(&beside, bytes, folder, durability).map(|()| true),
+            None => Ok(false),
+        })?;
+        disk::write(path, text.as_bytes(), folder, durability)
+    }
+
+    /// `put_beside` says whether it has taken a blob, which is otherwise put in the text.
+    fn text_with(&self, put_beside: impl Fn(&str, &[u8]) -> Result<bool, StoreError>) -> Result<String, StoreError> {
         let mut inline = Map::new();
         for (name, packed) in &self.packed {
-            let mut start = Vec::new();
-            let mut rest = packed.open()?;
-            let beside = sidecar(path, name).filter(|_| !is_stream);
-            let limit = if beside.is_some() { inline_limit as u64 + 1 } else { u64::MAX };
-            (&mut rest).take(limit).read_to_end(&mut start).map_err(StoreError::read(&self.path))?;
-            match beside.filter(|_| start.len() > inline_limit) {
-                Some(beside) => disk::write(&beside, start.as_slice().chain(rest), disk::folder_of(path), durability)?,
-                None => drop(inline.insert(name.clone(), BASE64_STANDARD.encode(start).into())),
+            let bytes = packed.bytes()?;
+            if !put_beside(name, &bytes)? {
+                inline.insert(name.clone(), BASE64_STANDARD.encode(bytes).into());
             }
         }
         let mut document = self.document.clone();
         if !inline.is_empty() {
             document.insert("inline".to_owned(), inline.into());
         }
-        let text = format!("{:#}\n", Value::Object(document));
-        if is_stream {
-            return std::fs::write(path, text).map_err(StoreError::write(path));
-        }
-        disk::write(path, text.as_bytes(), disk::folder_of(path), durability)
+        Ok(format!("{:#}\n", Value::Object(document)))
     }
 }

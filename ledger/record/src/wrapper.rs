@@ -1,0 +1,167 @@
+//! Runs a command as if nothing stood between it and its caller.
+//!
+//! The command stays in the caller's process group, so it keeps the terminal and the shell's job control. A signal sent
+//! to that group reaches it directly; one sent to `ledger` alone is passed on. [`witness`] tells the two apart.
+
+mod libraries;
+mod system;
+mod witness;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use ledger_schemas::{Outcome, Status};
+use rustix::process::{Pid, Signal};
+use signal_hook::consts::*;
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::signal_name;
+use witness::Witness;
+
+/// The signals that ask a command to stop.
+const STOPPING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// Those that schedulers and timers send, which mean what the command makes of them.
+const NUDGING: [i32; 4] = [SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+/// Schedulers and `timeout` signal each process in turn, so the witness may get a signal a moment after we do.
+const GRACE: Duration = Duration::from_millis(50);
+const FIRST_LOOK: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// How a command ended.
+#[derive(Clone, Debug)]
+pub struct Ended {
+    /// For the record.
+    pub outcome: Outcome,
+    /// What a shell would report: the command's code, 128+N for signal N, or 126 or 127 if it did not start.
+    pub exit_code: u8,
+    /// Whether Ctrl-C at the terminal ended it. A shell stops a loop only if `ledger` then dies the same way.
+    pub interrupted: bool,
+    /// The shared libraries that it and its descendants had mapped whenever they were looked at.
+    pub libraries: Vec<PathBuf>,
+}
+
+/// From its first command until it is dropped, holds back the signals that would end `ledger` before it has saved.
+#[derive(Default)]
+pub struct Wrapper {
+    signals: Option<Signals>,
+}
+
+/// Makes a write past `ulimit -f` an error that can be handled, not the end of the process.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    if !system::is_ignored(SIGXFSZ) {
+        signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
+    }
+    Ok(())
+}
+
+/// Ends this process as Ctrl-C does.
+pub fn die_of_interrupt() -> io::Result<()> {
+    signal_hook::low_level::emulate_default_handler(SIGINT)
+}
+
+impl Wrapper {
+    /// Runs `command` to its end, calling `heartbeat` every few seconds meanwhile.
+    pub fn run(&mut self, mut command: Command, heartbeat: &(dyn Fn() + Sync)) -> io::Result<Ended> {
+        let signals = match &mut self.signals {
+            Some(signals) => signals,
+            // What the caller ignores, as `nohup` does, the command must inherit as ignored.
+            none => none.insert(Signals::new(
+                STOPPING.into_iter().chain(NUDGING).filter(|&signal| !system::is_ignored(signal)).chain([SIGCHLD]),
+            )?),
+        };
+        system::end_with_parent(&mut command);
+        let mut child = match command.spawn() {
+            Ok(child) => child,
+            Err(error) => return Ok(not_started(&command, &error)),
+        };
+        let pid = child.id();
+        let (running, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            let watcher = scope.spawn(move || {
+                let (mut seen, mut pause) = (BTreeSet::new(), FIRST_LOOK);
+                while ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                    libraries::add_mapped(pid, &mut seen);
+                    heartbeat();
+                    pause = LONGEST_PAUSE.min(pause * 3 / 2);
+                }
+                seen.into_iter().collect()
+            });
+            let waited = wait(&mut child, signals);
+            drop(running);
+            let libraries = watcher.join().unwrap_or_default();
+            waited.map(|(status, stop)| ended_with(status, stop, libraries))
+        })
+    }
+}
+
+/// A request to stop.
+#[derive(Clone, Copy)]
+struct Stop {
+    signal: i32,
+    to_group: bool,
+}
+
+fn wait(child: &mut Child, signals: &mut Signals) -> io::Result<(ExitStatus, Option<Stop>)> {
+    let pid = Pid::from_child(child);
+    let mut witness = Witness::start();
+    let mut stop = None;
+    loop {
+        let mut received: BTreeSet<i32> = signals.wait().filter(|&signal| signal != SIGCHLD).collect();
+        if !received.is_empty() {
+            thread::sleep(GRACE);
+            received.extend(signals.pending().filter(|&signal| signal != SIGCHLD));
+            let shared = witness.also_received(&received);
+            let in_our_group = rustix::process::getpgid(Some(pid)) == Ok(rustix::process::getpgrp());
+            for &signal in &received {
+                let to_group = shared.contains(&signal);
+                if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !(to_group && in_our_group)) {
+                    // It has not been waited for, so the number is still its own; if it has ended, nothing is lost.
+                    let _ = rustix::process::kill_process(pid, signal);
+                }
+                stop = stop.or(STOPPING.contains(&signal).then_some(Stop { signal, to_group }));
+            }
+        }
+        if let Some(status) = child.try_wait()? {
+            return Ok((status, stop));
+        }
+    }
+}
+
+fn ended_with(status: ExitStatus, stop: Option<Stop>, libraries: Vec<PathBuf>) -> Ended {
+    let name = |signal: i32| signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned);
+    let (code, signal) = (status.code(), status.signal());
+    // A command that is told to stop and exits with 0 has still not done all its work.
+    let asked = stop.map(|stop| stop.signal).or(signal.filter(|signal| STOPPING.contains(signal)));
+    let outcome = match (asked, signal, code.unwrap_or_default()) {
+        (Some(asked), _, _) => Outcome::ended(Status::Cancelled, format!("it was stopped by {}", name(asked))),
+        (None, Some(signal @ (SIGSEGV | SIGABRT | SIGBUS | SIGFPE | SIGILL)), _) => {
+            Outcome::ended(Status::Failed, format!("it crashed with {}", name(signal)))
+        }
+        (None, Some(signal), _) => Outcome::ended(Status::Killed, format!("it was killed by {}", name(signal))),
+        (None, None, 0) => Outcome::succeeded(),
+        (None, None, code) => Outcome::ended(Status::Failed, format!("it exited with code {code}")),
+    };
+    Ended {
+        outcome: Outcome { exit_code: code, signal, ..outcome },
+        exit_code: code.or(signal.map(|signal| 128 + signal)).unwrap_or(1) as u8,
+        interrupted: signal == Some(SIGINT) && stop.is_some_and(|stop| stop.to_group) && system::is_in_foreground(),
+        libraries,
+    }
+}
+
+fn not_started(command: &Command, error: &io::Error) -> Ended {
+    let program = command.get_program().display();
+    let (exit_code, detail) = match error.kind() {
+        io::ErrorKind::NotFound => (127, format!("{program} was not found")),
+        _ => (126, format!("{program} could not be started: {error}")),
+    };
+    let outcome = Outcome { exit_code: Some(exit_code.into()), ..Outcome::ended(Status::Failed, detail) };
+    Ended { outcome, exit_code, interrupted: false, libraries: Vec::new() }
+}
