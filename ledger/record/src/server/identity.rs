@@ -1,0 +1,233 @@
+//! What a server says about itself. Fields are copied by name, since some routes also list the server's keys.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ledger_schemas::{Facts, Observations, Precision};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::client::Client;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A route that describes the server.
+struct Route {
+    /// Below the server's root.
+    path: &'static str,
+    /// The engine that it belongs to, and a JSON pointer that only that engine's answer has.
+    engine: (&'static str, &'static str),
+    /// Facts, and the JSON pointer of each.
+    facts: &'static [(&'static str, &'static str)],
+    /// Objects by JSON pointer, with those of their keys, apart by spaces, that can change numbers.
+    arguments: &'static [(&'static str, &'static str)],
+}
+
+const SGLANG_SERVER: Route = Route {
+    path: "/get_server_info",
+    engine: ("sglang", "/tp_size"),
+    facts: &[
+        ("engine.version", "/version"),
+        ("model.id", "/model_path"),
+        ("model.revision", "/revision"),
+        ("settings.dtype", "/dtype"),
+        ("settings.quantization", "/quantization"),
+        ("settings.kv_cache_dtype", "/kv_cache_dtype"),
+        ("settings.attention", "/attention_backend"),
+    ],
+    arguments: &[(
+        "",
+        "tp_size dp_size ep_size pp_size context_length chunked_prefill_size max_running_requests disable_radix_cache \
+         disable_cuda_graph enable_deterministic_inference enable_fp32_lm_head sampling_backend speculative_algorithm \
+         json_model_override_args lora_paths chat_template",
+    )],
+};
+const SGLANG_MODEL: Route = Route {
+    path: "/get_model_info",
+    engine: ("sglang", "/is_generation"),
+    facts: &[("model.id", "/model_path"), ("model.weight_version", "/weight_version")],
+    arguments: &[],
+};
+
+/// A later route wins where two give one fact.
+const ROUTES: [Route; 9] = [
+    Route {
+        path: "/api/version",
+        engine: ("ollama", "/version"),
+        facts: &[("engine.version", "/version")],
+        arguments: &[],
+    },
+    Route { path: "/version", engine: ("vllm", "/version"), facts: &[("engine.version", "/version")], arguments: &[] },
+    Route {
+        path: "/server_info?config_format=json",
+        engine: ("vllm", "/vllm_config"),
+        facts: &[
+            ("model.revision", "/vllm_config/model_config/revision"),
+            ("settings.dtype", "/vllm_config/model_config/dtype"),
+            ("settings.quantization", "/vllm_config/model_config/quantization"),
+            ("settings.kv_cache_dtype", "/vllm_config/cache_config/cache_dtype"),
+        ],
+        arguments: &[
+            ("/vllm_config/model_config", "enforce_eager logprobs_mode seed"),
+            ("/vllm_config/cache_config", "enable_prefix_caching block_size"),
+            ("/vllm_config/parallel_config", "tensor_parallel_size pipeline_parallel_size"),
+            ("/vllm_config/scheduler_config", "max_num_seqs max_num_batched_tokens enable_chunked_prefill"),
+        ],
+    },
+    SGLANG_SERVER,
+    Route { path: "/server_info?config_format=json", ..SGLANG_SERVER },
+    SGLANG_MODEL,
+    Route { path: "/model_info", ..SGLANG_MODEL },
+    Route {
+        path: "/props",
+        engine: ("llama.cpp", "/default_generation_settings"),
+        facts: &[
+            ("engine.version", "/build_info"),
+            ("model.path", "/model_path"),
+            ("settings.quantization", "/model_ftype"),
+            ("model.chat_template", "/chat_template"),
+        ],
+        arguments: &[
+            ("", "total_slots"),
+            ("/default_generation_settings", "n_ctx"),
+            ("/default_generation_settings/params", "temperature top_k top_p min_p repeat_penalty samplers"),
+        ],
+    },
+    Route {
+        path: "/info",
+        engine: ("tgi", "/max_total_tokens"),
+        facts: &[
+            ("engine.version", "/version"),
+            ("engine.commit", "/sha"),
+            ("model.id", "/model_id"),
+            ("model.revision", "/model_sha"),
+            ("settings.dtype", "/model_dtype"),
+        ],
+        arguments: &[("", "max_input_tokens max_total_tokens max_concurrent_requests")],
+    },
+];
+
+/// What a list of models says of each one: OpenAI's list as vLLM and llama.cpp extend it, and Ollama's.
+const MODEL_FACTS: [(&str, &str); 9] = [
+    ("model.id", "/id"),
+    ("model.id", "/name"),
+    ("model.id", "/root"),
+    ("model.base", "/parent"),
+    ("model.revision", "/digest"),
+    ("model.bytes", "/meta/size"),
+    ("model.parameters", "/meta/n_params"),
+    ("settings.quantization", "/details/quantization_level"),
+    ("settings.engine.max_model_len", "/max_model_len"),
+];
+
+/// A server at one moment. Its paths lack the `server.` that they get in a run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub facts: Facts,
+    /// By the name that a request uses.
+    pub models: BTreeMap<String, Facts>,
+    /// Why no route answered.
+    pub unreachable: Option<String>,
+}
+
+impl Identity {
+    /// Asks every route at once.
+    pub(super) async fn of(client: &Client) -> Self {
+        let (root, api) = (client.endpoint.root_path(), client.endpoint.api_path());
+        let lists = [(format!("{api}/models"), "data"), (format!("{root}/api/tags"), "models")];
+        let paths = ROUTES.iter().map(|route| format!("{root}{}", route.path));
+        let paths: BTreeSet<String> = paths.chain(lists.iter().map(|(path, _)| path.clone())).collect();
+        let ask = |path: String| {
+            let client = client.clone();
+            (path.clone(), tokio::spawn(async move { client.get(&path, TIMEOUT).await }))
+        };
+        let mut answers = BTreeMap::new();
+        for (path, task) in paths.into_iter().map(ask).collect::<Vec<_>>() {
+            answers.insert(path, task.await.unwrap_or_else(|error| Err(error.to_string())));
+        }
+
+        let mut identity = Self::default();
+        if answers.values().all(Result::is_err) {
+            identity.unreachable = answers.values().find_map(|answer| answer.clone().err());
+        }
+        let answer = |path: &str| answers.get(path)?.as_ref().ok()?.as_ref();
+        for route in &ROUTES {
+            let answer = answer(&format!("{root}{}", route.path));
+            answer.inspect(|answer| route.read(answer, &mut identity.facts));
+        }
+        for model in lists.iter().filter_map(|(path, key)| answer(path)?.get(key)?.as_array()).flatten() {
+            let Some(name) = model["id"].as_str().or(model["name"].as_str()) else { continue };
+            copy(model, &MODEL_FACTS, identity.models.entry(name.to_owned()).or_default());
+        }
+        identity
+    }
+
+    pub(super) fn engine(&self) -> Option<&str> {
+        self.facts.text("engine.name")
+    }
+
+    /// The facts of the server and of the models that were `asked` for. The other models are no part of the run.
+    pub(super) fn describe(&self, asked: &BTreeSet<String>) -> Facts {
+        let named = |name: &String| self.models.get(name).or_else(|| self.models.get(&format!("{name}:latest")));
+        let mut used: Vec<&Facts> = asked.iter().filter_map(named).collect();
+        if used.is_empty() && self.models.len() == 1 {
+            used.extend(self.models.values());
+        }
+        let mut facts = Facts::default();
+        for (index, model) in used.into_iter().enumerate() {
+            for (path, value) in model.seen() {
+                let further = format!("models.{}.{}", index + 1, path.strip_prefix("model.").unwrap_or(path));
+                facts.set(if index == 0 { path } else { &further }, value.clone());
+            }
+        }
+        facts.extend(self.facts.clone());
+        facts
+    }
+}
+
+impl Route {
+    fn read(&self, answer: &Value, facts: &mut Facts) {
+        let (engine, mark) = self.engine;
+        if answer.pointer(mark).is_none() {
+            return;
+        }
+        facts.set("engine.name", engine);
+        copy(answer, self.facts, facts);
+        for (object, keys) in self.arguments {
+            for key in keys.split(' ') {
+                let value = answer.pointer(&format!("{object}/{key}")).filter(|value| !value.is_null());
+                value.inspect(|&value| facts.set(format!("settings.engine.{key}"), value.clone()));
+            }
+        }
+    }
+}
+
+fn copy(from: &Value, pointers: &[(&str, &str)], facts: &mut Facts) {
+    for (path, pointer) in pointers {
+        let Some(value) = from.pointer(pointer).filter(|value| !value.is_null() && *value != "") else { continue };
+        let precision =
+            value.as_str().filter(|_| path.ends_with("dtype")).and_then(|text| text.parse::<Precision>().ok());
+        facts.set(*path, precision.map_or_else(|| value.clone(), |precision| precision.to_string().into()));
+    }
+}
+
+/// `facts` as a run holds them: below `server.`, with what no server tells marked as unknown.
+pub(super) fn observations(facts: &Facts) -> Observations {
+    let mut observed = Observations::default();
+    for path in ["model.files", "gpu", "settings.dtype"] {
+        observed.facts.set_unknown(format!("server.{path}"), "the server does not tell");
+    }
+    for (path, value) in facts.seen() {
+        let path = format!("server.{path}");
+        match value.as_str().filter(|_| path == "server.model.chat_template") {
+            Some(template) => {
+                let digest: String = Sha256::digest(template).iter().map(|byte| format!("{byte:02x}")).collect();
+                observed.facts.set(&path, digest);
+                observed.texts.insert(path, template.to_owned());
+            }
+            None => observed.facts.set(path, value.clone()),
+        }
+    }
+    observed
+}
