@@ -1,0 +1,152 @@
+//! `ledger record`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use ledger_schemas::{Finding, Level, Mode, Recipe, Report, Run, Seed, Verdict};
+use ledger_verify::render::{Document, Format, render};
+use ledger_workflow::endpoint::Endpoint;
+use ledger_workflow::record::{self, Recorded, Request};
+use ledger_workflow::{Project, check_name};
+
+use crate::error::CommandResult;
+use crate::report::style;
+use crate::ui::{Ui, counted, working_folder};
+
+/// The exit code when the command succeeded, or never ran, and `ledger` failed; as in `env` and `timeout`.
+pub const LEDGER_FAILED: u8 = 125;
+
+const EXAMPLES: &str = "\
+Examples:
+  ledger record --out a.json -- python eval.py
+  ledger record --repeat 3 --deterministic -- uv run eval.py
+  ledger record --readout scores.jsonl -- ./score.sh
+  ledger record --endpoint http://localhost:8000/v1 --logprobs 5 -- python ask.py
+
+The command gets LEDGER_SEED, and LEDGER_READOUTS: a file to which it may append readout lines.
+The exit code is the command's own, or 125 if only ledger failed.";
+
+/// Run a command, and record what ran and the logprobs that came out
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct RecordArgs {
+    /// Runs of one name share a baseline [default: the script's name]
+    #[arg(long, value_parser = check_name)]
+    name: Option<String>,
+
+    /// The seed of Python's, NumPy's and torch's generators
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+
+    /// A file or folder that the command reads, to fingerprint
+    #[arg(long, value_name = "PATH")]
+    input: Vec<String>,
+
+    /// A file or folder that the command writes, to fingerprint
+    #[arg(long, value_name = "PATH")]
+    output: Vec<String>,
+
+    /// A file or folder of logprobs or scores that the command writes, to keep
+    #[arg(long, value_name = "PATH")]
+    readout: Vec<String>,
+
+    /// Run the command N times, to tell whether it repeats and to measure its noise
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: u32,
+
+    /// Keep K alternatives for each token, and ask vLLM or a server for logprobs where the command does not
+    #[arg(long, value_name = "K", conflicts_with = "no_capture")]
+    logprobs: Option<u32>,
+
+    /// Set no seed and no variable
+    #[arg(long, conflicts_with = "deterministic")]
+    observe: bool,
+
+    /// Also turn on the strict settings, which may cost speed
+    #[arg(long)]
+    deterministic: bool,
+
+    /// Do not capture prompts, tokens and logprobs
+    #[arg(long)]
+    no_capture: bool,
+
+    /// Record the command's calls to this server, through a proxy given to it as OPENAI_BASE_URL
+    #[arg(long, value_name = "URL", conflicts_with = "no_capture")]
+    endpoint: Option<String>,
+
+    /// Also write the run to one portable file; {shard} stands for the rank in a cluster job
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn cmd_record(ui: &Ui, args: RecordArgs) -> CommandResult {
+    let project = ui.project().or_else(|error| {
+        // The run goes on. Since the policy may have asked for privacy, nothing of it goes where git would see it.
+        ui.finding(&Finding::warning("policy", format!("this run's blobs stay out of git, because of {error}")));
+        let mut project = Project::without_policy(&working_folder()?);
+        project.policy_mut().store.private = true;
+        Ok::<_, ledger_workflow::Error>(project)
+    })?;
+    let recipe = Recipe {
+        seed: Seed(args.seed),
+        mode: match (args.observe, args.deterministic) {
+            (true, _) => Mode::Observe,
+            (_, true) => Mode::Deterministic,
+            _ => Mode::Seeded,
+        },
+        capture: !args.no_capture,
+        logprobs: args.logprobs,
+        inputs: args.input,
+        outputs: args.output,
+        readouts: args.readout,
+        endpoint: args.endpoint.map(|url| url.parse::<Endpoint>()).transpose()?.map(|url| url.to_string()),
+        ..Recipe::default()
+    };
+    let request = Request { name: args.name, command: args.command, recipe, out: args.out };
+    let (last, repeats) = record::record(&project, &request, args.repeat, &mut |run| tell_recorded(ui, run), ui)?;
+    tell_repeats(ui, &repeats);
+    if last.ended.interrupted {
+        record::die_of_interrupt()?;
+    }
+    Ok(if last.ended.exit_code == 0 && last.saved.is_err() { LEDGER_FAILED } else { last.ended.exit_code })
+}
+
+/// Says what was saved, and what a gate would hold against it.
+pub fn tell_recorded(ui: &Ui, recorded: &Recorded) {
+    let run = &recorded.run;
+    match &recorded.saved {
+        Ok(()) => ui.say(&format!("recorded {}", describe(run))),
+        Err(error) => ui.error(error),
+    }
+    if !run.manifest.outcome.status.is_failure() {
+        let findings = ledger_verify::judge(run, false).findings;
+        findings.iter().filter(|finding| finding.level > Level::Note).for_each(|finding| ui.finding(finding));
+    }
+}
+
+/// A saved run in a few words.
+pub fn describe(run: &Run) -> String {
+    let manifest = &run.manifest;
+    let values = match &manifest.readouts {
+        Some(held) => format!("{}, {}", counted(held.sequences, "sequence"), counted(held.logprobs, "logprob")),
+        None => "no logprobs".to_owned(),
+    };
+    let failure = manifest.outcome.detail.as_ref().filter(|_| manifest.outcome.status.is_failure());
+    let failure = failure.map(|detail| format!("; {}: {detail}", manifest.outcome.status.name())).unwrap_or_default();
+    format!("{} as {} ({values}){failure}", manifest.name, run.id.as_ref().map_or("", |id| id.short()))
+}
+
+fn tell_repeats(ui: &Ui, reports: &[Report]) {
+    let Some(worst) = reports.iter().max_by_key(|report| report.verdict) else { return };
+    let runs = reports.len() + 1;
+    if worst.verdict == Verdict::Identical {
+        return ui.say(&format!("the run repeats: all {runs} runs are identical"));
+    }
+    let what = if worst.numbers.compared > 0 { "do not repeat exactly" } else { "cannot be shown to repeat" };
+    ui.say(&format!("the {runs} runs {what}. The one furthest from the first:"));
+    ui.aside(&render(Document::Comparison(worst), Format::Text, &style(false)));
+}

@@ -1,0 +1,83 @@
+//! `ledger replay`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ledger_schemas::Precision;
+use ledger_verify::Options;
+use ledger_verify::render::Document;
+use ledger_workflow::endpoint::{self, Limits};
+
+use crate::error::{CommandError, CommandResult};
+use crate::record::describe;
+use crate::report::ReportArgs;
+use crate::ui::Ui;
+use crate::verify::nats;
+
+const EXAMPLES: &str = "\
+Examples:
+  ledger replay @
+  ledger replay logprobs.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct
+  ledger replay eval --endpoint http://localhost:8000/v1
+
+The exit codes are those of verify.";
+
+/// Score a run's tokens again, on the exact engine or a server, and verify the result
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct ReplayArgs {
+    /// The run to replay
+    run: String,
+
+    /// A folder, GGUF file, hub id or served name [default: the recorded model]
+    #[arg(long)]
+    model: Option<String>,
+
+    /// Allow the noise of this precision: float32, float16 or bfloat16 [default: the run's]
+    #[arg(long, value_name = "TYPE")]
+    dtype: Option<Precision>,
+
+    /// Replace the noise limit by this bound on each scored token
+    #[arg(long, value_name = "NATS", value_parser = nats)]
+    tolerance: Option<f64>,
+
+    /// Also write the new run to one portable file
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    #[command(flatten)]
+    report: ReportArgs,
+
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "On a server")]
+struct ServerArgs {
+    /// Ask this server, not the exact engine. If it wants a key, it gets OPENAI_API_KEY
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+
+    /// The most requests in flight
+    #[arg(long, value_name = "N", default_value_t = 8, requires = "endpoint", value_parser = clap::value_parser!(u16).range(1..))]
+    concurrency: u16,
+
+    /// The longest wait for one reply
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, requires = "endpoint", value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+pub fn cmd_replay(ui: &Ui, args: ReplayArgs) -> CommandResult {
+    let project = ui.project()?;
+    let original = project.resolve(&args.run, ui)?;
+    let (model, out) = (args.model.as_deref(), args.out.as_deref());
+    let Some(url) = &args.server.endpoint else { return Err(CommandError::usage("give --endpoint")) };
+    let ServerArgs { concurrency, timeout, .. } = args.server;
+    let limits = Limits { concurrency: concurrency.into(), timeout: Duration::from_secs(timeout.into()) };
+    let request = endpoint::Request { endpoint: &url.parse()?, model, limits, out };
+    let options = Options { dtype: args.dtype, tolerance: args.tolerance, ..project.options() };
+    let (run, report) = endpoint::replay(&project, &original, &request, &options, ui)?;
+    ui.say(&format!("recorded {}", describe(&run)));
+    args.report.print(ui, Document::Comparison(&report))
+}

@@ -1,0 +1,72 @@
+//! `ledger rerun`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use ledger_verify::render::Document;
+use ledger_workflow::rerun::Plan;
+
+use crate::error::{CommandError, CommandResult};
+use crate::record::tell_recorded;
+use crate::report::ReportArgs;
+use crate::ui::Ui;
+
+const EXAMPLES: &str = "\
+Examples:
+  ledger rerun @
+  ledger rerun a.json --yes --out again.json
+
+The command's own output goes to stderr. The exit codes are those of verify.";
+
+/// Run a recorded command again, in its restored tree, and verify the result
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct RerunArgs {
+    /// The run to repeat
+    run: String,
+
+    /// Do not ask before running a command that was recorded elsewhere
+    #[arg(long, short)]
+    yes: bool,
+
+    /// Also write the new run to one portable file
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    #[command(flatten)]
+    report: ReportArgs,
+}
+
+pub fn cmd_rerun(ui: &Ui, args: RerunArgs) -> CommandResult {
+    let project = ui.project()?;
+    let original = project.resolve(&args.run, ui)?;
+    let plan = Plan::new(&original)?;
+    let facts = &original.manifest.facts;
+    let tree = match (facts.text("git.commit"), facts.text("git.patch")) {
+        (Some(commit), Some(_)) => format!("commit {commit:.12} and its recorded patch"),
+        (Some(commit), None) => format!("commit {commit:.12}"),
+        (None, _) => "its recorded source".to_owned(),
+    };
+    ui.say(&format!("in a scratch copy of {tree}: {}", plan.command_line()));
+    if !args.yes && !plan.is_own() {
+        ask(ui)?;
+    }
+    let (recorded, report) = plan.run(&project, args.out, ui)?;
+    tell_recorded(ui, &recorded);
+    let code = args.report.print(ui, Document::Comparison(&report))?;
+    Ok(if recorded.saved.is_err() && code == 0 { 2 } else { code })
+}
+
+fn ask(ui: &Ui) -> Result<(), CommandError> {
+    const RISK: &str = "this machine did not record that run, and its code would run as you";
+    if !io::stdin().is_terminal() {
+        return Err(CommandError::usage(format!("{RISK}; pass --yes if you trust it")));
+    }
+    ui.aside(&format!("ledger: {RISK}. Run it? [y/N] "));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(CommandError::usage("nothing was run")),
+    }
+}

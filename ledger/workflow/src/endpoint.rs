@@ -1,0 +1,56 @@
+//! `replay --endpoint`: whether a deployment still computes what a run recorded.
+
+use std::path::Path;
+
+use ledger_record::server;
+pub use ledger_record::server::{Endpoint, Limits};
+use ledger_schemas::{Link, Manifest, Outcome, Progress, Readouts, Relation, Report, Run};
+use ledger_verify::Options;
+
+use crate::{Error, Project, history, now};
+
+const PRODUCER: &str = "ledger replay --endpoint";
+
+/// Where and how to ask.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    /// The server.
+    pub endpoint: &'a Endpoint,
+    /// The served model, if it is not the recorded one.
+    pub model: Option<&'a str>,
+    /// How hard to press it.
+    pub limits: Limits,
+    /// Where to write a portable file too.
+    pub out: Option<&'a Path>,
+}
+
+/// Records the server's answers as a run of their own, and compares that with `original`.
+pub fn replay(
+    project: &Project,
+    original: &Run,
+    request: &Request,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<(Run, Report), Error> {
+    history::readouts(original)?;
+    let manifest = Manifest {
+        name: original.manifest.name.clone(),
+        producer: PRODUCER.to_owned(),
+        started: Some(now()),
+        outcome: Outcome::succeeded(),
+        links: original.id.iter().map(|id| Link { relation: Relation::Replays, run: id.clone() }).collect(),
+        ..Manifest::default()
+    };
+    let replayed = server::replay(request.endpoint, original, request.model, request.limits, progress);
+    let replayed = replayed.map_err(Error::io(format!("ask {}", request.endpoint)))?;
+    let (label, readouts) = (request.endpoint.to_string(), Readouts::Held(replayed.sequences));
+    let mut run = Run { label, manifest, readouts, ..Run::default() };
+    replayed.observations.add_to(&mut run);
+    run.manifest.facts.set("server.host.url", run.label.as_str());
+    project.save(&mut run, request.out)?;
+
+    let mut report = ledger_verify::compare(original, &run, options);
+    // No client ran this time, so the facts of the recorded one are beside the point.
+    report.unknown.retain(|fact| fact.path.starts_with("server."));
+    Ok((run, report))
+}

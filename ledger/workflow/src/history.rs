@@ -1,0 +1,153 @@
+//! `log`, `check`, `import` and `export`: looking after the ledger itself.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use ledger_schemas::{Decision, Digest, Finding, Level, Progress, Readouts, Run, Sequence};
+use ledger_store::{FOLDER, Head, Place};
+use serde::Serialize;
+
+use crate::resolve::Target;
+use crate::{Error, Project, files, record};
+
+/// What `log` prints.
+#[derive(Debug, Serialize)]
+pub struct Log {
+    /// Newest first.
+    pub runs: Vec<Logged>,
+    /// Why each entry that is left out could not be read.
+    pub unreadable: Vec<String>,
+}
+
+/// One line of the log.
+#[derive(Debug, Serialize)]
+pub struct Logged {
+    /// The run.
+    #[serde(flatten)]
+    pub head: Head,
+    /// The names whose baseline it is.
+    pub baseline_of: Vec<String>,
+}
+
+/// Lists the ledger.
+pub fn log(project: &Project, progress: &dyn Progress) -> Result<Log, Error> {
+    record::recover(project, progress);
+    let (heads, mut errors) = project.store().heads()?;
+    let mut names: HashMap<Digest, Vec<String>> = HashMap::new();
+    for name in project.store().baseline_names()? {
+        match project.store().baseline(&name) {
+            Ok(Some(baseline)) => names.entry(baseline.run).or_default().push(name),
+            other => errors.extend(other.err()),
+        }
+    }
+    let runs = heads.into_iter().map(|head| Logged { baseline_of: names.remove(&head.id).unwrap_or_default(), head });
+    Ok(Log { runs: runs.collect(), unreadable: errors.iter().map(ToString::to_string).collect() })
+}
+
+/// What `check` prints.
+#[derive(Debug, Serialize)]
+pub struct Check {
+    /// `fail` if anything is altered or missing.
+    pub decision: Decision,
+    /// How many runs were checked.
+    pub runs: usize,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+}
+
+/// Checks the ledger against its own hashes, and against the last commit.
+pub fn check(project: &Project, progress: &dyn Progress) -> Result<Check, Error> {
+    record::recover(project, progress);
+    let checked = project.store().check(progress)?;
+    let mut findings = checked.findings;
+    for id in committed_entries(project.root()).filter(|id| !project.store().contains(id)) {
+        let path = format!("{FOLDER}/{}", Place::Entry(id).path());
+        let finding = Finding::failure("missing", format!("{path} is committed, but has been deleted"));
+        findings.push(finding.advise(format!("Restore it: git checkout HEAD -- {path}")));
+    }
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
+    let failed = findings.iter().any(|finding| finding.level == Level::Failure);
+    Ok(Check { decision: if failed { Decision::Fail } else { Decision::Pass }, runs: checked.runs, findings })
+}
+
+/// The entries in the last commit, but for those that a sparse checkout leaves out. None without git or a commit.
+fn committed_entries(root: &Path) -> impl Iterator<Item = Digest> + use<> {
+    let mut git = Command::new("git");
+    git.args([
+        "diff-index",
+        "-z",
+        "--name-only",
+        "--no-renames",
+        "--diff-filter=D",
+        "--relative",
+        "HEAD",
+        "--",
+        FOLDER,
+    ]);
+    let listing = git.current_dir(root).stdin(Stdio::null()).output().map(|output| output.stdout).unwrap_or_default();
+    let entry = |path: &str| match Place::of(path.strip_prefix(FOLDER)?.strip_prefix('/')?)? {
+        Place::Entry(id) => Some(id),
+        _ => None,
+    };
+    String::from_utf8_lossy(&listing).split('\0').filter_map(entry).collect::<Vec<_>>().into_iter()
+}
+
+/// Adds the runs at `path` to the ledger. Our own keep their ids, unless `name` renames them.
+pub fn import(
+    project: &Project,
+    path: &Path,
+    name: Option<&str>,
+    out: Option<&Path>,
+    progress: &dyn Progress,
+) -> Result<Vec<Run>, Error> {
+    let stored = files::stored_at(path)?;
+    let mut runs = files::read(path, &project.policy().read, progress)?;
+    if let [first, _, ..] = runs.as_slice()
+        && out.is_some()
+    {
+        let (spec, first) = (path.display().to_string(), first.label.clone());
+        return Err(Error::SeveralRuns { spec, count: runs.len(), first });
+    }
+    let mut stored = stored.into_iter();
+    for run in &mut runs {
+        match stored.next().filter(|_| name.is_none_or(|name| name == run.manifest.name)) {
+            Some((_, sealed)) => project.keep(&sealed, out)?,
+            None => {
+                run.manifest.imported = true;
+                name.inspect(|name| run.manifest.name = (*name).to_owned());
+                project.save(run, out)?;
+            }
+        }
+    }
+    Ok(runs)
+}
+
+/// The run that `spec` names, as one portable file however large. A stored run keeps its id.
+pub fn portable_text(project: &Project, spec: &str, progress: &dyn Progress) -> Result<String, Error> {
+    let mut run = project.resolve(spec, progress)?;
+    let stored = match project.target(spec, progress)? {
+        Target::Entry(id) => Some(project.store().get(&id)?),
+        Target::Path(path) => files::stored_at(&path)?.pop().map(|(_, sealed)| sealed),
+    };
+    Ok(stored.map_or_else(|| project.seal(&mut run), Ok)?.portable_text()?)
+}
+
+/// The sequences of `run`, or why there are none.
+pub fn readouts(run: &Run) -> Result<&[Sequence], Error> {
+    let reason = match &run.readouts {
+        Readouts::Held(sequences) if !sequences.is_empty() => return Ok(sequences),
+        Readouts::Held(_) => "it holds only facts".to_owned(),
+        Readouts::Withheld(reason) => reason.clone(),
+    };
+    Err(Error::NoReadouts { spec: run.label.clone(), reason })
+}
+
+/// Writes `sequences` in the exchange format.
+pub fn write_readouts(sequences: &[Sequence], out: &mut dyn Write) -> io::Result<()> {
+    sequences.iter().try_for_each(|sequence| {
+        serde_json::to_writer(&mut *out, sequence)?;
+        out.write_all(b"\n")
+    })
+}

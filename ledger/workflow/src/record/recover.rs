@@ -1,0 +1,49 @@
+//! Finishes the records of runs whose recorder was killed, or could not save.
+
+use jiff::Timestamp;
+use ledger_schemas::{Finding, Progress, Status};
+use ledger_store::Pending;
+
+use super::gather;
+use crate::save::stamp;
+use crate::{Error, Project};
+
+/// Adds each abandoned run to the ledger, with all that its command had reported.
+pub(crate) fn recover(project: &Project, progress: &dyn Progress) {
+    for pending in Pending::abandoned(project.store()) {
+        let folder = pending.path().display().to_string();
+        if let Err(error) = finish(project, pending, progress) {
+            progress.note(&format!("the unfinished run in {folder} could not be saved: {error}"));
+        }
+    }
+}
+
+fn finish(project: &Project, pending: Pending, progress: &dyn Progress) -> Result<(), Error> {
+    let Some(draft) = pending.unsaved_draft(project.store())? else {
+        pending.discard();
+        return Ok(());
+    };
+    let mut run = draft.open(&draft.manifest().name)?;
+    let last_alive = pending.last_alive().and_then(|time| Timestamp::try_from(time).ok());
+    run.manifest.saved = last_alive.map(stamp).max(run.manifest.started.clone());
+    if run.manifest.outcome.status == Status::Killed && run.manifest.outcome.signal.is_none() {
+        run.manifest.outcome.detail = Some("ledger was killed while the command ran".to_owned());
+    }
+
+    let (trace, inside) = gather::from_scratch(pending.path(), &mut run, progress);
+    ledger_probe::traced(project.root(), &trace, progress).add_to(&mut run);
+    inside.add_to(&mut run);
+    gather::refuse_repeated_ids(&mut run);
+    for path in run.manifest.recipe.iter().flat_map(|recipe| &recipe.readouts) {
+        let reason =
+            format!("{path} was not read, since a later run may have replaced it; `ledger import` can read it");
+        run.manifest.capture_failures.push(reason);
+    }
+    let message = "this record was finished by a later command, so its packages and files were fingerprinted then";
+    run.manifest.notes.push(Finding::warning("recovered", message));
+
+    super::save(project, &mut run, Some(pending), None)?;
+    let id = run.id.as_ref().map_or("", |id| id.short());
+    progress.note(&format!("saved {id}, a run of {} that ledger had not finished recording", run.manifest.name));
+    Ok(())
+}
