@@ -1,0 +1,1 @@
+//! `score`, `generate` and `replay`.

@@ -1,0 +1,14 @@
+//! The real binary, in temporary projects. One test binary, since each costs a link.
+
+mod engine;
+mod foreign;
+mod history;
+mod hook;
+mod merge;
+mod project;
+mod record;
+mod reports;
+mod rerun;
+mod review;
+mod servers;
+mod wrapper;

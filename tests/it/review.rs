@@ -1,0 +1,1 @@
+//! `gate`, `baseline`, `sign` and `init`.
