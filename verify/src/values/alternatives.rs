@@ -11,6 +11,8 @@ use ledger_schemas::{AlternativesKind, Sequence, Token};
 const SHORT_LIST: usize = 32;
 /// More alternatives than this make a position no steadier, since their errors share one hidden state.
 const MOST_FREEDOM: usize = 4;
+/// Below this logprob, a float32 probability is 0.
+const UNDERFLOW: f64 = -104.0;
 
 /// A token as a number: its id, or a hash of its text.
 pub(super) type Key = u64;
@@ -95,7 +97,10 @@ impl List {
 
     /// The most that an unlisted token can have. The scored token is left out, since servers list it at any rank.
     pub fn ceiling(&self, scored: Option<Key>) -> Option<f64> {
-        let others = self.entries.iter().filter(|entry| self.is_top && Some(entry.0) != scored);
+        if !self.is_top {
+            return (self.masked > 0).then_some(UNDERFLOW);
+        }
+        let others = self.entries.iter().filter(|entry| Some(entry.0) != scored);
         others.map(|entry| entry.1).reduce(f64::min)
     }
 

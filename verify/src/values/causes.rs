@@ -10,7 +10,8 @@ use super::precision::{Choice, recorded};
 use super::rounding::Rounding;
 use super::rows::{value_at, value_count};
 use super::tally::{Moves, Tally};
-use super::wording::{count, size, some_of};
+use super::wording::{count, some_of};
+use crate::render::figure;
 
 /// What is known about a drift.
 pub(super) struct Evidence<'a> {
@@ -23,6 +24,8 @@ pub(super) struct Evidence<'a> {
     pub passes_as: Option<Precision>,
     /// Whether sequences found no twin after the tokenizer or the template changed.
     pub rewritten_prompts: bool,
+    /// Whether it was `--tolerance` that found the drift.
+    pub past_tolerance: bool,
 }
 
 /// A known cause.
@@ -38,7 +41,7 @@ struct Signature {
 const ENGINE: &[&str] = &["engine.name", "engine.version", "packages.vllm", "packages.sglang", "packages.transformers"];
 
 /// The most specific first.
-const SIGNATURES: [Signature; 10] = [
+const SIGNATURES: [Signature; 12] = [
     Signature {
         id: "shifted",
         find: shifted,
@@ -82,6 +85,12 @@ const SIGNATURES: [Signature; 10] = [
         next_step: "run both at one precision, or give the coarser one with `--dtype` if the change is meant",
     },
     Signature {
+        id: "rounding",
+        find: rounding,
+        words: &["gpu.", "cpu.", "cuda.", "batch", "attention", "packages.torch", "libraries."],
+        next_step: "leave out `--tolerance` for a limit that follows the precision, or run in a finer one",
+    },
+    Signature {
         id: "decoding",
         find: decoding,
         words: &["sampling", "seed", "generation_config", "penalty"],
@@ -92,6 +101,12 @@ const SIGNATURES: [Signature; 10] = [
         find: few_sequences,
         words: &["batch", "max_num_seqs", "prefix_cach", "speculative", "pad", "input."],
         next_step: "run those sequences alone; look at padding, prefix caching and speculative decoding",
+    },
+    Signature {
+        id: "single-token",
+        find: single_token,
+        words: &["speculative"],
+        next_step: "score that sequence again, and check whatever wrote or copied the file",
     },
     Signature {
         id: "outputs",
@@ -160,7 +175,7 @@ fn shifted(evidence: &Evidence<'_>) -> Option<String> {
         let [late, level, early] = sums.map(|sum| sum / compared);
         let (aligned, side) = if late < early { (late, "late") } else { (early, "early") };
         if compared >= 4.0 && aligned < 0.3 * level {
-            let (level, aligned) = (size(level), size(aligned));
+            let (level, aligned) = (figure(level), figure(aligned));
             return Some(format!(
                 "B's {what} are A's, one position {side}: aligned, they differ by {aligned}, not {level}"
             ));
@@ -212,8 +227,7 @@ fn temperature(evidence: &Evidence<'_>) -> Option<String> {
     (growth.abs() < 2.0 && (left < 0.4 || only_noise_left)).then(|| {
         let factor = (2.0 + growth) / (2.0 - growth);
         let verb = if factor > 1.0 { "grew" } else { "shrank" };
-        let temperature = format!("{:.3}", 1.0 / factor);
-        let temperature = temperature.trim_end_matches('0').trim_end_matches('.');
+        let temperature = figure(1.0 / factor);
         format!("gaps between alternatives {verb} by {factor:.3}, as at temperature {temperature}")
     })
 }
@@ -226,13 +240,14 @@ fn renormalised(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String>
     let suspect = format!("as when {side} is renormalised after top-k or top-p");
     if total.gaps.count == 0 {
         let one_way = tally.signed_sum.abs() > 0.9 * total.scored.observed;
-        return one_way.then(|| format!("nearly all logprobs {verb}, by {} on average, {suspect}", size(shift.abs())));
+        return one_way
+            .then(|| format!("nearly all logprobs {verb}, by {} on average, {suspect}", figure(shift.abs())));
     }
     let gaps_held = !bounds.run(total, tally)[1].exceeded() || total.gaps.mean() < shift.abs() / 4.0;
     // A temperature shifts the listed tokens too.
     let stretched = bounds.stretch(tally).is_some_and(|reading| reading.ratio() > (strength / 3.0).max(1.0));
     (gaps_held && !stretched)
-        .then(|| format!("logprobs {verb} together by {} while their gaps held, {suspect}", size(shift.abs())))
+        .then(|| format!("logprobs {verb} together by {} while their gaps held, {suspect}", figure(shift.abs())))
 }
 
 fn long_context(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
@@ -270,7 +285,7 @@ fn long_context(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String>
         && hit * 4 >= long * 3
         && (long > 1 || crosses);
     shown.then(|| {
-        let (before, after) = (size(before.scored.mean()), size(after.scored.mean()));
+        let (before, after) = (figure(before.scored.mean()), figure(after.scored.mean()));
         format!("the mean difference is {before} before position {position} of the context, and {after} from there on")
     })
 }
@@ -320,6 +335,22 @@ fn decoding(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
     let mut exceeded = tests.iter().filter(|test| test.exceeded).peekable();
     (exceeded.peek().is_some() && exceeded.all(|test| test.id == "fork"))
         .then(|| "the logprobs agree, yet B passed over a token that was clearly the best".to_owned())
+}
+
+fn rounding(Evidence { tally, bounds, precision, past_tolerance, .. }: &Evidence<'_>) -> Option<String> {
+    (*past_tolerance && !bounds.tests(tally).iter().any(|test| test.exceeded))
+        .then(|| format!("the differences are within {} noise, which is wider than the tolerance", precision.precision))
+}
+
+fn single_token(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
+    let mut off = tally.rows.iter().filter(|row| bounds.peaks(row, tally)[0].exceeded());
+    let row = off.next().filter(|_| off.next().is_none())?;
+    let (peak, mut rest) = (row.scored_peak, row.moves);
+    rest.scored.observed -= peak.size;
+    (rest.scored.count > 1 && !bounds.run(&rest, tally)[0].exceeded()).then(|| {
+        let place = format!("position {} of {}", peak.position, row.pair.label());
+        format!("the token at {place} moved by {}, and its neighbours did not", figure(peak.size))
+    })
 }
 
 fn outputs(evidence: &Evidence<'_>) -> Option<String> {

@@ -4,7 +4,7 @@ use ledger_schemas::LimitTest;
 
 use super::fork::Kind;
 use super::noise::{Dependence, MEAN_OF_SIZE, NoiseModel, Sizes, gaussian_reach, tail_reach};
-use super::tally::{Moves, Peak, Row, Tally};
+use super::tally::{Moves, Row, Tally};
 
 /// A candidate's worst sequence or token may be this many times the worst that repeats showed.
 const OUTLIER_MARGIN: f64 = 1.5;
@@ -46,10 +46,6 @@ impl Reading {
 
     pub fn exceeded(self) -> bool {
         self.ratio() > 1.0
-    }
-
-    fn worse(self, other: Self) -> Self {
-        if other.ratio() > self.ratio() { other } else { self }
     }
 
     fn test(self, id: &str, what: impl Into<String>) -> LimitTest {
@@ -122,20 +118,23 @@ impl Bounds {
 
     /// The means of one sequence: of its scored values, and of its gaps.
     pub fn sequence(&self, row: &Row<'_>, tally: &Tally<'_>) -> [Reading; 2] {
-        let dependence = Dependence { repeats: 1.0, by_passage: self.by_passage, overall: 0.0 };
+        // A long sequence may repeat one passage, so its scale is not trusted to average out.
+        let dependence = Dependence { repeats: 1.0, by_passage: 0.0, overall: self.by_passage };
         let means = self.means(&row.moves, tally.rows.len(), dependence);
         means.map(|mean| Reading { limit: mean.limit * self.outliers, ..mean })
     }
 
-    /// The worst single difference in one sequence, and its position.
-    pub fn peak(&self, row: &Row<'_>, tally: &Tally<'_>) -> (Reading, usize) {
+    /// The worst single differences in one sequence: of a scored value, and of a position's gaps.
+    pub fn peaks(&self, row: &Row<'_>, tally: &Tally<'_>) -> [Reading; 2] {
         let reach = self.outliers * tail_reach((tally.total.scored.count + tally.total.gaps.count) as f64);
-        let read = |peak: Peak, scale: f64, slack: f64| {
-            (Reading { value: peak.size, limit: reach * scale * peak.deviation + slack }, peak.position)
-        };
-        let (scored, gap) =
-            (read(row.scored_peak, self.scored_scale, self.slack), read(row.gap_peak, self.gap_scale, 0.0));
-        if gap.0.ratio() > scored.0.ratio() { gap } else { scored }
+        [(row.scored_peak, self.scored_scale, self.slack), (row.gap_peak, self.gap_scale, 0.0)]
+            .map(|(peak, scale, slack)| Reading { value: peak.size, limit: reach * scale * peak.deviation + slack })
+    }
+
+    /// Where the worse of those is.
+    pub fn worst_position(&self, row: &Row<'_>, tally: &Tally<'_>) -> usize {
+        let [scored, gaps] = self.peaks(row, tally);
+        if gaps.ratio() > scored.ratio() { row.gap_peak.position } else { row.scored_peak.position }
     }
 
     /// The margin at a greedy fork. The tail is taken over ten times the forks, since a large error is likelier to fork.
@@ -148,9 +147,8 @@ impl Bounds {
 
     /// How far one sequence is towards, or past, its limits.
     pub fn worst_of(&self, row: &Row<'_>, tally: &Tally<'_>) -> f64 {
-        let [scored, gaps] = self.sequence(row, tally);
-        let margin = self.margin(row, tally.rows.len()).map_or(0.0, Reading::ratio);
-        scored.worse(gaps).worse(self.peak(row, tally).0).ratio().max(margin)
+        let readings = self.sequence(row, tally).into_iter().chain(self.peaks(row, tally));
+        readings.chain(self.margin(row, tally.rows.len())).map(Reading::ratio).fold(0.0, f64::max)
     }
 
     /// By what share the gaps between alternatives grew.
@@ -196,19 +194,22 @@ impl Bounds {
             tests.push(gaps.test("alternatives", "mean difference among alternatives"));
         }
         let compared = || tally.rows.iter().filter(|row| row.moves.scored.count + row.moves.gaps.count > 0);
-        let sequences = compared().filter(|_| tally.rows.len() > 1).map(|row| {
-            let [scored, gaps] = self.sequence(row, tally);
-            (scored.worse(gaps), row)
-        });
-        if let Some((reading, row)) = worst(sequences) {
-            tests.push(reading.test("sequence", format!("mean difference in {}", row.pair.label())));
+        let named = |readings: [Reading; 2], row| readings.into_iter().zip([("", row), (" among alternatives", row)]);
+        let sequences =
+            compared().filter(|_| tally.rows.len() > 1).flat_map(|row| named(self.sequence(row, tally), row));
+        if let Some((reading, (among, row))) = worst(sequences) {
+            tests.push(reading.test("sequence", format!("mean difference{among} in {}", row.pair.label())));
         }
-        let peaks = compared().map(|row| (self.peak(row, tally), row)).map(|((peak, at), row)| (peak, (row, at)));
-        if let Some((reading, (row, position))) = worst(peaks).filter(|(reading, _)| reading.value > 0.0) {
-            tests.push(reading.test("token", format!("difference at position {position} of {}", row.pair.label())));
+        let peaks = compared().flat_map(|row| named(self.peaks(row, tally), row));
+        if let Some((reading, (among, row))) = worst(peaks).filter(|(reading, _)| reading.value > 0.0) {
+            let place = match row.pair.a.logprobs {
+                Some(_) => format!("at position {} of", self.worst_position(row, tally)),
+                None => "in".to_owned(),
+            };
+            tests.push(reading.test("token", format!("difference{among} {place} {}", row.pair.label())));
         }
-        tests.extend(self.stretch(tally).map(|reading| reading.test("slope", "change in the gaps' scale")));
-        tests.extend(self.shift(tally).map(|reading| reading.test("shift", "shift common to the listed tokens")));
+        tests.extend(self.stretch(tally).map(|reading| reading.test("slope", "temperature-like stretch")));
+        tests.extend(self.shift(tally).map(|reading| reading.test("shift", "common rise or fall")));
         let forks = tally.forks().count();
         if let Some((reading, row)) = worst(tally.rows.iter().filter_map(|row| Some((self.margin(row, forks)?, row)))) {
             tests.push(reading.test("fork", format!("margin at the fork in {}", row.pair.label())));

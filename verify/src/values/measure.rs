@@ -90,8 +90,13 @@ impl<'a> Measured<'a> {
         let mut tests = self.tests(&self.tally);
         // A metric follows its row's output, so under random sampling it may be anything.
         if !self.tally.forks().any(|(_, fork)| fork.kind == Kind::RandomOutput) {
-            let worst = self.tests(&self.metrics).into_iter().find(|test| test.id == "token");
-            tests.extend(worst.map(|test| LimitTest { id: "metric".to_owned(), ..test }));
+            let sizes = self.tests(&self.metrics).into_iter().filter(|test| test.id == "token" || test.id == "mean");
+            let worst = sizes.max_by_key(|test| (test.exceeded, test.id == "token"));
+            tests.extend(worst.map(|test| LimitTest {
+                id: "metric".to_owned(),
+                what: format!("{} (metrics)", test.what),
+                ..test
+            }));
         }
         Some(Limit { kind, precision, why, tests })
     }
@@ -125,7 +130,7 @@ impl<'a> Measured<'a> {
             None => Standing {
                 ratio: bounds.worst_of(row, tally),
                 mean_limit: bounds.sequence(row, tally)[0].limit,
-                position: bounds.peak(row, tally).1,
+                position: bounds.worst_position(row, tally),
             },
         };
         let mean = self.limit.iter().flat_map(|limit| &limit.tests).find(|test| test.id == "mean");
@@ -142,6 +147,7 @@ impl<'a> Measured<'a> {
             bounds: self.bounds,
             passes_as: self.exceeded().next().and_then(|_| self.coarser_precision_that_passes()),
             rewritten_prompts,
+            past_tolerance: self.tolerance.is_some() && self.exceeded().next().is_some(),
         };
         causes(&evidence, changes)
     }

@@ -10,7 +10,8 @@ use super::rounding::Rounding;
 use super::rows::is_metric;
 use super::tally::Tally;
 use super::validity::inspect;
-use super::wording::{count, size};
+use super::wording::count;
+use crate::render::figure;
 
 /// Another honest stack differs from a run by up to this much more than the run's own repeats do.
 const REPEAT_MARGIN: f64 = 1.1;
@@ -33,7 +34,7 @@ pub(super) fn measure_noise(
     }
     if let Some((exact, rounded)) = options.calibration {
         let sample = noise_between([exact, rounded], precision);
-        let mean = size(sample.total.scored.mean());
+        let mean = figure(sample.total.scored.mean());
         let why =
             format!("rounding as {precision} does moves this model's logprobs on these tokens by {mean} on average");
         return Some((Bounds::measured(&model, &[sample], CALIBRATION_MARGIN)?, why));
@@ -59,7 +60,7 @@ pub(super) fn measure_noise(
         let message = format!("A's repeats differ far more than {precision} explains, so the limit is wide");
         findings.push(Finding::warning("noise", message).advise("check that they are true repeats"));
     }
-    let mean = size(samples.iter().map(|sample| sample.total.scored.mean()).fold(0.0, f64::max));
+    let mean = figure(samples.iter().map(|sample| sample.total.scored.mean()).fold(0.0, f64::max));
     Some((bounds, format!("{} of A moved its logprobs by {mean} on average", count(samples.len(), "repeat"))))
 }
 

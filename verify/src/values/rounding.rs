@@ -79,19 +79,21 @@ impl Rounding {
     /// The largest power of two that divides every gap in `list`; infinite if all are ties.
     #[inline]
     pub fn step_at(&self, list: &List) -> Option<f64> {
+        const WHOLE: f64 = (1u64 << 52) as f64;
         let mut values = list.values();
         let first = values.next()?;
-        let mut multiples = 0u64;
+        let (mut multiples, mut on_grid) = (0u32, true);
         for value in values {
             let gap = (first - value).abs() / FINEST_STEP;
-            let multiple = (gap + 0.5) as u64;
+            // Adding 2^52 rounds to a whole number and leaves it in the low bits, faster than a conversion does.
+            let rounded = gap + WHOLE;
             let blur = (4.0 + first.abs() + value.abs()) * 2.0 * f64::from(f32::EPSILON) + self.decimal_place;
-            if (gap - multiple as f64).abs() * FINEST_STEP > blur {
-                return None;
-            }
-            multiples |= multiple;
+            on_grid &= (gap - (rounded - WHOLE)).abs() * FINEST_STEP <= blur;
+            multiples |= rounded.to_bits() as u32;
         }
-        Some(if multiples == 0 { f64::INFINITY } else { (1u64 << multiples.trailing_zeros()) as f64 * FINEST_STEP })
+        on_grid.then(|| {
+            if multiples == 0 { f64::INFINITY } else { f64::from(1u32 << multiples.trailing_zeros()) * FINEST_STEP }
+        })
     }
 
     /// The half precision that the rounding points to, and the evidence.

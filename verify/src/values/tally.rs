@@ -189,7 +189,11 @@ impl Census {
 fn context_hash(row: &Sequence) -> u64 {
     let mut hasher = DefaultHasher::new();
     match (&row.prompt_token_ids, &row.prompt) {
-        (Some(ids), _) if ids.len() > 1 => ids.hash(&mut hasher),
+        (Some(ids), _) if ids.len() > 1 => {
+            // Samples of one prompt soon go their own ways. The last token is only scored, and is no context.
+            let tokens = row.token_ids.as_deref().unwrap_or_default();
+            (ids, &tokens[..tokens.len().saturating_sub(1).min(32)]).hash(&mut hasher);
+        }
         (_, Some(text)) => text.hash(&mut hasher),
         _ => row.scores().take(8).for_each(|score| score.to_bits().hash(&mut hasher)),
     }

@@ -6,7 +6,8 @@ use ledger_schemas::{Finding, Level, Origin, Readouts, Run, Score, ScoreKind, Sc
 
 use super::alternatives::List;
 use super::rows::{has_alternatives, has_output, has_scores, is_metric, value_count};
-use super::wording::{count, size};
+use super::wording::count;
+use crate::render::figure;
 
 /// A float32 softmax can lift a logprob of 0 by about this much.
 const LARGEST_LOGPROB: f64 = 1e-4;
@@ -200,7 +201,7 @@ fn is_unscored(row: &Sequence, scored_shapes: &HashSet<Shape>) -> bool {
 
 fn spell(score: Score) -> String {
     match score.kind() {
-        ScoreKind::Finite | ScoreKind::Censored => size(score.value()),
+        ScoreKind::Finite | ScoreKind::Censored => figure(score.value()),
         _ => format!("{score:?}"),
     }
 }

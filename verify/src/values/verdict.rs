@@ -11,8 +11,9 @@ use super::join::Pair;
 use super::measure::Measured;
 use super::rows::{has_output, has_scores};
 use super::validity::{Inspection, inspect};
-use super::wording::{count, size, some_of};
+use super::wording::{count, some_of};
 use crate::facts::{FactComparison, compare_facts, side};
+use crate::render::figure;
 
 /// Generations that fork are judged on what precedes the forks, if that is this many tokens or half of them all.
 const ENOUGH_TOKENS: u64 = 32;
@@ -158,7 +159,7 @@ impl<'a> Case<'a> {
 
     fn past_limit(&self) -> Option<String> {
         let test = self.values.exceeded().next()?;
-        Some(format!("the {} is {}, past the limit of {}", test.what, size(test.value), size(test.limit)))
+        Some(format!("the {} is {}, past the limit of {}", test.what, figure(test.value), figure(test.limit)))
     }
 
     fn other_outputs(&self) -> Option<String> {
@@ -179,7 +180,7 @@ impl<'a> Case<'a> {
     }
 
     fn one_sided(&self) -> Option<String> {
-        let pairs = &self.values.tally.one_sided;
+        let pairs = [&self.values.tally.one_sided[..], &self.values.metrics.one_sided].concat();
         match self.has_values() {
             [true, false] => Some("only A has values".to_owned()),
             [false, true] => Some("only B has values".to_owned()),
@@ -264,6 +265,11 @@ impl<'a> Case<'a> {
         if !tally.other_text.is_empty() {
             let names = some_of(tally.other_text.iter().map(Pair::label));
             all.push(Finding::warning("text", format!("equal tokens were decoded to other text in {names}")));
+        }
+        let meanings = |pair: &Pair<'_>| pair.a.meaning.zip(pair.b.meaning);
+        if self.values.joined.pairs.iter().filter_map(meanings).any(|(a, b)| a != b) {
+            let message = "one side's logprobs are raw, and the other's were taken after temperature or truncation";
+            all.push(Finding::warning("meaning", message));
         }
         if let Some(share) = numbers.coverage.filter(|&share| share < 0.5 && numbers.sequences.forked > 0) {
             let message =

@@ -59,6 +59,12 @@ fn a_silent_fall_to_bfloat16_is_named() {
 }
 
 #[test]
+fn a_tolerance_below_the_noise_is_named() {
+    let options = Options { tolerance: Some(0.01), ..Options::default() };
+    assert_eq!(first_cause(&compare(&BFLOAT16.run(1), &BFLOAT16.run(2), &options)), "rounding");
+}
+
+#[test]
 fn a_changed_tokenisation_is_told_from_a_changed_prompt() {
     let run = |text: &str, ids: Value| {
         parse(json!([{"id": "a", "prompt": text, "prompt_token_ids": ids, "logprobs": [-1.0]}]))

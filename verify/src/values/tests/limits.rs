@@ -53,6 +53,7 @@ fn one_corrupt_token_among_many_is_found() {
         let corrupt = edited(&engine.run(2), |rows| edit_value(&mut rows[17], 345, |value| value - error));
         let report = verify(&engine.run(1), &corrupt);
         expect(&report, "drift", "position 345 of q17");
+        assert!(report.causes.iter().any(|cause| cause.id == "single-token"));
         assert!(report.detail.worst[0].tokens.iter().any(|token| token.position == 345));
     }
 }

@@ -145,6 +145,14 @@ fn equal_scores_do_not_excuse_other_alternatives() {
 }
 
 #[test]
+fn a_named_token_that_is_masked_on_one_side_is_drift() {
+    let run = |named: Value| {
+        parse(json!([{"logprobs": [-0.5], "alternatives": "named", "top_logprobs": [[[1, -0.5], [2, named]]]}]))
+    };
+    expect(&verify(&run(json!(-12.0)), &run(json!("-Infinity"))), "drift", "alternatives");
+}
+
+#[test]
 fn longer_lists_and_a_displaced_last_entry_are_no_change() {
     let run = |top: Value| parse(json!([{"token_ids": [7], "logprobs": [-9.0], "top_logprobs": [top]}]));
     let a = run(json!([[1, -0.5], [2, -1.5], [3, -2.5]]));
