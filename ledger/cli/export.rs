@@ -1,6 +1,6 @@
 //! `ledger export`.
 
-use ledger_workflow::history;
+use ledger_workflow::{history, review};
 
 use crate::error::CommandResult;
 use crate::ui::Ui;
@@ -17,6 +17,8 @@ enum ExportFormat {
     Readouts,
     /// The portable file that --out writes
     Run,
+    /// An in-toto statement with SLSA provenance
+    InToto,
 }
 
 /// Print a run's readouts, or the whole run, for another program
@@ -42,6 +44,7 @@ pub fn cmd_export(ui: &Ui, args: ExportArgs) -> CommandResult {
             let sequences = history::readouts(&run)?;
             ui.print_with(|out| history::write_readouts(sequences, out))?;
         }
+        ExportFormat::InToto => ui.print_json(&review::in_toto(&project, &args.run, ui)?)?,
         ExportFormat::Run => {
             let text = history::portable_text(&project, &args.run, ui)?;
             ui.print_with(|out| out.write_all(text.as_bytes()))?;

@@ -28,7 +28,7 @@ pub(crate) fn is_data(root: &Path, path: &Path) -> bool {
 }
 
 /// `paths`, with each folder among them replaced by the files in it.
-pub(crate) fn expand(root: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
+pub fn expand(root: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
     let (mut files, mut pending, mut entered) = (Vec::new(), paths.to_vec(), BTreeSet::new());
     while let Some(path) = pending.pop() {
         if !path.is_dir() {

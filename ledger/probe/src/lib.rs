@@ -22,7 +22,7 @@ mod variables;
 use std::path::{Path, PathBuf};
 
 pub use digest::{sha256_bytes, sha256_file};
-pub use files::sha256_folder;
+pub use files::{expand, sha256_folder};
 pub use job::{job, scheduler_shard};
 pub use machine::machine;
 pub use models::models;

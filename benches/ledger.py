@@ -1,0 +1,111 @@
+"""Times `record`, `log` and `gate --base` in a ledger of 10,000 committed runs, beside an empty one.
+
+    python benches/ledger.py target/release/ledger [--runs N]
+
+It needs only git. It exits with 1 if `log` or `gate --base` takes a second or more.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import resource
+import secrets
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+EVAL = """
+import json, os
+with open(os.environ["LEDGER_READOUTS"], "a") as out:
+    for row in range(100):
+        logprobs = [-0.37 * (1 + (row * 7 + position * 3) % 11) for position in range(50)]
+        print(json.dumps({"id": str(row), "token_ids": list(range(50)), "logprobs": logprobs}), file=out)
+"""
+LIMIT_SECONDS = 1.0
+
+
+class Cost(NamedTuple):
+    """Seconds on the clock, and of processor time."""
+
+    wall: float
+    cpu: float
+
+
+class Project:
+    """A repository whose `main` has a baseline and `runs` older runs."""
+
+    def __init__(self, ledger: Path, folder: Path, runs: int) -> None:
+        self.ledger, self.folder = str(ledger), folder / "project"
+        self.folder.mkdir(parents=True)
+        (self.folder / "eval.py").write_text(EVAL)
+        self.variables = {**os.environ, "HOME": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
+        self.run("git", "init", "--initial-branch=main")
+        self.record("--out", str(folder / "run.json"))
+        self.run(self.ledger, "baseline", "eval", "@")
+        if runs:
+            self.add_history(folder, runs)
+        self.commit()
+
+    def add_history(self, folder: Path, runs: int) -> None:
+        """Imports copies of a real run, each with its own id. They share their blobs, so stand-ins fill git's index."""
+        copies = folder / "copies"
+        copies.mkdir()
+        for index in range(runs):
+            os.link(folder / "run.json", copies / f"{index}.json")
+            (self.folder / "runs" / "blobs" / f"{secrets.token_hex(32)}.zst").touch()
+        self.run(self.ledger, "import", "--name", "history", str(copies))
+
+    def run(self, *command: str) -> Cost:
+        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+        ran = subprocess.run(command, cwd=self.folder, env=self.variables, capture_output=True, check=False)
+        wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+        if ran.returncode:
+            sys.exit(f"{' '.join(command)} failed:\n{ran.stdout.decode()}{ran.stderr.decode()}")
+        return Cost(wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+
+    def record(self, *flags: str) -> None:
+        self.run(self.ledger, "record", *flags, "--", sys.executable, "eval.py")
+
+    def commit(self) -> None:
+        self.run("git", "add", "--all")
+        settings = ["user.name=bench", "user.email=bench@example.invalid", "gc.auto=0"]
+        self.run("git", *(word for setting in settings for word in ("-c", setting)), "commit", "-m", "Record")
+        # Git reads every file that is as young as its index, which a checkout that is a second old is spared.
+        time.sleep(1.1)
+        self.run("git", "status")
+
+
+def compare(projects: list[Project], rounds: int, *arguments: str) -> float:
+    """Prints the median cost of a command in each project, and returns the last one's time on the clock."""
+    costs = [[project.run(project.ledger, *arguments) for project in projects] for _ in range(rounds)]
+    medians = [Cost(*map(statistics.median, zip(*column))) for column in zip(*costs)]
+    cells = "".join(f"{cost.wall * 1e3:10.1f} ({cost.cpu * 1e3:6.1f})" for cost in medians)
+    print(f"{' '.join(Path(word).name for word in arguments):32}{cells}")
+    return medians[-1].wall
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ledger", type=Path)
+    parser.add_argument("--runs", type=int, default=10_000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        projects = [Project(options.ledger.resolve(), Path(scratch, f"of-{n}"), n) for n in (0, options.runs)]
+        for project in projects:
+            project.run("git", "checkout", "-b", "change")
+            (project.folder / "eval.py").write_text(EVAL + "# changed\n")
+            project.record()
+            project.commit()
+        print(f"{'milliseconds (processor)':32}{'no older runs':>19}{f'{options.runs:,} runs':>19}")
+        slowest = max(compare(projects, 9, "gate", "--base", "main"), compare(projects, 9, "log"))
+        compare(projects, 31, "record", "--", sys.executable, "-c", "pass")
+    return int(slowest >= LIMIT_SECONDS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
