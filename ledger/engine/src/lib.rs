@@ -1,1 +1,27 @@
 //! Internal to `ledger`, with no stable interface: the exact engine's models, tokenizer and sampler.
+//!
+//! [`Hub`] finds a model, [`Package`] opens it and loads it onto a device, and the [`Engine`] runs [`Job`]s.
+
+mod adapter;
+mod checkpoint;
+mod config;
+mod error;
+mod hub;
+mod job;
+mod layers;
+mod loader;
+mod models;
+mod package;
+mod pass;
+mod runner;
+mod sampler;
+mod text;
+
+pub use error::EngineError;
+pub use hub::{Hub, Wanted};
+pub use job::{Finish, Job, Others, Output, Task};
+pub use ledger_kernels as kernels;
+pub use package::Package;
+pub use runner::{Batching, Engine, Listener};
+pub use sampler::{Noise, Sampler};
+pub use text::Text;
