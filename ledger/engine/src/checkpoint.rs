@@ -178,3 +178,23 @@ fn dequantise(dtype: GgmlDType, bytes: &[u8], shape: &[usize]) -> candle_core::R
     tensor.dequantize(&Device::Cpu)?.write_bytes(&mut widened)?;
     Ok(widened)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs on GGUF files depend on these bits, which a new release of candle must not change.
+    #[test]
+    fn dequantisation_keeps_its_bits() {
+        use GgmlDType::*;
+        let mut hash = blake3::Hasher::new();
+        for dtype in [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K] {
+            let mut blocks = vec![0; 1024 / dtype.block_size() * dtype.type_size()];
+            hash.finalize_xof().fill(&mut blocks);
+            // Without this bit in its upper byte, a scale is finite.
+            blocks.iter_mut().skip(1).step_by(2).for_each(|byte| *byte &= !0x04);
+            hash.update(&dequantise(dtype, &blocks, &[2, 512]).unwrap());
+        }
+        assert_eq!(&hash.finalize().to_hex()[..16], "");
+    }
+}

@@ -5,15 +5,7 @@ use crate::{Dtype, Shaped, Weights};
 /// Why a device could not do its work. Shapes that disagree are the caller's bug, and panic.
 #[derive(Debug, thiserror::Error)]
 pub enum BackendError {
-    /// An allocation failed.
-    #[error("the {device} has too little memory: {bytes} more bytes were needed")]
-    OutOfMemory {
-        /// Such as `GPU`.
-        device: &'static str,
-        /// The size of the allocation.
-        bytes: usize,
-    },
-    /// The device or its driver failed.
+    /// The device or its driver failed, or its memory ran out.
     #[error("{0}")]
     Device(String),
 }

@@ -1,7 +1,7 @@
 //! Chooses the device, and loads a model onto it.
 
 use ledger_engine::kernels::cuda::Cuda;
-use ledger_engine::kernels::{BackendError, Cpu, Dtype, Isa};
+use ledger_engine::kernels::{Cpu, Dtype, Isa};
 use ledger_engine::{Batching, Engine, EngineError, Package};
 use ledger_schemas::Progress;
 
@@ -43,7 +43,7 @@ pub fn load(package: &Package, compute: &Compute, rounding: Option<Dtype>, progr
         Some(Ok(cuda)) => {
             let unit = cuda.name().to_owned();
             match package.load(cuda, rounding, progress) {
-                Err(EngineError::Backend(error @ BackendError::OutOfMemory { .. })) if may_fall_back => {
+                Err(EngineError::Backend(error)) if may_fall_back => {
                     progress.note(&format!("{error}; using the CPU"));
                 }
                 engine => return Ok(Loaded { engine: engine?, batching: sized(Batching::GPU), device: "cuda", unit }),

@@ -5,13 +5,14 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use ledger_engine::kernels::{ARITHMETIC, Dtype};
-use ledger_engine::{Finish, Listener, Others, Output, Task};
+use ledger_engine::{EngineError, Finish, Listener, Others, Output, Task};
 use ledger_schemas::{Alternatives, AlternativesKind, Digest, Finding, Meaning, Outcome, Progress, Run, Score, Sequence, Status, Unit};
 
+use super::device::{self, Device, Loaded};
 use super::interruption::Watch;
 use super::journal::Journal;
 use super::model::Model;
-use super::{Compute, Error, Item, device};
+use super::{Compute, Error, Item};
 use crate::Project;
 
 /// The folder of the journals, in the ledger's ignored part.
@@ -78,32 +79,45 @@ impl<'a> Work<'a> {
         }
         self.warn_of_length(model, items, rounding)?;
         let loaded = device::load(&model.package, self.compute, rounding, self.progress)?;
-        let journal = self.resume(model, items, rounding, &mut outputs);
-        let waiting: Vec<usize> = (0..items.len()).filter(|&index| outputs[index].is_none()).collect();
-        let jobs: Vec<_> = waiting.iter().map(|&index| &items[index].job).collect();
-        if !jobs.is_empty() || self.devices.is_empty() {
-            self.devices.insert(loaded.device.to_owned());
-            self.unit = Some(loaded.unit);
-        }
-
+        let mut journal = self.resume(model, items, rounding, &mut outputs);
         let task = match (rounding, items.first().map(|item| &item.job.task)) {
             (Some(_), _) => "calibrating",
             (_, Some(Task::Generate { .. })) => "generating",
             _ => "scoring",
         };
+        match self.run(task, loaded, items, &mut outputs, &mut journal) {
+            // A GPU can also run out of memory halfway, and the CPU gives the same bits.
+            Err(EngineError::Backend(error)) if self.compute.device == Device::Auto => {
+                self.progress.note(&format!("{error}; going on with the CPU"));
+                let compute = Compute { device: Device::Cpu, ..self.compute.clone() };
+                let loaded = device::load(&model.package, &compute, rounding, self.progress)?;
+                self.run(task, loaded, items, &mut outputs, &mut journal)?;
+            }
+            outcome => outcome?,
+        }
+        self.journals.extend(journal);
+        Ok(outputs)
+    }
+
+    /// Fills in the outputs that are missing.
+    fn run(&mut self, task: &str, loaded: Loaded, items: &[Item], outputs: &mut [Option<Output>], journal: &mut Option<Journal>) -> Result<(), EngineError> {
+        let waiting: Vec<usize> = (0..items.len()).filter(|&index| outputs[index].is_none()).collect();
+        let jobs: Vec<_> = waiting.iter().map(|&index| &items[index].job).collect();
         self.progress.start(task, Some(jobs.iter().map(|job| job.cost() as u64).sum()), Unit::Tokens);
         let (watch, start) = (&*self.watch.get_or_insert_with(Watch::start), Instant::now());
         let mut collector = Collector { waiting: &waiting, outputs, journal, device: loaded.device, watch, progress: self.progress };
-        loaded.engine.run(&jobs, loaded.batching, &mut collector)?;
+        let outcome = loaded.engine.run(&jobs, loaded.batching, &mut collector);
         self.progress.finish();
 
-        let Collector { outputs, journal, .. } = collector;
         let length = |&index: &usize| Some(items[index].job.prompt.len() + outputs[index].as_ref()?.tokens.len() - 1);
-        self.tokens += waiting.iter().filter_map(length).sum::<usize>();
-        self.time += start.elapsed();
+        let tokens: usize = waiting.iter().filter_map(length).sum();
+        if tokens > 0 || (outcome.is_ok() && self.devices.is_empty()) {
+            self.devices.insert(loaded.device.to_owned());
+            self.unit = Some(loaded.unit);
+        }
+        (self.tokens, self.time) = (self.tokens + tokens, self.time + start.elapsed());
         self.signal = watch.signal().filter(|_| outputs.contains(&None));
-        self.journals.extend(journal);
-        Ok(outputs)
+        outcome
     }
 
     fn warn_of_length(&self, model: &Model, items: &[Item], rounding: Option<Dtype>) -> Result<(), Error> {
@@ -168,8 +182,8 @@ fn warn_no_resume(progress: &dyn Progress, cause: &dyn std::fmt::Display) {
 struct Collector<'a> {
     /// The item of each job.
     waiting: &'a [usize],
-    outputs: Vec<Option<Output>>,
-    journal: Option<Journal>,
+    outputs: &'a mut [Option<Output>],
+    journal: &'a mut Option<Journal>,
     device: &'static str,
     watch: &'a Watch,
     progress: &'a dyn Progress,

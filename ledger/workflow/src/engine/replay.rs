@@ -111,6 +111,7 @@ pub fn replay(project: &Project, original: &Run, request: &ReplayRequest, progre
     // A pass that overflowed measures nothing.
     let rounded = rounded.filter(|rounded| rounded.iter().flatten().flat_map(|output| &output.logprobs).all(|value| value.is_finite()));
     let calibration = rounded.as_ref().map(|rounded| Run { readouts: rows::filled(&parts, rounded, baseline.sequences()), ..Run::default() });
+    rows::drop_unmatched_values(&parts, baseline.sequences(), &mut run);
     options.calibration = calibration.as_ref().map(|calibration| (&run, calibration));
     let mut report = compare(&baseline, &run, &options);
     let checked = parts.iter().flat_map(|part| &part.rows).zip(outputs.iter().flatten());

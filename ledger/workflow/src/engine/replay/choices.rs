@@ -3,8 +3,10 @@
 //! Equal logprobs show that the same model scored the tokens, but not that it chose them.
 
 use ledger_engine::{Output, Sampler};
-use ledger_schemas::{Cause, Decision, Finding, Origin, PRODUCER_REPLY, Precision, Report, Run, Sampling, Score, Sequence, Verdict};
+use ledger_schemas::{Cause, Decision, Finding, Origin, PRODUCER_REPLY, Precision, Report, Run, Sampling, Sequence, Verdict};
 use serde_json::{Map, Value};
+
+use super::rows::has_values;
 
 /// Settings that end a sequence or hold back its end, and change no other choice.
 const ONLY_ABOUT_LENGTH: [&str; 9] =
@@ -89,7 +91,8 @@ impl Choices {
             } else {
                 report.findings.push(Finding::failure("sampling", evidence.clone()));
                 if worsen(report, Verdict::Drift, summary) {
-                    report.causes.push(Cause::new("sampling", evidence));
+                    let next_step = "check that the sampler was given these settings, and that nothing edited its output".to_owned();
+                    report.causes.push(Cause { id: "sampling".to_owned(), evidence, facts: Vec::new(), next_step });
                 }
             }
         } else if tokens > 0 {
@@ -97,7 +100,7 @@ impl Choices {
         }
 
         // The replay was given the tokens, so their being equal shows nothing. Only a greedy choice pins one down.
-        let unscored: Vec<_> = rows.iter().filter(|(_, row, _)| row.scores().all(|score| score == Score::ABSENT)).collect();
+        let unscored: Vec<_> = rows.iter().filter(|(_, row, _)| !has_values(row)).collect();
         let is_greedy = |row: &Sequence| self.known_sampler(row).is_some_and(|sampler| sampler.temperature == 0.0 || sampler.top_k == 1);
         if unscored.is_empty() {
             return;

@@ -104,6 +104,22 @@ pub fn filled(parts: &[Part], outputs: &[Option<Output>], recorded: &[Sequence])
     Readouts::Held(rows.into_iter().map(|(_, row)| row).collect())
 }
 
+/// Where a generation has no values, leaves its replay none either, so that the two are compared as outputs.
+pub fn drop_unmatched_values(parts: &[Part], recorded: &[Sequence], replay: &mut Run) {
+    let Readouts::Held(rows) = &mut replay.readouts else { return };
+    let mut indexes: Vec<_> = parts.iter().flat_map(|part| &part.rows).collect();
+    indexes.sort_unstable();
+    for (row, recorded) in rows.iter_mut().zip(indexes.into_iter().map(|&index| &recorded[index])) {
+        if !has_values(recorded) && recorded.origin != Some(Origin::Forced) {
+            (row.logprobs, row.top_logprobs, row.origin) = (None, None, recorded.origin);
+        }
+    }
+}
+
+pub fn has_values(row: &Sequence) -> bool {
+    row.scores().any(|score| score != Score::ABSENT)
+}
+
 /// `row`, in the form of the recorded one.
 fn like(recorded: &Sequence, mut row: Sequence) -> Sequence {
     if unscored(recorded) > 0 {
