@@ -195,6 +195,6 @@ mod tests {
             blocks.iter_mut().skip(1).step_by(2).for_each(|byte| *byte &= !0x04);
             hash.update(&dequantise(dtype, &blocks, &[2, 512]).unwrap());
         }
-        assert_eq!(&hash.finalize().to_hex()[..16], "");
+        assert_eq!(&hash.finalize().to_hex()[..16], "3fe497cf3b6177fd");
     }
 }
