@@ -7,8 +7,10 @@ use ledger_schemas::Precision;
 use ledger_verify::Options;
 use ledger_verify::render::Document;
 use ledger_workflow::endpoint::{self, Limits};
+use ledger_workflow::engine::ReplayRequest;
 
-use crate::error::{CommandError, CommandResult};
+use crate::engine::{self, EngineArgs};
+use crate::error::CommandResult;
 use crate::record::describe;
 use crate::report::ReportArgs;
 use crate::ui::Ui;
@@ -49,6 +51,9 @@ pub struct ReplayArgs {
     report: ReportArgs,
 
     #[command(flatten)]
+    engine: EngineArgs,
+
+    #[command(flatten)]
     server: ServerArgs,
 }
 
@@ -56,7 +61,7 @@ pub struct ReplayArgs {
 #[command(next_help_heading = "On a server")]
 struct ServerArgs {
     /// Ask this server, not the exact engine. If it wants a key, it gets OPENAI_API_KEY
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["adapter", "no_adapter", "ComputeArgs"])]
     endpoint: Option<String>,
 
     /// The most requests in flight
@@ -71,8 +76,12 @@ struct ServerArgs {
 pub fn cmd_replay(ui: &Ui, args: ReplayArgs) -> CommandResult {
     let project = ui.project()?;
     let original = project.resolve(&args.run, ui)?;
+    let Some(url) = &args.server.endpoint else {
+        let ReplayArgs { model, dtype, tolerance, out, .. } = args;
+        let request = ReplayRequest { model, dtype, tolerance, out, ..args.engine.into() };
+        return engine::replay(ui, &project, &original, &request, &args.report);
+    };
     let (model, out) = (args.model.as_deref(), args.out.as_deref());
-    let Some(url) = &args.server.endpoint else { return Err(CommandError::usage("give --endpoint")) };
     let ServerArgs { concurrency, timeout, .. } = args.server;
     let limits = Limits { concurrency: concurrency.into(), timeout: Duration::from_secs(timeout.into()) };
     let request = endpoint::Request { endpoint: &url.parse()?, model, limits, out };

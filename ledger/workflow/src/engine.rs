@@ -172,7 +172,11 @@ fn fitted_name(text: &str, ending: &str) -> String {
 fn begin(name: String) -> Run {
     let (producer, started) = (PRODUCER_ENGINE.to_owned(), Some(crate::now()));
     let outcome = Outcome::succeeded();
-    let mut run = Run { label: name.clone(), manifest: Manifest { name, producer, started, outcome, ..Manifest::default() }, ..Run::default() };
+    let mut run = Run {
+        label: name.clone(),
+        manifest: Manifest { name, producer, started, outcome, ..Manifest::default() },
+        ..Run::default()
+    };
     ledger_probe::machine().add_to(&mut run);
     let facts = &mut run.manifest.facts;
     facts.extend(ledger_probe::job());

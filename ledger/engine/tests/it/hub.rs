@@ -50,7 +50,9 @@ fn answer(mut stream: TcpStream, fault: Fault, requests: &Mutex<Vec<String>>) {
     let (size, commit) = (bytes.len(), format!("X-Repo-Commit: {COMMIT}"));
     if name == WEIGHTS && path.contains("/resolve/") {
         let etag = hex(&sha2::Sha256::digest(&bytes));
-        let head = format!("302 Found\r\n{commit}\r\nX-Linked-Etag: \"{etag}\"\r\nX-Linked-Size: {size}\r\nLocation: /cdn/{name}");
+        let head = format!(
+            "302 Found\r\n{commit}\r\nX-Linked-Etag: \"{etag}\"\r\nX-Linked-Size: {size}\r\nLocation: /cdn/{name}"
+        );
         return reply(format!("{head}\r\nContent-Length: 0"), b"");
     }
     let etag = hex(&sha1::Sha1::new_with_prefix(format!("blob {size}\0")).chain_update(&bytes).finalize());
@@ -75,7 +77,9 @@ impl TestHub {
 
     fn find(&self, name: &str, extra: &[(&str, &str)]) -> Result<Source, EngineError> {
         let variables = [("HF_ENDPOINT", self.endpoint.as_str()), ("HOME", self.home.path().to_str().unwrap())];
-        let lookup = |name: &str| extra.iter().chain(&variables).find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
+        let lookup = |name: &str| {
+            extra.iter().chain(&variables).find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+        };
         Hub::new(lookup).find(name, None, Wanted::Model, &Silent)
     }
 

@@ -57,7 +57,8 @@ fn what_would_change_the_result_is_refused_by_name() {
 
 #[test]
 fn options_that_change_nothing_are_accepted() {
-    let options = json!({"attention_dropout": 0.1, "rope_interleaved": false, "quantization_config": null, "trained_by": "x"});
+    let options =
+        json!({"attention_dropout": 0.1, "rope_interleaved": false, "quantization_config": null, "trained_by": "x"});
     assert_eq!(fault(altered("llama", "config.json", &options).path(), None), None);
 }
 
@@ -91,7 +92,9 @@ fn a_job_that_the_model_cannot_do_is_refused() {
     let package = Package::open(&fixture("gpt2"), None).unwrap();
     let check = |prompt: Vec<u32>, tokens, named| {
         let task = Task::Score { tokens, chosen_by: None, maybe_banned: Vec::new() };
-        package.check(&Job { prompt, task, others: Others::Named(vec![vec![named]]) }).map_err(|error| error.to_string())
+        package
+            .check(&Job { prompt, task, others: Others::Named(vec![vec![named]]) })
+            .map_err(|error| error.to_string())
     };
     assert_eq!(check(vec![1; 280], vec![266], 0), Ok(()));
     assert!(check(vec![1; 281], vec![1], 0).unwrap_err().contains("280 positions"));

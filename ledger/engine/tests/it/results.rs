@@ -74,7 +74,11 @@ fn every_architecture_agrees_with_transformers_in_float64() {
 
 #[test]
 fn threads_batches_order_and_instruction_sets_change_no_bit() {
-    let batchings = [(1, 1, 1), (3, 7, 2), (64, 4096, 512)].map(|(sequences, rows, logit_rows)| Batching { sequences, rows, logit_rows });
+    let batchings = [(1, 1, 1), (3, 7, 2), (64, 4096, 512)].map(|(sequences, rows, logit_rows)| Batching {
+        sequences,
+        rows,
+        logit_rows,
+    });
     let reversed: Vec<_> = inputs().into_iter().rev().collect();
     for name in MODELS {
         let expected = bits(&run(&*load(name, Scalar, None), &inputs(), Batching::CPU));
@@ -97,8 +101,9 @@ fn decoding_gives_the_bits_of_scoring_and_only_allowed_tokens() {
     ];
     for name in MODELS {
         let engine = load(name, Cpu::new(2), None);
-        let generating = |(job, sampler)| {
-            Job { task: Task::Generate { sampler, noise: Noise::new(3, "row", 0), max_tokens: 12, stop: Vec::new() }, ..job }
+        let generating = |(job, sampler)| Job {
+            task: Task::Generate { sampler, noise: Noise::new(3, "row", 0), max_tokens: 12, stop: Vec::new() },
+            ..job
         };
         let jobs: Vec<_> = inputs().into_iter().zip(samplers).map(generating).collect();
         let generated = run(&*engine, &jobs, Batching::CPU);
@@ -106,7 +111,8 @@ fn decoding_gives_the_bits_of_scoring_and_only_allowed_tokens() {
         assert_eq!(bits(&alone), bits(&generated), "{name}");
 
         let again = jobs.iter().zip(&generated).zip(samplers);
-        let again: Vec<_> = again.map(|((job, output), by)| scoring(job.prompt.clone(), output.tokens.clone(), Some(by))).collect();
+        let again: Vec<_> =
+            again.map(|((job, output), by)| scoring(job.prompt.clone(), output.tokens.clone(), Some(by))).collect();
         let scored = run(&*engine, &again, Batching::CPU);
         assert_eq!(bits(&scored), bits(&generated), "{name}");
         assert!(scored.iter().all(|output| output.shortfalls == [0.0; 12]), "{name}");
@@ -117,7 +123,8 @@ fn decoding_gives_the_bits_of_scoring_and_only_allowed_tokens() {
 fn imitating_a_coarser_precision_moves_the_values_more() {
     let values = |rounding| logprobs(run(&*load("qwen3_5", Cpu::new(1), rounding), &inputs(), Batching::CPU));
     let exact = values(None);
-    let mean_error = |dtype| values(Some(dtype)).iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f64>() / exact.len() as f64;
+    let mean_error =
+        |dtype| values(Some(dtype)).iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f64>() / exact.len() as f64;
     let (half, brain) = (mean_error(Dtype::F16), mean_error(Dtype::Bf16));
     assert!(half > 1e-4 && (3.0 * half..0.2).contains(&brain), "{half} and {brain}");
 }

@@ -29,7 +29,12 @@ pub struct Loaded {
     pub unit: String,
 }
 
-pub fn load(package: &Package, compute: &Compute, rounding: Option<Dtype>, progress: &dyn Progress) -> Result<Loaded, Error> {
+pub fn load(
+    package: &Package,
+    compute: &Compute,
+    rounding: Option<Dtype>,
+    progress: &dyn Progress,
+) -> Result<Loaded, Error> {
     let sized = |usual: Batching| {
         let sequences = compute.batch_size.unwrap_or(usual.sequences);
         Batching { sequences, rows: usual.rows.max(sequences), ..usual }
@@ -57,8 +62,13 @@ pub fn load(package: &Package, compute: &Compute, rounding: Option<Dtype>, progr
 
 /// With the instruction set that `LEDGER_ISA` names, or else the fastest.
 fn cpu(threads: usize) -> Result<Cpu, Error> {
-    let Some(asked) = std::env::var("LEDGER_ISA").ok().filter(|name| !name.is_empty()) else { return Ok(Cpu::new(threads)) };
+    let Some(asked) = std::env::var("LEDGER_ISA").ok().filter(|name| !name.is_empty()) else {
+        return Ok(Cpu::new(threads));
+    };
     let available = Isa::available();
     let cpu = available.iter().find(|isa| isa.name() == asked).and_then(|&isa| Cpu::with_isa(threads, isa));
-    cpu.ok_or_else(|| Error::NoSuchIsa { asked, available: available.iter().map(|isa| isa.name()).collect::<Vec<_>>().join(", ") })
+    cpu.ok_or_else(|| Error::NoSuchIsa {
+        asked,
+        available: available.iter().map(|isa| isa.name()).collect::<Vec<_>>().join(", "),
+    })
 }

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use ledger_engine::kernels::{ARITHMETIC, Dtype};
 use ledger_engine::{EngineError, Finish, Listener, Others, Output, Task};
-use ledger_schemas::{Alternatives, AlternativesKind, Digest, Finding, Meaning, Outcome, Progress, Run, Score, Sequence, Status, Unit};
+use ledger_schemas::{
+    Alternatives, AlternativesKind, Digest, Finding, Meaning, Outcome, Progress, Run, Score, Sequence, Status, Unit,
+};
 
 use super::device::{self, Device, Loaded};
 use super::interruption::Watch;
@@ -36,7 +38,8 @@ pub struct Work<'a> {
 
 /// Equal for the same items in the same order, in one release.
 pub fn digest(items: &[Item]) -> Digest {
-    let each = items.iter().map(|item| Digest::of(format!("{:?}", (&item.row.id, item.row.sample, &item.job)).as_bytes()));
+    let each =
+        items.iter().map(|item| Digest::of(format!("{:?}", (&item.row.id, item.row.sample, &item.job)).as_bytes()));
     Digest::of(each.map(String::from).collect::<String>().as_bytes())
 }
 
@@ -54,7 +57,8 @@ pub fn fill(Item { job, row }: Item, output: &Output) -> Sequence {
         prompt_token_ids: Some(job.prompt),
         token_ids: Some(output.tokens.clone()),
         logprobs: Some(output.logprobs.iter().map(|&logprob| Score::from(logprob)).collect()),
-        top_logprobs: has_others.then(|| Alternatives::from_ids(output.others.iter().map(|position| position.iter().copied()))),
+        top_logprobs: has_others
+            .then(|| Alternatives::from_ids(output.others.iter().map(|position| position.iter().copied()))),
         alternatives: (has_others && matches!(job.others, Others::Named(_))).then_some(AlternativesKind::Named),
         meaning: Some(Meaning::Raw),
         ..row
@@ -64,7 +68,19 @@ pub fn fill(Item { job, row }: Item, output: &Output) -> Sequence {
 impl<'a> Work<'a> {
     pub fn new(project: &'a Project, compute: &'a Compute, progress: &'a dyn Progress) -> Self {
         let (journals, devices, time) = Default::default();
-        Self { project, compute, progress, journals, watch: None, signal: None, devices, unit: None, resumed: 0, tokens: 0, time }
+        Self {
+            project,
+            compute,
+            progress,
+            journals,
+            watch: None,
+            signal: None,
+            devices,
+            unit: None,
+            resumed: 0,
+            tokens: 0,
+            time,
+        }
     }
 
     pub fn is_interrupted(&self) -> bool {
@@ -72,7 +88,12 @@ impl<'a> Work<'a> {
     }
 
     /// The output of each item; `None` for those that a signal left undone.
-    pub fn execute(&mut self, model: &Model, items: &[Item], rounding: Option<Dtype>) -> Result<Vec<Option<Output>>, Error> {
+    pub fn execute(
+        &mut self,
+        model: &Model,
+        items: &[Item],
+        rounding: Option<Dtype>,
+    ) -> Result<Vec<Option<Output>>, Error> {
         let mut outputs = vec![None; items.len()];
         if self.is_interrupted() {
             return Ok(outputs);
@@ -100,12 +121,20 @@ impl<'a> Work<'a> {
     }
 
     /// Fills in the outputs that are missing.
-    fn run(&mut self, task: &str, loaded: Loaded, items: &[Item], outputs: &mut [Option<Output>], journal: &mut Option<Journal>) -> Result<(), EngineError> {
+    fn run(
+        &mut self,
+        task: &str,
+        loaded: Loaded,
+        items: &[Item],
+        outputs: &mut [Option<Output>],
+        journal: &mut Option<Journal>,
+    ) -> Result<(), EngineError> {
         let waiting: Vec<usize> = (0..items.len()).filter(|&index| outputs[index].is_none()).collect();
         let jobs: Vec<_> = waiting.iter().map(|&index| &items[index].job).collect();
         self.progress.start(task, Some(jobs.iter().map(|job| job.cost() as u64).sum()), Unit::Tokens);
         let (watch, start) = (&*self.watch.get_or_insert_with(Watch::start), Instant::now());
-        let mut collector = Collector { waiting: &waiting, outputs, journal, device: loaded.device, watch, progress: self.progress };
+        let mut collector =
+            Collector { waiting: &waiting, outputs, journal, device: loaded.device, watch, progress: self.progress };
         let outcome = loaded.engine.run(&jobs, loaded.batching, &mut collector);
         self.progress.finish();
 
@@ -123,15 +152,25 @@ impl<'a> Work<'a> {
     fn warn_of_length(&self, model: &Model, items: &[Item], rounding: Option<Dtype>) -> Result<(), Error> {
         let longest = items.iter().map(|item| item.job.cost()).max().unwrap_or(0);
         if let Some(context) = model.package.context()?.filter(|&context| longest > context && rounding.is_none()) {
-            self.progress.note(&format!("a sequence of up to {longest} tokens is longer than the {context} that this model was made for"));
+            self.progress.note(&format!(
+                "a sequence of up to {longest} tokens is longer than the {context} that this model was made for"
+            ));
         }
         Ok(())
     }
 
     /// Opens the journal of these jobs, and takes from it what an earlier call finished.
-    fn resume(&mut self, model: &Model, items: &[Item], rounding: Option<Dtype>, outputs: &mut [Option<Output>]) -> Option<Journal> {
+    fn resume(
+        &mut self,
+        model: &Model,
+        items: &[Item],
+        rounding: Option<Dtype>,
+        outputs: &mut [Option<Output>],
+    ) -> Option<Journal> {
         let key = Digest::of(format!("{ARITHMETIC} {} {rounding:?} {}", model.digest()?, digest(items)).as_bytes());
-        let open = || -> Result<_, Box<dyn std::error::Error>> { Ok(Journal::open(&self.project.store().local(JOURNALS)?, &key)?) };
+        let open = || -> Result<_, Box<dyn std::error::Error>> {
+            Ok(Journal::open(&self.project.store().local(JOURNALS)?, &key)?)
+        };
         let (journal, entries) = open().inspect_err(|error| warn_no_resume(self.progress, error)).ok()?;
         for (index, device, output) in entries.into_iter().filter(|entry| entry.0 < items.len()) {
             outputs[index] = Some(output);
@@ -162,7 +201,10 @@ impl<'a> Work<'a> {
             manifest.notes.push(Finding::note("resumed", message));
         }
         if self.is_interrupted() {
-            let detail = format!("stopped after {done} of {} sequences; the same command goes on from there", manifest.expected_sequences.unwrap_or(0));
+            let detail = format!(
+                "stopped after {done} of {} sequences; the same command goes on from there",
+                manifest.expected_sequences.unwrap_or(0)
+            );
             manifest.outcome = Outcome { signal: self.signal, ..Outcome::ended(Status::Cancelled, detail) };
         }
     }

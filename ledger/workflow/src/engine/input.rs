@@ -49,7 +49,8 @@ pub struct Row {
 }
 
 fn take<T: DeserializeOwned>(fields: &mut Map<String, Value>, key: &str) -> Result<Option<T>, Fault> {
-    serde_json::from_value(fields.swap_remove(key).unwrap_or_default()).map_err(|error| Fault(format!("{key}: {error}")))
+    serde_json::from_value(fields.swap_remove(key).unwrap_or_default())
+        .map_err(|error| Fault(format!("{key}: {error}")))
 }
 
 impl Row {
@@ -193,7 +194,9 @@ impl<'a> Maker<'a> {
             }
             (None, None, _, Some(all @ [earlier @ .., last])) if last["role"] == "assistant" => {
                 let (before, full) = (self.chat(row, earlier, true)?, self.chat(row, all, false)?);
-                let answer = full.strip_prefix(&before).ok_or("the template rewrites the last message; give it as completion")?;
+                let answer = full
+                    .strip_prefix(&before)
+                    .ok_or("the template rewrites the last message; give it as completion")?;
                 Ok((self.text()?.plain(&before)?, self.text()?.completion(&before, answer)?))
             }
             (None, None, Some(named), _) => Ok((self.prompt(row)?.0, first(named))),
@@ -212,14 +215,17 @@ impl<'a> Maker<'a> {
     }
 
     fn others(&self, row: &Row, positions: usize) -> Others {
-        row.named_token_ids.clone().map_or(Others::Top(self.request.logprobs), |ids| Others::Named(vec![ids; positions]))
+        row.named_token_ids
+            .clone()
+            .map_or(Others::Top(self.request.logprobs), |ids| Others::Named(vec![ids; positions]))
     }
 
     fn scoring(&mut self, row: Row) -> Result<Item, Fault> {
         let (prompt, tokens) = self.split(&row)?;
         let ((id, sample), others) = (self.name(&row, &prompt, &tokens), self.others(&row, tokens.len()));
         let task = Task::Score { tokens, chosen_by: None, maybe_banned: Vec::new() };
-        let row = Sequence { id: Some(id), sample, origin: Some(Origin::Forced), prompt: row.prompt, ..Sequence::default() };
+        let row =
+            Sequence { id: Some(id), sample, origin: Some(Origin::Forced), prompt: row.prompt, ..Sequence::default() };
         Ok(Item { job: Job { prompt, task, others }, row })
     }
 
@@ -274,7 +280,8 @@ impl<'a> Maker<'a> {
         if let Some(generation) = &request.generation {
             facts.set("settings.seed", generation.seed.to_string());
             facts.set_tree("settings.sampling", json!(generation.sampling()));
-            let limits = json!({"max_tokens": generation.max_tokens, "n": generation.samples, "stop_token_ids": self.stop});
+            let limits =
+                json!({"max_tokens": generation.max_tokens, "n": generation.samples, "stop_token_ids": self.stop});
             facts.set_tree("settings.sampling", limits);
         }
     }

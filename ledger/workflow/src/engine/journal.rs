@@ -56,7 +56,8 @@ impl Journal {
     pub fn open(folder: &Path, key: &Digest) -> io::Result<(Self, Vec<Entry>)> {
         let path = folder.join(key.as_str());
         let file = File::options().read(true).append(true).create(true).open(&path)?;
-        let entries = BufReader::new(&file).split(b'\n').map_while(Result::ok).filter_map(|line| parse(&line)).collect();
+        let entries =
+            BufReader::new(&file).split(b'\n').map_while(Result::ok).filter_map(|line| parse(&line)).collect();
         Ok((Self { path, file }, entries))
     }
 
@@ -90,7 +91,8 @@ mod tests {
     fn a_torn_line_costs_only_its_own_sequence() {
         let (folder, key) = (tempfile::tempdir().unwrap(), Digest::of(b"key"));
         let others = vec![vec![(3, f32::NEG_INFINITY)]];
-        let output = Output { tokens: vec![7], logprobs: vec![-1e-40], others, shortfalls: vec![0.5], finish: Finish::Stop };
+        let output =
+            Output { tokens: vec![7], logprobs: vec![-1e-40], others, shortfalls: vec![0.5], finish: Finish::Stop };
         let (mut journal, _) = Journal::open(folder.path(), &key).unwrap();
         (0..2).for_each(|index| journal.append(index, "cpu", &output).unwrap());
         journal.file.set_len(journal.file.metadata().unwrap().len() - 5).unwrap();

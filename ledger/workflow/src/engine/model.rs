@@ -20,7 +20,12 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn find(project: &Project, weights: Name<'_>, adapter: Option<Name<'_>>, progress: &dyn Progress) -> Result<Self, Error> {
+    pub fn find(
+        project: &Project,
+        weights: Name<'_>,
+        adapter: Option<Name<'_>>,
+        progress: &dyn Progress,
+    ) -> Result<Self, Error> {
         let hub = Hub::new(|name| std::env::var(name).ok());
         let find = |(name, revision): Name<'_>, wanted| -> Result<(Source, PathBuf), Error> {
             let source = hub.find(name, revision, wanted, progress)?;

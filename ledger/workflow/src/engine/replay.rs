@@ -57,16 +57,26 @@ struct Part {
 }
 
 /// Replays `original`, saves the result, and compares the two.
-pub fn replay(project: &Project, original: &Run, request: &ReplayRequest, progress: &dyn Progress) -> Result<Replayed, Error> {
+pub fn replay(
+    project: &Project,
+    original: &Run,
+    request: &ReplayRequest,
+    progress: &dyn Progress,
+) -> Result<Replayed, Error> {
     let is_own = is_own(original)?;
     let mut run = super::begin(super::fitted_name(&original.manifest.name, ".replay"));
     run.label = "the exact engine".to_owned();
     run.manifest.links.extend(original.id.clone().map(|run| Link { relation: Relation::Replays, run }));
-    let carried = original.manifest.facts.seen().filter(|(path, _)| is_own && CARRIED.iter().any(|start| path.starts_with(start)));
+    let carried = original
+        .manifest
+        .facts
+        .seen()
+        .filter(|(path, _)| is_own && CARRIED.iter().any(|start| path.starts_with(start)));
     carried.for_each(|(path, value)| run.manifest.facts.set(path, value.clone()));
 
     let mut findings = Vec::new();
     let mut recorded = rows::comparable(original, &mut findings)?;
+    run.manifest.shard = original.manifest.shard.clone();
     if let Some(share) = request.compute.share {
         let shard = share.resolve(ReadoutsSummary::of(original.sequences()).digest.to_string())?;
         recorded = share::take(recorded, &shard, rows::cost);
@@ -81,16 +91,28 @@ pub fn replay(project: &Project, original: &Run, request: &ReplayRequest, progre
     run.readouts = rows::filled(&parts, &outputs, &recorded);
 
     // The original as far as it is compared: this share of it, with no values that the engine cannot mirror.
-    let mut baseline = Run { label: original.label.clone(), id: original.id.clone(), manifest: original.manifest.clone(), texts: original.texts.clone(), ..Run::default() };
+    let mut baseline = Run {
+        label: original.label.clone(),
+        id: original.id.clone(),
+        manifest: original.manifest.clone(),
+        texts: original.texts.clone(),
+        ..Run::default()
+    };
     if recorded.len() < original.sequences().len() {
-        let lost = original.manifest.expected_sequences.map(|count| count.saturating_sub(original.sequences().len() as u64));
+        let lost =
+            original.manifest.expected_sequences.map(|count| count.saturating_sub(original.sequences().len() as u64));
         baseline.manifest.expected_sequences = lost.map(|lost| lost + recorded.len() as u64);
         baseline.manifest.readouts = None;
     }
     baseline.readouts = Readouts::Held(recorded);
 
     let exact = is_own && request.tolerance.is_none();
-    let mut options = Options { dtype: request.dtype, tolerance: request.tolerance.or(exact.then_some(0.0)), exact, ..project.options() };
+    let mut options = Options {
+        dtype: request.dtype,
+        tolerance: request.tolerance.or(exact.then_some(0.0)),
+        exact,
+        ..project.options()
+    };
     let precision = if is_own { Precision::Float32 } else { precision(&baseline, &run, &options) };
     let rounding = match precision {
         Precision::Bfloat16 => Some(Dtype::Bf16),
@@ -109,8 +131,11 @@ pub fn replay(project: &Project, original: &Run, request: &ReplayRequest, progre
     }
 
     // A pass that overflowed measures nothing.
-    let rounded = rounded.filter(|rounded| rounded.iter().flatten().flat_map(|output| &output.logprobs).all(|value| value.is_finite()));
-    let calibration = rounded.as_ref().map(|rounded| Run { readouts: rows::filled(&parts, rounded, baseline.sequences()), ..Run::default() });
+    let rounded = rounded
+        .filter(|rounded| rounded.iter().flatten().flat_map(|output| &output.logprobs).all(|value| value.is_finite()));
+    let calibration = rounded
+        .as_ref()
+        .map(|rounded| Run { readouts: rows::filled(&parts, rounded, baseline.sequences()), ..Run::default() });
     rows::drop_unmatched_values(&parts, baseline.sequences(), &mut run);
     options.calibration = calibration.as_ref().map(|calibration| (&run, calibration));
     let mut report = compare(&baseline, &run, &options);
@@ -131,7 +156,10 @@ fn is_own(run: &Run) -> Result<bool, Error> {
     match run.manifest.facts.value("engine.arithmetic") {
         None => Ok(false),
         Some(version) if *version == ARITHMETIC => Ok(true),
-        Some(version) => Err(cannot(run, format!("it used version {version} of the arithmetic, and this release knows version {ARITHMETIC}"))),
+        Some(version) => Err(cannot(
+            run,
+            format!("it used version {version} of the arithmetic, and this release knows version {ARITHMETIC}"),
+        )),
     }
 }
 
@@ -165,7 +193,11 @@ fn parts(
         let model = source::find(project, original, number, request, run, findings, progress)?;
         let ends = model.package.end_tokens()?;
         let item = |&index: &usize| {
-            let item = rows::item(&recorded[index], choices.sampler(&recorded[index]), if choices.is_own { &[] } else { &ends });
+            let item = rows::item(
+                &recorded[index],
+                choices.sampler(&recorded[index]),
+                if choices.is_own { &[] } else { &ends },
+            );
             let fault = |error| cannot(original, format!("{}: {error}", recorded[index].label(index)));
             model.package.check(&item.job).map_err(fault).map(|()| item)
         };

@@ -34,7 +34,9 @@ impl Share {
     pub(super) fn resolve(self, whole: String) -> Result<Shard, Error> {
         let (index, count) = match self {
             Self::Of(index, count) => (index, count),
-            Self::Auto => ledger_probe::scheduler_shard().map(|shard| (shard.index, shard.count)).ok_or(Error::NoScheduler)?,
+            Self::Auto => {
+                ledger_probe::scheduler_shard().map(|shard| (shard.index, shard.count)).ok_or(Error::NoScheduler)?
+            }
         };
         Ok(Shard { index, count, whole: Some(whole) })
     }

@@ -1,7 +1,9 @@
 //! From a recorded row to a job, and back to a row of the same form.
 
 use ledger_engine::{Job, Others, Output, Sampler, Task};
-use ledger_schemas::{Alternatives, AlternativesKind, Finding, Meaning, Origin, Readouts, Run, Sampling, Score, Sequence, Token};
+use ledger_schemas::{
+    Alternatives, AlternativesKind, Finding, Meaning, Origin, Readouts, Run, Sampling, Score, Sequence, Token,
+};
 
 use super::{Part, cannot};
 use crate::engine::execute::fill;
@@ -55,7 +57,10 @@ pub fn comparable(run: &Run, findings: &mut Vec<Finding>) -> Result<Vec<Sequence
         return Err(cannot(run, "no sequence in it has both prompt_token_ids and token_ids"));
     }
     if without > 0 {
-        let message = format!("{without} of {} sequences lack the ids of their prompt or tokens, and were not replayed", rows.len());
+        let message = format!(
+            "{without} of {} sequences lack the ids of their prompt or tokens, and were not replayed",
+            rows.len()
+        );
         findings.push(Finding::warning("not-replayed", message));
     }
     let mut processed = 0;
@@ -64,7 +69,8 @@ pub fn comparable(run: &Run, findings: &mut Vec<Finding>) -> Result<Vec<Sequence
         processed += 1;
     }
     if processed > 0 {
-        let message = format!("the logprobs of {processed} sequences were taken after sampling settings, and were not compared");
+        let message =
+            format!("the logprobs of {processed} sequences were taken after sampling settings, and were not compared");
         findings.push(Finding::warning("processed", message).advise("record raw logprobs"));
     }
     Ok(rows)
@@ -78,7 +84,9 @@ pub fn item(row: &Sequence, chosen_by: Option<Sampler>, maybe_banned: &[u32]) ->
     let positions = (unscored(row)..recorded.positions()).map(|position| recorded.at(position));
     let id = |(token, _)| if let Token::Id(id) = token { Some(id) } else { None };
     let others = match row.alternatives {
-        Some(AlternativesKind::Named) => Others::Named(positions.map(|position| position.filter_map(id).collect()).collect()),
+        Some(AlternativesKind::Named) => {
+            Others::Named(positions.map(|position| position.filter_map(id).collect()).collect())
+        }
         _ => Others::Top(positions.map(|position| position.filter_map(id).count()).max().unwrap_or(0)),
     };
     let maybe_banned = if chosen_by.is_some() { maybe_banned.to_vec() } else { Vec::new() };
@@ -90,7 +98,14 @@ pub fn item(row: &Sequence, chosen_by: Option<Sampler>, maybe_banned: &[u32]) ->
         extra: row.extra.get_key_value(MODEL).map(|(key, number)| (key.clone(), number.clone())).into_iter().collect(),
         ..Sequence::default()
     };
-    Item { job: Job { prompt: prompt.to_vec(), task: Task::Score { tokens: tokens.to_vec(), chosen_by, maybe_banned }, others }, row }
+    Item {
+        job: Job {
+            prompt: prompt.to_vec(),
+            task: Task::Score { tokens: tokens.to_vec(), chosen_by, maybe_banned },
+            others,
+        },
+        row,
+    }
 }
 
 /// The finished rows, in the order of `recorded`.

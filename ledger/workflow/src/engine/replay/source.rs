@@ -19,10 +19,13 @@ fn recorded(project: &Project, run: &Run, parent: &str, flag: &str) -> Result<Op
     if let Some(revision) = fact("revision") {
         return Ok(Some((id.to_owned(), Some(revision.to_owned()))));
     }
-    let mut places = [project.root().join(id), project.folder().join(id)].into_iter().chain(fact("path").map(PathBuf::from));
+    let mut places =
+        [project.root().join(id), project.folder().join(id)].into_iter().chain(fact("path").map(PathBuf::from));
     match places.find(|place| place.exists()) {
         Some(place) => Ok(Some((place.to_string_lossy().into_owned(), None))),
-        None if fact("path").is_some() => Err(cannot(run, format!("{id} is not on this machine; give its place with {flag}"))),
+        None if fact("path").is_some() => {
+            Err(cannot(run, format!("{id} is not on this machine; give its place with {flag}")))
+        }
         None => Ok(Some((id.to_owned(), None))),
     }
 }
@@ -49,9 +52,14 @@ pub fn find(
     let given_adapter = request.adapter.clone().filter(|_| number == 1).map(|adapter| (adapter, None));
     let (chose_model, chose_adapter) = (given_model.is_some(), given_adapter.is_some() || request.no_adapter);
 
-    let weights = given_model.map_or_else(|| recorded(project, original, &theirs, "--model"), |given| Ok(Some(given)))?;
+    let weights =
+        given_model.map_or_else(|| recorded(project, original, &theirs, "--model"), |given| Ok(Some(given)))?;
     let weights = weights.ok_or_else(|| cannot(original, "it does not say which model made it; give --model"))?;
-    let adapter = if chose_adapter { given_adapter } else { recorded(project, original, &format!("{theirs}.adapter"), "--adapter")? };
+    let adapter = if chose_adapter {
+        given_adapter
+    } else {
+        recorded(project, original, &format!("{theirs}.adapter"), "--adapter")?
+    };
     let adapter = adapter.as_ref().map(|(name, revision)| (name.as_str(), revision.as_deref()));
     let model = Model::find(project, (&weights.0, weights.1.as_deref()), adapter, progress)?;
 
@@ -61,9 +69,14 @@ pub fn find(
         match agreement(recorded, &model.all_files, &format!("model{part}.files")) {
             Agreement::Same => {}
             Agreement::Differs(name) if !was_chosen => {
-                return Err(cannot(original, format!("{name} is not the file that it recorded; to replay on it all the same, give {flag}")));
+                return Err(cannot(
+                    original,
+                    format!("{name} is not the file that it recorded; to replay on it all the same, give {flag}"),
+                ));
             }
-            Agreement::Differs(name) => findings.push(Finding::warning("other-model", format!("{name} is not the file that A recorded"))),
+            Agreement::Differs(name) => {
+                findings.push(Finding::warning("other-model", format!("{name} is not the file that A recorded")))
+            }
             Agreement::Unknown => {
                 let message = format!("A holds no hash of its {}'s weights, so they could not be checked", &flag[2..]);
                 findings.push(Finding::note("unchecked-model", message));
@@ -82,7 +95,11 @@ enum Agreement {
 }
 
 /// Compares the files that decide the values. The tokenizer is not among them, since the tokens are given.
-fn agreement<'a>(recorded: impl Iterator<Item = (&'a str, &'a serde_json::Value)>, found: &Facts, parent: &str) -> Agreement {
+fn agreement<'a>(
+    recorded: impl Iterator<Item = (&'a str, &'a serde_json::Value)>,
+    found: &Facts,
+    parent: &str,
+) -> Agreement {
     let mut agreement = Agreement::Unknown;
     for (name, digest) in recorded {
         let is_weights = name.ends_with(".safetensors") || name.ends_with(".gguf");
