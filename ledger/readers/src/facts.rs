@@ -18,7 +18,7 @@ pub(crate) use self::known::known_path;
 pub(crate) use self::leaves::{Leaf, flatten};
 pub(crate) use self::outcome::{is_failed_status, judge_results};
 pub(crate) use self::values::{is_path, is_uuid, tidy};
-pub(crate) use self::vocabulary::{classify, is_timing};
+pub(crate) use self::vocabulary::{classify, is_metric, is_timing};
 use crate::name::Name;
 use crate::{device, phrase, secrets};
 

@@ -89,7 +89,7 @@ fn embedded(text: &str) -> Option<Value> {
 fn packages(value: &Value) -> Option<Map<String, Value>> {
     let pin = |line: &str| {
         let (name, version) = ["==", " @ ", "=", " "].iter().find_map(|mark| line.trim().split_once(mark))?;
-        let is_name = name.starts_with(char::is_alphanumeric) && !name.contains(' ');
+        let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "._-".contains(letter));
         (is_name && (is_version(version.trim()) || version.contains("://")))
             .then(|| (name.to_owned(), version.trim().into()))
     };

@@ -131,6 +131,7 @@ impl<'a> Harvester<'a> {
         }
         self.object(row, reply, &scope, &mut found)?;
         if let Some(error) = row_error(row) {
+ row.remove("error");
             found.iter_mut().for_each(|found| found.sequence.error = Some(error.clone()));
             if found.is_empty() {
                 let sequence = Scope { request: Request::new(row), ..scope }.sequence();

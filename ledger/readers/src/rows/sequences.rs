@@ -25,7 +25,10 @@ pub(super) fn settle(mut found: Vec<Found>, rows: usize, every_sum_counts: bool)
     let nulls: HashSet<&str> = found.iter().filter(|found| is_null(found)).map(|found| &*found.field).collect();
     let lost: HashSet<String> = nulls.into_iter().filter(|field| is_list_lost(field)).map(str::to_owned).collect();
     let hinted: HashSet<String> = filled.into_iter().filter(|_| every_sum_counts).map(str::to_owned).collect();
-    let is_main = |field: &str| main.as_deref() == Some(field) || hinted.contains(field) || lost.contains(field);
+    // Sibling blocks with one key, such as `chosen.logprob` and `rejected.logprob`, are equally important.
+ let key = |field: &'_ str| (field.matches('.').count(), field.rsplit('.').next().map(str::to_owned));
+ let main = main.as_deref().map(key);
+ let is_main = |field: &str| main == Some(key(field)) || hinted.contains(field) || lost.contains(field);
     found.retain(|found| !is_null(found) || is_main(&found.field));
 
     let mut settled: Vec<Found> = Vec::with_capacity(found.len());

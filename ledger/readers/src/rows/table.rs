@@ -202,7 +202,7 @@ impl Table {
     }
 
     fn is_metric(column: &Column) -> bool {
-        column.class() == Class::Result && column.is_numeric() && super::role(&column.name) == super::Role::None
+        column.class() == Class::Result && facts::is_metric(&column.first.names()) && column.is_numeric() && super::role(&column.name) == super::Role::None
     }
 
     /// Rewards, errors and marks, which are the values of rows that have no logprobs.
