@@ -77,6 +77,7 @@ impl Wrapper {
             )?),
         };
         system::end_with_parent(&mut command);
+        let witness = Witness::start();
         let mut child = match command.spawn() {
             Ok(child) => child,
             Err(error) => return Ok(not_started(&command, &error)),
@@ -93,7 +94,7 @@ impl Wrapper {
                 }
                 seen.into_iter().collect()
             });
-            let waited = wait(&mut child, signals);
+            let waited = wait(&mut child, signals, witness);
             drop(running);
             let libraries = watcher.join().unwrap_or_default();
             waited.map(|(status, stop)| ended_with(status, stop, libraries))
@@ -108,29 +109,36 @@ struct Stop {
     to_group: bool,
 }
 
-fn wait(child: &mut Child, signals: &mut Signals) -> io::Result<(ExitStatus, Option<Stop>)> {
+fn wait(child: &mut Child, signals: &mut Signals, mut witness: Witness) -> io::Result<(ExitStatus, Option<Stop>)> {
     let pid = Pid::from_child(child);
-    let mut witness = Witness::start();
+    let is_for_the_command = |signal: &i32| *signal != SIGCHLD;
     let mut stop = None;
+    // What came before the command existed cannot have reached it.
+    let mut missed: BTreeSet<i32> = signals.pending().filter(is_for_the_command).collect();
+    let mut received = missed.clone();
     loop {
-        let mut received: BTreeSet<i32> = signals.wait().filter(|&signal| signal != SIGCHLD).collect();
-        if !received.is_empty() {
+        let status = child.try_wait()?;
+        // The signal that ended the command may still be on its way to us.
+        if !received.is_empty() || status.is_some_and(|status| status.signal().is_some()) {
             thread::sleep(GRACE);
-            received.extend(signals.pending().filter(|&signal| signal != SIGCHLD));
+            received.extend(signals.pending().filter(is_for_the_command));
             let shared = witness.also_received(&received);
             let in_our_group = rustix::process::getpgid(Some(pid)) == Ok(rustix::process::getpgrp());
-            for &signal in &received {
+            for signal in received {
                 let to_group = shared.contains(&signal);
-                if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !(to_group && in_our_group)) {
+                let has_it = !missed.remove(&signal) && to_group && in_our_group;
+                if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !has_it && status.is_none()) {
                     // It has not been waited for, so the number is still its own; if it has ended, nothing is lost.
                     let _ = rustix::process::kill_process(pid, signal);
                 }
                 stop = stop.or(STOPPING.contains(&signal).then_some(Stop { signal, to_group }));
             }
         }
-        if let Some(status) = child.try_wait()? {
+        // The wait above may have swallowed the SIGCHLD.
+        if let Some(status) = status.map_or_else(|| child.try_wait(), |status| Ok(Some(status)))? {
             return Ok((status, stop));
         }
+        received = signals.wait().filter(is_for_the_command).collect();
     }
 }
 
