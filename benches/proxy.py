@@ -48,8 +48,12 @@ def client(server: str) -> None:
                 sys.exit(f"the {route} reply was changed")
             times[route].append((time.perf_counter() - start) * 1e3)
     for route, spans in times.items():
-        print(f"{route:7} median {statistics.median(spans):.3f} ms, p99 {statistics.quantiles(spans, n=100)[98]:.3f} ms")
-    print(f"the proxy adds {statistics.median(times['proxy']) - statistics.median(times['direct']):.3f} ms at the median")
+        print(
+            f"{route:7} median {statistics.median(spans):.3f} ms, p99 {statistics.quantiles(spans, n=100)[98]:.3f} ms"
+        )
+    print(
+        f"the proxy adds {statistics.median(times['proxy']) - statistics.median(times['direct']):.3f} ms at the median"
+    )
 
 
 def main(ledger: str) -> None:

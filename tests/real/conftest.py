@@ -73,9 +73,14 @@ def shared_project(tmp_path_factory):
     return Project(tmp_path_factory.mktemp("shared"))
 
 
+def download():
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "*.safetensors", "merges.txt"]
+    return Path(snapshot_download(MODEL, allow_patterns=wanted, ignore_patterns="*/*"))
+
+
 @pytest.fixture(scope="session")
 def smollm2():
     """The model's folder in the hub cache."""
-    from huggingface_hub import snapshot_download
-
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors", "merges.txt"], ignore_patterns="*/*"))
+    return download()

@@ -47,7 +47,9 @@ def serving(project, *command, env=()):
 
 def record(project, url, out, *flags):
     shutil.copy(Path(__file__).parent / "scripts/ask.py", project.root)
-    done = project.ledger("record", "--endpoint", url, "--logprobs", 5, "--out", out, "--", "python", "ask.py", "smol", *flags)
+    done = project.ledger(
+        "record", "--endpoint", url, "--logprobs", 5, "--out", out, "--", "python", "ask.py", "smol", *flags
+    )
     assert [repr(row["text"]) for row in project.readouts(out)] == done.stdout.splitlines()
     project.ledger("gate", "--require-scores", out)
     return project.report("show", out)["facts"]
@@ -85,7 +87,9 @@ def write_f16_gguf(folder, path):
     import gguf
     from safetensors.torch import load_file
 
-    config, tokenizer, chat = (json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer", "tokenizer_config"))
+    config, tokenizer, chat = (
+        json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer", "tokenizer_config")
+    )
     width = config["hidden_size"] // config["num_attention_heads"]
     writer = gguf.GGUFWriter(path, "llama")
     for key, source in {

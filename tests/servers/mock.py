@@ -117,7 +117,13 @@ class Handler(BaseHTTPRequestHandler):
             meta = {"finish_reason": {"type": "length"}, "input_token_logprobs": triples, "output_token_logprobs": []}
             return self.reply({"text": "", "output_ids": [], "meta_info": meta})
         scored = [None] + [{token: {"logprob": score, "rank": 1}} for token, score in zip(ids[1:], scores)]
-        choice = {"index": 0, "text": "a", "finish_reason": "length", "prompt_token_ids": ids, "prompt_logprobs": scored}
+        choice = {
+            "index": 0,
+            "text": "a",
+            "finish_reason": "length",
+            "prompt_token_ids": ids,
+            "prompt_logprobs": scored,
+        }
         self.reply({"object": "text_completion", "model": "tiny", "choices": [choice]})
 
     def chat(self, body, prompt, fault):

@@ -17,6 +17,8 @@ client = OpenAI(api_key="sk-none-is-needed-on-loopback")
 stream = "--stream" in sys.argv
 for question in QUESTIONS:
     messages = [{"role": "user", "content": question}]
-    reply = client.chat.completions.create(model=sys.argv[1], messages=messages, temperature=0, max_tokens=24, stream=stream)
+    reply = client.chat.completions.create(
+        model=sys.argv[1], messages=messages, temperature=0, max_tokens=24, stream=stream
+    )
     pieces = [chunk.choices[0].delta for chunk in reply if chunk.choices] if stream else [reply.choices[0].message]
     print(repr("".join(piece.content or "" for piece in pieces)))
