@@ -41,7 +41,9 @@ class Project:
         """Runs any command, which must exit with `code` unless that is None."""
         command = [str(word) for word in command]
         env = {**self.env, **(env or {})}
-        done = subprocess.run(command, cwd=self.root, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            command, check=False, cwd=self.root, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
         assert code in (None, done.returncode), f"{command} exited {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 

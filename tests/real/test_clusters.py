@@ -89,7 +89,7 @@ def slurm(shared_project):
 def score(shared_project, smollm2):
     """The command that scores 24 sequences of unequal length; `single.json` is its run on one machine."""
     draw = random.Random(0)
-    ids = lambda count: [draw.randrange(100, 40000) for _ in range(count)]  # noqa: E731
+    ids = lambda count: [draw.randrange(100, 40000) for _ in range(count)]
     for name, count, longest in [("input", 24, 60), ("long", 48, 400)]:
         rows = [
             {"id": f"q{row}", "prompt_token_ids": ids(4), "token_ids": ids(draw.randrange(4, longest))}
