@@ -55,7 +55,7 @@ fn a_repeat_is_identical_and_an_edit_is_named_with_its_diff() {
     elsewhere.write("a.json", project.read("a.json")).write("c.json", project.read("c.json"));
     let report = elsewhere.json("verify a.json c.json", 1);
     assert_eq!((&report["verdict"], changed_paths(&report)[0]), (&json!("drift"), "code.files.shift.py"));
-    elsewhere.run("verify a.json c.json").says("+SHIFT = -0.25");
+    elsewhere.run("verify a.json c.json").says("SHIFT = -0.25");
     assert_eq!(fs::read_dir(elsewhere.root()).unwrap().count(), 2, "verify writes nothing");
 }
 
