@@ -347,7 +347,7 @@ fn single_token(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String>
     let row = off.next().filter(|_| off.next().is_none())?;
     let (peak, mut rest) = (row.scored_peak, row.moves);
     rest.scored.observed -= peak.size;
-    (rest.scored.count > 1 && !bounds.run(&rest, tally)[0].exceeded()).then(|| {
+    (rest.scored.count >= 8 && !bounds.run(&rest, tally)[0].exceeded()).then(|| {
         let place = format!("position {} of {}", peak.position, row.pair.label());
         format!("the token at {place} moved by {}, and its neighbours did not", figure(peak.size))
     })

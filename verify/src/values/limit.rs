@@ -70,6 +70,10 @@ impl Bounds {
         }
     }
 
+    pub fn widened(self, factor: f64) -> Self {
+        Self { scored_scale: self.scored_scale * factor, gap_scale: self.gap_scale * factor, ..self }
+    }
+
     /// From comparisons that hold nothing but noise; `None` if they hold no difference at all.
     pub fn measured(model: &NoiseModel, samples: &[Tally<'_>], margin: f64) -> Option<Self> {
         let scale = |sizes: fn(&Moves) -> Sizes| {
@@ -195,8 +199,9 @@ impl Bounds {
         }
         let compared = || tally.rows.iter().filter(|row| row.moves.scored.count + row.moves.gaps.count > 0);
         let named = |readings: [Reading; 2], row| readings.into_iter().zip([("", row), (" among alternatives", row)]);
-        let sequences =
-            compared().filter(|_| tally.rows.len() > 1).flat_map(|row| named(self.sequence(row, tally), row));
+        let sequences = compared()
+            .filter(|row| tally.rows.len() > 1 && row.moves.scored.count > 1)
+            .flat_map(|row| named(self.sequence(row, tally), row));
         if let Some((reading, (among, row))) = worst(sequences) {
             tests.push(reading.test("sequence", format!("mean difference{among} in {}", row.pair.label())));
         }

@@ -17,6 +17,9 @@ use super::rounding::Rounding;
 use super::rows::is_metric;
 use super::tally::{Row, Tally};
 
+/// A hosted model may be quantised, or a mixture of experts. Two replies of gpt-4o-mini show 1.3 times the model's noise.
+const UNKNOWN_SERVER_MARGIN: f64 = 1.5;
+
 /// The values of two runs, compared.
 pub(super) struct Measured<'a> {
     runs: [&'a Run; 2],
@@ -47,6 +50,7 @@ impl<'a> Measured<'a> {
         let noise = measure_noise(a, precision.precision, &model, options, &mut findings);
         let (model, bounds) = match &noise {
             Some((bounds, _)) => (model.unassuming(), *bounds),
+            None if precision.unknown_server => (model, Bounds::derived(&model).widened(UNKNOWN_SERVER_MARGIN)),
             None => (model, Bounds::derived(&model)),
         };
         let joined = join(a.sequences(), b.sequences());
@@ -72,10 +76,13 @@ impl<'a> Measured<'a> {
         if !has_numbers {
             let why = "there are no logprobs, so the outputs must be equal".to_owned();
             let limit = Limit { kind: LimitKind::Exact, precision: None, why, tests: Vec::new() };
-            return (!self.tally.rows.is_empty()).then_some(limit);
+            return (self.tally.outputs > 0 || self.tally.forks().next().is_some()).then_some(limit);
         }
         let Choice { precision, why, .. } = &self.precision;
         let (precision, mut derived) = (Some(*precision), format!("{precision}, {why}"));
+        if self.precision.unknown_server {
+            derived += "; half as wide again, for a server whose engine is unknown";
+        }
         if let Some(step) = model.assumed_step() {
             derived += &format!("; no rounding of the logits shows, so steps of {step} were assumed");
         }

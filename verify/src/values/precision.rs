@@ -11,17 +11,22 @@ pub(super) struct Choice {
     pub why: String,
     /// Whether nothing showed it.
     pub assumed: bool,
+    /// Whether the baseline is the reply of a server that says neither what it runs nor in what precision.
+    pub unknown_server: bool,
 }
 
 /// `--dtype`, else the baseline's as recorded, else as its rounding shows, else what such a file usually holds.
 pub(super) fn choose(asked: Option<Precision>, baseline: &Run, [a, b]: &[Rounding; 2]) -> Choice {
-    let known = |precision, why| Choice { precision, why, assumed: false };
-    let assumed = |precision, why: &str| Choice { precision, why: why.to_owned(), assumed: true };
+    let (recorded, facts) = (recorded(baseline), &baseline.manifest.facts);
+    let is_named = facts.value("engine.name").or(facts.value("server.engine.name")).is_some();
+    let unknown_server = is_reply(baseline) && !is_named && asked.is_none() && recorded.is_none();
+    let known = |precision, why| Choice { precision, why, assumed: false, unknown_server };
+    let assumed = |precision, why: &str| Choice { precision, why: why.to_owned(), assumed: true, unknown_server };
     // Large float16 logits look like small bfloat16 ones, but nothing is far coarser than bfloat16.
     let outdone = a.step.zip(b.step).is_some_and(|(a, b)| b >= 8.0 * a);
     let shown =
         a.precision().map(|(precision, evidence)| (if outdone { Precision::Float16 } else { precision }, evidence));
-    match (asked, recorded(baseline), shown) {
+    match (asked, recorded, shown) {
         (Some(precision), ..) => known(precision, "as asked".to_owned()),
         // Visible rounding outranks a recorded float32: something narrower is in the pipeline.
         (_, Some((precision, fact)), shown) if precision > Precision::Float32 || shown.is_none() => {

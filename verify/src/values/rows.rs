@@ -1,6 +1,6 @@
 //! What one sequence holds.
 
-use ledger_schemas::{Meaning, Score, Scores, Sequence};
+use ledger_schemas::{Meaning, Origin, Score, Scores, Sequence};
 
 /// Whether its value is a metric, such as a reward, and not a logprob.
 pub(super) fn is_metric(row: &Sequence) -> bool {
@@ -17,6 +17,11 @@ pub(super) fn has_output(row: &Sequence) -> bool {
     row.token_ids.as_ref().is_some_and(|ids| !ids.is_empty())
         || row.tokens.as_ref().is_some_and(|texts| !texts.is_empty())
         || row.text.as_ref().is_some_and(|text| !text.is_empty())
+}
+
+/// Whether it holds an output that the model may have chosen, which is a value by itself.
+pub(super) fn has_generation(row: &Sequence) -> bool {
+    has_output(row) && row.origin != Some(Origin::Forced)
 }
 
 /// Whether it lists an alternative anywhere.

@@ -323,7 +323,8 @@ impl<'a> Pass<'a, '_> {
             Some(Meaning::Metric) if x.fract() == 0.0 && y.fract() == 0.0 => 0.0,
             // A metric such as a gain is a difference of sums, which may be far larger than it is.
             Some(Meaning::Metric) => self.model.sum(logit, x.abs().max(y.abs()).max(10.0), None),
-            _ => self.model.sum(logit, x.min(y), length),
+            // A token is seldom under two bytes.
+            _ => self.model.sum(logit, x.min(y), length.or(a.text.as_ref().map(|text| text.len().div_ceil(2).max(1)))),
         };
         // The normaliser's bias adds up over the tokens. A nat a token is a cautious guess at their number.
         let biases = length.map_or(x.abs().max(1.0), |length| length as f64) - 1.0;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ledger_schemas::{Finding, Level, Origin, Readouts, Run, Score, ScoreKind, Scores, Sequence};
 
 use super::alternatives::List;
-use super::rows::{has_alternatives, has_output, has_scores, is_metric, value_count};
+use super::rows::{has_alternatives, has_generation, has_output, has_scores, is_metric, value_count};
 use super::wording::count;
 use crate::render::figure;
 
@@ -64,7 +64,9 @@ const BAD_ALTERNATIVE: Rule =
 const LENGTHS: Rule =
     rule("lengths", "sequence", "of unequal lengths", "tokens, logprobs and alternatives must run in step");
 const FAILED_ROW: Rule = rule("missing-rows", "sequence", "lost to an error", "run those rows again");
-const UNSCORED_ROW: Rule = rule("missing-rows", "sequence", "unscored, unlike the rest", "run those rows again");
+const EMPTY_ROW: Rule = rule("missing-rows", "sequence", "without values, unlike the rest", "run those rows again");
+const UNSCORED_OUTPUT: Rule =
+    rule("unscored-output", "output", "without logprobs, unlike the rest", "check that each request asks for them");
 const UNLISTED_TOKENS: Rule = Rule {
     level: Level::Warning,
     ..rule(
@@ -107,9 +109,18 @@ pub(super) struct Inspection {
 }
 
 impl Inspection {
-    /// The first failure that is more than missing rows.
+    /// The first failure that is more than something missing.
     pub fn fault(&self) -> Option<&Finding> {
-        self.findings.iter().find(|finding| finding.level == Level::Failure && finding.id != FAILED_ROW.id)
+        let is_lack = |finding: &Finding| [FAILED_ROW.id, UNSCORED_OUTPUT.id].contains(&finding.id.as_str());
+        self.findings.iter().find(|finding| finding.level == Level::Failure && !is_lack(finding))
+    }
+
+    /// The findings as a comparison reports them. It compares an unscored output as an output, so that is no failure.
+    pub fn remarks(&self) -> impl Iterator<Item = Finding> {
+        self.findings.iter().cloned().map(|finding| match finding.id == UNSCORED_OUTPUT.id {
+            true => Finding { level: Level::Warning, ..finding },
+            false => finding,
+        })
     }
 
     pub fn missing_rows(&self) -> Option<&Finding> {
@@ -141,7 +152,7 @@ pub(super) fn inspect(run: &Run) -> Inspection {
             check_lengths(row, index, &mut breaches);
             check_stretches(row, index, &mut breaches);
         } else if is_unscored(row, &scored_shapes) {
-            breaches.add(&UNSCORED_ROW, 1, label);
+            breaches.add(if has_generation(row) { &UNSCORED_OUTPUT } else { &EMPTY_ROW }, 1, label);
         }
     }
     check_constant(rows, scores, &mut breaches);
@@ -192,11 +203,10 @@ fn shape(row: &Sequence) -> Shape {
 }
 
 fn is_unscored(row: &Sequence, scored_shapes: &HashSet<Shape>) -> bool {
-    if !has_output(row) {
-        // A model may stop at once, and then has nothing to score.
-        return row.finish_reason.is_none();
-    }
-    row.logprobs.is_some() || scored_shapes.contains(&shape(row))
+    // A model may stop at once, and then has nothing to score.
+    let stopped_at_once = !has_output(row) && row.finish_reason.is_some();
+    let is_blank = row.text.is_none() && !has_output(row);
+    !stopped_at_once && (is_blank || row.logprobs.is_some() || scored_shapes.contains(&shape(row)))
 }
 
 fn spell(score: Score) -> String {

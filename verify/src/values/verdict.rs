@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use ledger_schemas::{Change, Decision, Finding, LimitKind, Origin, PRODUCER_LOCK, Readouts, Report, Run, Verdict};
+use ledger_schemas::{Change, Decision, Finding, LimitKind, PRODUCER_LOCK, Readouts, Report, Run, Verdict};
 
 use super::Options;
 use super::fork::Kind;
 use super::gate::gap;
 use super::join::Pair;
 use super::measure::Measured;
-use super::rows::{has_output, has_scores};
+use super::rows::{has_generation, has_scores};
 use super::validity::{Inspection, inspect};
 use super::wording::{count, some_of};
 use crate::facts::{FactComparison, compare_facts, side};
@@ -101,13 +101,16 @@ impl<'a> Case<'a> {
         }
     }
 
+    fn has_lock(&self) -> bool {
+        self.runs.iter().any(|run| run.manifest.producer == PRODUCER_LOCK)
+    }
+
     /// Whether each side has values. A lock file says nothing of them, so beside one they do not count.
     fn has_values(&self) -> [bool; 2] {
-        let with_lock = self.runs.iter().any(|run| run.manifest.producer == PRODUCER_LOCK);
         self.runs.map(|run| {
             let mut rows = run.sequences().iter();
-            let held = rows.any(|row| has_scores(row) || (has_output(row) && row.origin != Some(Origin::Forced)));
-            !with_lock && (held || matches!(run.readouts, Readouts::Withheld(_)))
+            let held = rows.any(|row| has_scores(row) || has_generation(row));
+            !self.has_lock() && (held || matches!(run.readouts, Readouts::Withheld(_)))
         })
     }
 
@@ -127,13 +130,13 @@ impl<'a> Case<'a> {
         !joined.only_a.is_empty() && !joined.only_b.is_empty() && self.material_changes().any(rewrites)
     }
 
-    /// "512 logprobs", "4 outputs".
+    /// "512 values, 4 outputs".
     fn compared(&self) -> String {
         let (tally, metrics) = (&self.values.tally, &self.values.metrics);
         let parts =
             [(tally.total.scored.count, "value"), (tally.outputs, "output"), (metrics.total.scored.count, "metric")];
         let parts = parts.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun));
-        parts.collect::<Vec<_>>().join(" and ")
+        parts.collect::<Vec<_>>().join(", ")
     }
 
     /// The first side of which `find` has something to say.
@@ -175,8 +178,7 @@ impl<'a> Case<'a> {
     }
 
     fn unseen_values(&self) -> Option<String> {
-        let with_lock = self.runs.iter().any(|run| run.manifest.producer == PRODUCER_LOCK);
-        self.either_side(|run, inspection| Some(gap(run, inspection)?.message)).filter(|_| !with_lock)
+        self.either_side(|run, inspection| Some(gap(run, inspection)?.message)).filter(|_| !self.has_lock())
     }
 
     fn one_sided(&self) -> Option<String> {
@@ -250,7 +252,7 @@ impl<'a> Case<'a> {
     fn findings(&self) -> Vec<Finding> {
         let [a, b] = [0, 1].map(|at| {
             let inspection = &self.inspections[at];
-            inspection.findings.iter().cloned().chain(gap(self.runs[at], inspection)).collect::<Vec<_>>()
+            inspection.remarks().chain(gap(self.runs[at], inspection)).collect::<Vec<_>>()
         });
         let of = |side: &str, finding: &Finding| Finding {
             message: format!("{side}: {}", finding.message),

@@ -70,12 +70,14 @@ fn zeros_need_support() {
 fn missing_rows_and_values_fail() {
     let sound = json!({"id": "a", "token_ids": [1], "logprobs": [-1.0]});
     fails(&parse(json!([sound, {"id": "b", "error": "HTTP 500"}])), "missing-rows", "b, HTTP 500");
-    fails(&parse(json!([sound, {"id": "b", "token_ids": [1], "logprobs": null}])), "missing-rows", "b");
+    fails(&parse(json!([sound, {"id": "b", "token_ids": [1], "logprobs": null}])), "unscored-output", "b");
     fails(&parse(json!([sound, {"id": "b", "token_ids": [], "logprobs": []}])), "missing-rows", "b");
     fails(&parse(json!([{"token_ids": [1, 2], "logprobs": [-1.0]}])), "lengths", "2 token ids and 1 logprob");
     fails(&parse(json!([{"id": "b", "error": "refused"}])), "failed", "every request");
     // Another stage of the run, and a model that stopped at once.
-    passes(json!([sound, {"id": "b", "text": "yes"}, {"id": "c", "logprobs": [], "finish_reason": "stop"}]));
+    passes(
+        json!([sound, {"id": "b", "text": "yes"}, {"id": "d", "text": ""}, {"id": "c", "logprobs": [], "finish_reason": "stop"}]),
+    );
 }
 
 #[test]

@@ -104,6 +104,15 @@ fn the_precision_is_the_baselines() {
 }
 
 #[test]
+fn a_server_that_names_no_engine_gets_a_wider_limit() {
+    let noisy = Engine { noise: 0.09, ..BFLOAT16 };
+    let mut reply = noisy.run(1);
+    reply.manifest.producer = PRODUCER_REPLY.to_owned();
+    expect(&verify(&reply, &noisy.run(2)), "consistent", "");
+    expect(&verify(&with_facts(reply, &[("engine.name", "vllm")]), &noisy.run(2)), "drift", "");
+}
+
+#[test]
 fn round_numbers_are_not_taken_for_rounding() {
     let made_up = |offset: f64| {
         let row = |index: u32| {

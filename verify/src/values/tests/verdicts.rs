@@ -104,6 +104,15 @@ fn what_is_missing_is_inconclusive() {
 }
 
 #[test]
+fn a_row_that_neither_side_scored_counts_only_if_it_is_an_output() {
+    let run = |origin: &str| {
+        parse(json!([{"origin": origin, "token_ids": [1], "logprobs": [-1.0]}, {"origin": origin, "token_ids": [2]}]))
+    };
+    expect(&verify(&run("generated"), &run("generated")), "identical", "1 value, 1 output");
+    expect(&verify(&run("forced"), &run("forced")), "inconclusive", "row 2");
+}
+
+#[test]
 fn drift_outranks_missing_rows() {
     let drifted = edited(&BFLOAT16.run(1), |rows| rows.truncate(8));
     expect(&verify(&FLOAT32.run(1), &drifted), "drift", "");
