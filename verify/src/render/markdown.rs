@@ -87,6 +87,7 @@ fn section(section: &Section) -> Vec<String> {
 fn note(note: &Note) -> String {
     let label = if note.label.is_empty() { String::new() } else { format!("**{}**: ", prose(&note.label)) };
     let mut lines = vec![format!("- {label}{}", prose(&note.text))];
+    lines.extend(note.rows.iter().map(|row| format!("  - {}", prose(row))));
     lines.extend(note.facts.iter().map(|facts| format!("  - Changed: {}", code(facts))));
     lines.extend(note.advice.iter().map(|text| format!("  - Next: {}", advice(text))));
     if !note.diff.is_empty() {

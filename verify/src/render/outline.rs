@@ -95,6 +95,8 @@ pub(super) struct Note {
     /// A word or two to lead with.
     pub label: Safe,
     pub text: Safe,
+    /// Lines that the sentence introduces.
+    pub rows: Vec<Safe>,
     /// The changed facts that bear on it.
     pub facts: Option<Safe>,
     /// What to do next.
@@ -193,10 +195,17 @@ impl Section {
             Level::Warning => (Topic::Warnings, "Warnings"),
             Level::Note => (Topic::Notes, "Notes"),
         };
-        let notes = findings.into_iter().filter(|finding| finding.level == level).map(|finding| Note {
-            advice: finding.advice.as_deref().map(Safe::from),
-            ..Note::new("", finding.message.as_str())
-        });
+        let note = |finding: &Finding| {
+            // A note may set out a table. Elsewhere a line break can only have come from someone else's text.
+            let (text, rows) =
+                finding.message.split_once('\n').filter(|_| level == Level::Note).unwrap_or((&finding.message, ""));
+            Note {
+                rows: rows.lines().map(Safe::from).collect(),
+                advice: finding.advice.as_deref().map(Safe::from),
+                ..Note::new("", text)
+            }
+        };
+        let notes = findings.into_iter().filter(|finding| finding.level == level).map(note);
         Self::new(topic, title, Body::Notes(notes.collect()))
     }
 }

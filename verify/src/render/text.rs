@@ -24,38 +24,29 @@ const DIM: Ink = Ink::new().dimmed();
 pub(super) fn render(outline: &Outline, style: &Style) -> String {
     let page = Page { width: style.width.max(NARROWEST), all: style.all };
     let mut panels = Vec::new();
-    add_panels(&mut panels, outline, None, 0, page);
+    let whole = add_headline(&mut panels, outline, None, 0, page);
+    panels.extend(outline.sections.iter().map(|section| panel(section, whole, turns(section.topic), page)));
+    for (index, part) in outline.parts.iter().enumerate() {
+        let rank = if part.tone == Tone::Good { 12 + index / 2 } else { 2 + index };
+        let own = add_headline(&mut panels, part, Some(whole), rank, page);
+        for section in &part.sections {
+            let turns = turns_in_part(section.topic, part.tone, index, outline.parts.len());
+            panels.push(indented(panel(section, own, turns, Page { width: page.width - 2, ..page })));
+        }
+    }
     let height = if style.all { usize::MAX } else { SCREEN_HEIGHT };
     screen::fill(&panels, height, page).into_iter().map(|line| line + "\n").collect()
 }
 
-/// Adds a headline and what lies under it. `delay` makes its sections yield their room to earlier ones.
-fn add_panels(panels: &mut Vec<Panel>, outline: &Outline, parent: Option<usize>, delay: usize, page: Page) {
-    let own = panels.len();
-    let rank = match outline.tone {
-        _ if parent.is_none() => 0,
-        Tone::Good => 12 + delay / 8,
-        _ => 2 + delay / 4,
-    };
-    let entries = vec![Entry { rank, lines: headline(outline, page), extra: Vec::new() }];
-    panels.push(Panel { parent, name: None, heading: Vec::from_iter(parent.map(|_| String::new())), entries });
-
-    let delay = match (parent, outline.tone) {
-        (None, _) => 0,
-        (Some(_), Tone::Good) => delay + 12,
-        (Some(_), _) => delay + 2,
-    };
-    panels.extend(outline.sections.iter().map(|section| panel(section, own, delay, page)));
-    for (index, part) in outline.parts.iter().enumerate() {
-        add_panels(panels, part, Some(own), index * 8, page);
-    }
-}
-
-fn headline(outline: &Outline, page: Page) -> Vec<String> {
+/// Returns the index of the panel that it adds.
+fn add_headline(panels: &mut Vec<Panel>, outline: &Outline, parent: Option<usize>, rank: usize, page: Page) -> usize {
     let word = paint(ink(outline.tone).bold(), &outline.word);
     let separator = if outline.subject.is_empty() || outline.reason.is_empty() { "" } else { ": " };
     let text = format!("{}{separator}{}", outline.subject, outline.reason);
-    page.paragraph(&format!("{word}  "), columns::width(&outline.word) + 2, &text)
+    let lines = page.paragraph(&format!("{word}  "), columns::width(&outline.word) + 2, &text);
+    let entries = vec![Entry { rank, lines, extra: Vec::new() }];
+    panels.push(Panel { parent, name: None, heading: Vec::from_iter(parent.map(|_| String::new())), entries });
+    panels.len() - 1
 }
 
 /// When a topic's first entry gets its turn for room, and how long each further entry waits.
@@ -76,7 +67,20 @@ fn turns(topic: Topic) -> (usize, usize) {
     }
 }
 
-fn panel(section: &Section, parent: usize, delay: usize, page: Page) -> Panel {
+/// The same in the part at `index` of `count`. Each part gets its first entries before any gets its details.
+fn turns_in_part(topic: Topic, tone: Tone, index: usize, count: usize) -> (usize, usize) {
+    let delay = match (topic, tone) {
+        (Topic::Failures | Topic::Accepted, _) => index,
+        // The headline has named the runs, and their notes do not bear on the decision.
+        (Topic::Runs | Topic::Notes, _) => 2 * index + 24,
+        (_, Tone::Good) => 2 * index + 14,
+        _ => 2 * index + 2,
+    };
+    let (first, step) = turns(topic);
+    (delay + first, step * count.min(3))
+}
+
+fn panel(section: &Section, parent: usize, (first, step): (usize, usize), page: Page) -> Panel {
     let mut entries = match &section.body {
         Body::Notes(notes) => entries::notes(notes, section.topic, page),
         Body::Table(table) if section.topic == Topic::Limit => entries::table(table, "  limit ", page),
@@ -84,11 +88,8 @@ fn panel(section: &Section, parent: usize, delay: usize, page: Page) -> Panel {
         Body::Changes(changes) => entries::changes(changes, page),
         Body::Lists(lists) => entries::lists(lists, page),
     };
-    let (first, step) = turns(section.topic);
-    // A failure is never crowded out by the details of an earlier run.
-    let delay = if matches!(section.topic, Topic::Failures | Topic::Accepted) { delay / 4 } else { delay };
     for entry in &mut entries {
-        entry.rank = delay + first + step * entry.rank;
+        entry.rank = first + step * entry.rank;
     }
     let title_ink = match section.topic {
         Topic::Failures => ink(Tone::Bad).bold(),
@@ -107,6 +108,12 @@ fn panel(section: &Section, parent: usize, delay: usize, page: Page) -> Panel {
     }
     let name = format!("{} ({})", section.title.to_lowercase(), section.body.items());
     Panel { parent: Some(parent), name: Some(name), heading, entries }
+}
+
+fn indented(mut panel: Panel) -> Panel {
+    let of_entries = panel.entries.iter_mut().flat_map(|entry| entry.lines.iter_mut().chain(&mut entry.extra));
+    panel.heading.iter_mut().chain(of_entries).for_each(|line| line.insert_str(0, "  "));
+    panel
 }
 
 fn ink(tone: Tone) -> Ink {

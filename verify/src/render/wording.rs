@@ -43,7 +43,7 @@ fn significant(value: f64, digits: usize) -> String {
         let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
         return format!("{}e{exponent}", trimmed(mantissa));
     }
-    if size >= 1e4 && digits <= 5 {
+    if size >= 1e3 && digits <= 3 {
         return format!("{}{}", if value < 0.0 { "-" } else { "" }, grouped(size.round() as u64));
     }
     let decimals = (digits as i32 - 1 - size.log10().floor() as i32).max(0) as usize;
@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn figures_keep_three_digits_at_any_size() {
         let shown = [0.0, 0.13549, -1.2, 120.0, 4321.9, 1234567.0, 0.00012345, 3.0e-7, f64::INFINITY].map(figure);
-        assert_eq!(shown, ["0", "0.135", "-1.2", "120", "4322", "1,234,567", "0.000123", "3e-7", "inf"]);
+        assert_eq!(shown, ["0", "0.135", "-1.2", "120", "4,322", "1,234,567", "0.000123", "3e-7", "inf"]);
     }
 
     #[test]

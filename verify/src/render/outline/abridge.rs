@@ -42,6 +42,7 @@ impl Section {
                     let sentences =
                         [&mut note.label, &mut note.text].into_iter().chain(&mut note.facts).chain(&mut note.advice);
                     sentences.for_each(|sentence| cut(sentence, bounds.sentence));
+                    abridge_items(&mut note.rows, bounds);
                     note.diff = diff::excerpt(&note.diff, bounds.diff_lines, bounds.value);
                 }
             }
@@ -62,13 +63,17 @@ impl Section {
                 self.omitted += keep(lists, bounds.entries);
                 for list in lists {
                     cut(&mut list.label, bounds.sentence);
-                    let rest = keep(&mut list.items, bounds.entries);
-                    list.items.iter_mut().for_each(|item| cut(item, bounds.value));
-                    list.items.extend((rest > 0).then(|| format!("… and {rest} more").into()));
+                    abridge_items(&mut list.items, bounds);
                 }
             }
         }
     }
+}
+
+fn abridge_items(items: &mut Vec<Safe>, bounds: Bounds) {
+    let rest = keep(items, bounds.entries);
+    items.iter_mut().for_each(|item| cut(item, bounds.value));
+    items.extend((rest > 0).then(|| format!("… and {rest} more").into()));
 }
 
 /// Keeps the first `most` items, and says how many were dropped.

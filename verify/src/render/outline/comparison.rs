@@ -31,7 +31,12 @@ pub(super) fn word(verdict: Verdict, decision: Decision) -> String {
 pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
     let of_level = |level| Section::of_findings(level, findings.iter().copied());
     let mut sections = vec![runs(&report.a, &report.b), of_level(Level::Failure), numbers(&report.numbers)];
-    sections.extend(report.limit.as_ref().filter(|_| report.verdict != Verdict::Identical).map(limit));
+    let is_of_interest = |limit: &&Limit| match report.verdict {
+        Verdict::Identical => false,
+        Verdict::Invalid => !limit.tests.is_empty(),
+        _ => true,
+    };
+    sections.extend(report.limit.as_ref().filter(is_of_interest).map(limit));
     sections.extend([
         Section::new(Topic::Causes, "Likely causes", Body::Notes(report.causes.iter().map(cause).collect())),
         facts::material(&report.changes),
@@ -46,13 +51,16 @@ pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
 }
 
 fn runs(a: &Side, b: &Side) -> Section {
-    let note = |letter: &str, side: &Side, description: Vec<String>| {
-        let colon = if description.is_empty() { "" } else { ": " };
-        Note::new(letter, format!("{}{colon}{}", identify(side), description.join(", ")))
+    let (of_a, of_b) = (describe(a), describe(b));
+    let shared: Vec<_> = of_a.iter().filter(|part| of_b.contains(part)).cloned().collect();
+    let note = |letter: &str, side: &Side, mut own: Vec<String>| {
+        own.retain(|part| !shared.contains(part));
+        let colon = if own.is_empty() { "" } else { ": " };
+        Note::new(letter, format!("{}{colon}{}", identify(side), own.join(", ")))
     };
-    let of_a = describe(a);
-    let of_b = Some(describe(b)).filter(|of_b| *of_b != of_a).unwrap_or_default();
-    Section::new(Topic::Runs, "", Body::Notes(vec![note("A", a, of_a), note("B", b, of_b)]))
+    let mut notes = vec![note("A", a, of_a), note("B", b, of_b)];
+    notes.extend((!shared.is_empty()).then(|| Note::new("both", shared.join(", "))));
+    Section::new(Topic::Runs, "", Body::Notes(notes))
 }
 
 fn numbers(numbers: &Numbers) -> Section {
@@ -71,7 +79,8 @@ fn numbers(numbers: &Numbers) -> Section {
     let coverage = numbers.coverage.filter(|&share| share < 1.0 && numbers.compared > 0);
     let extent = [
         compared.or_else(|| {
-            (sequences.joined > 0).then(|| format!("{}, no scores", counted(sequences.joined, "sequence")))
+            (sequences.joined > 0)
+                .then(|| format!("{}, but none of their scores", counted(sequences.joined, "sequence")))
         }),
         coverage.map(|share| format!("{} of A's values", percent(share))),
         some(sequences.only_a, "only in A"),

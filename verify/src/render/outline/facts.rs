@@ -11,8 +11,8 @@ use crate::render::wording::{counted, distinct_values, figure, grouped};
 /// A minor change's values are cut to this many characters.
 const MINOR_VALUE_WIDTH: usize = 28;
 
-pub(super) fn material(changes: &[Change]) -> Section {
-    let changes: Vec<_> = changes.iter().filter(|change| change.class.is_material()).collect();
+pub(super) fn material<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Section {
+    let changes: Vec<_> = changes.into_iter().filter(|change| change.class.is_material()).collect();
     let mut tally = BTreeMap::<Class, u64>::new();
     for change in &changes {
         *tally.entry(change.class).or_default() += 1;
@@ -60,11 +60,14 @@ pub(super) fn unknown(facts: &[UnknownFact]) -> Section {
 }
 
 pub(super) fn measurements(measurements: &[Measurement]) -> Section {
+    let (equal, moved): (Vec<_>, Vec<_>) = measurements.iter().partition(|measurement| measurement.a == measurement.b);
     let row = |measurement: &Measurement| {
         let name = measurement.path.strip_prefix("measurement.").unwrap_or(&measurement.path).to_owned();
         let ratio = measurement.ratio.map_or("–".to_owned(), |ratio| format!("{}×", figure(ratio)));
         Row { tone: Tone::Neutral, cells: [name, figure(measurement.a), figure(measurement.b), ratio].map(Into::into) }
     };
-    let table = Table { columns: ["measurement", "A", "B", "B ÷ A"], rows: measurements.iter().map(row).collect() };
+    let table = Table { columns: ["measurement", "A", "B", "B ÷ A"], rows: moved.into_iter().map(row).collect() };
+    let equal = if equal.is_empty() { String::new() } else { format!("; {} more did not move", equal.len()) };
     Section::new(Topic::Measurements, "Measurements", Body::Table(table))
+        .captioned(format!("B as a multiple of A{equal}"))
 }

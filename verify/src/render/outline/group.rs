@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use ledger_schemas::{GroupReport, Level, Report};
+use ledger_schemas::{GroupReport, Level, Report, Side};
 
 use super::{Body, List, Outline, Section, Topic, comparison, facts};
 use crate::render::wording::counted;
@@ -19,8 +19,7 @@ pub(super) fn outline(report: &GroupReport) -> Outline<'_> {
 
     let mut comparisons: Vec<_> = report.comparisons.iter().collect();
     comparisons.sort_by_key(|pair| Reverse((pair.decision, pair.verdict)));
-    let parts =
-        comparisons.into_iter().map(|pair| Outline { subject: subject(pair).into(), ..comparison::outline(pair) });
+    let parts = comparisons.into_iter().map(|pair| part(pair, report));
     let word = comparison::word(report.verdict, report.decision);
     Outline {
         name: "all runs".into(),
@@ -29,22 +28,50 @@ pub(super) fn outline(report: &GroupReport) -> Outline<'_> {
     }
 }
 
+/// One comparison, without the changes that its stack's section has already given.
+fn part<'a>(pair: &'a Report, group: &GroupReport) -> Outline<'a> {
+    let mut outline = Outline { subject: subject(pair).into(), ..comparison::outline(pair) };
+    let stack_of = |side: &Side| group.stacks.iter().position(|stack| stack.runs.contains(&side.label));
+    if let (Some(0), Some(index @ 1..)) = (stack_of(&pair.a), stack_of(&pair.b)) {
+        let own = facts::material(pair.changes.iter().filter(|change| !group.stacks[index].changes.contains(change)));
+        let caption = format!("{}, beside those of stack {}", own.caption, index + 1);
+        if let Some(section) = outline.sections.iter_mut().find(|section| section.topic == Topic::Changes) {
+            *section = own.captioned(caption);
+        }
+        outline.sections.retain(|section| section.body.items() > 0);
+    }
+    outline
+}
+
 fn stacks(report: &GroupReport) -> Section {
     let lists = report.stacks.iter().enumerate().map(|(index, stack)| {
         let is_odd = stack.runs.first().is_some_and(|run| report.odd_ones_out.contains(run));
-        let odd = if is_odd { ", odd" } else { "" };
+        let runs = counted(stack.runs.len() as u64, if is_odd { "odd run" } else { "run" });
+        let folder = if stack.runs.len() > 1 { shared_folder(&stack.runs) } else { "" };
+        let place = if folder.is_empty() { String::new() } else { format!(" in {folder}") };
         List {
-            label: format!("stack {} ({}{odd})", index + 1, counted(stack.runs.len() as u64, "run")).into(),
-            items: stack.runs.iter().map(|run| run.as_str().into()).collect(),
+            label: format!("stack {}, {runs}{place}", index + 1).into(),
+            items: stack.runs.iter().map(|run| run[folder.len()..].into()).collect(),
         }
     });
     Section::new(Topic::Stacks, "Stacks", Body::Lists(lists.collect()))
 }
 
-/// The two labels, without the folders that they share.
+/// The two labels, with what they share given once or not at all.
 fn subject(pair: &Report) -> String {
-    let (a, b) = (pair.a.label.as_str(), pair.b.label.as_str());
-    let folders = a.split_inclusive('/').zip(b.split_inclusive('/'));
-    let shared: usize = folders.take_while(|(a, b)| a == b && a.ends_with('/')).map(|(folder, _)| folder.len()).sum();
-    format!("{} → {}", &a[shared..], &b[shared..])
+    let labels = [pair.a.label.as_str(), pair.b.label.as_str()];
+    let [a, b] = labels.map(|label| &label[shared_folder(&labels).len()..]);
+    match (a.split_once('/'), b.split_once('/')) {
+        (Some((folder_a, name)), Some((folder_b, twin))) if name == twin => {
+            format!("{{{folder_a} → {folder_b}}}/{name}")
+        }
+        _ => format!("{a} → {b}"),
+    }
+}
+
+/// The folder in which all of `paths` lie, with its last slash.
+fn shared_folder(paths: &[impl AsRef<str>]) -> &str {
+    let first = paths.first().map_or("", AsRef::as_ref);
+    let mut folders = first.trim_end_matches('/').rmatch_indices('/').map(|(at, _)| &first[..=at]);
+    folders.find(|folder| paths.iter().all(|path| path.as_ref().starts_with(folder))).unwrap_or("")
 }

@@ -13,6 +13,8 @@ use crate::render::printable;
 const DIFF_HEIGHT: usize = 7;
 /// On one screen, a list is cut to about this many lines.
 const LIST_HEIGHT: usize = 2;
+/// On one screen, the rows under a note are cut to this many.
+const ROWS_HEIGHT: usize = 8;
 const WIDEST_LABEL: usize = 24;
 
 pub(super) fn notes(notes: &[Note], topic: Topic, page: Page) -> Vec<Entry> {
@@ -26,6 +28,11 @@ pub(super) fn notes(notes: &[Note], topic: Topic, page: Page) -> Vec<Entry> {
         };
         let indent = if topic == Topic::Causes { 4 } else { lead_width };
         let mut lines = page.hanging(&lead, lead_width, indent, &note.text);
+        let shown = if page.all { note.rows.len() } else { note.rows.len().min(ROWS_HEIGHT) };
+        lines.extend(note.rows[..shown].iter().flat_map(|row| page.hanging("      ", 6, 8, row)));
+        lines.extend(
+            (shown < note.rows.len()).then(|| paint(DIM, &format!("      … and {} more", note.rows.len() - shown))),
+        );
         for (name, text) in [("changed:", &note.facts), ("next:", &note.advice)] {
             let lead = format!("    {} ", paint(DIM, name));
             lines.extend(text.iter().flat_map(|text| page.paragraph(&lead, name.len() + 5, text)));
@@ -53,8 +60,13 @@ pub(super) fn table(table: &Table, link: &str, page: Page) -> Vec<Entry> {
 }
 
 pub(super) fn changes(changes: &[ChangedFact], page: Page) -> Vec<Entry> {
-    let aligned = |path: &usize| *path <= page.width * 2 / 5;
-    let column = changes.iter().map(|change| width(&change.path)).filter(aligned).max().unwrap_or(0);
+    // The narrowest column of paths that aligns the most rows.
+    let needs = |change: &ChangedFact| {
+        (width(&change.path), page.width.saturating_sub(width(&change.a) + width(&change.b) + 7))
+    };
+    let ranges: Vec<_> = changes.iter().map(needs).collect();
+    let rows_aligned = |column: &usize| ranges.iter().filter(|(least, most)| (least..=most).contains(&column)).count();
+    let column = (0..=page.width * 3 / 5).rev().max_by_key(rows_aligned).unwrap_or(0);
     let mut seen_of_class = BTreeMap::new();
     let entry = |(index, change): (usize, &ChangedFact)| {
         let path = if page.all { change.path.to_string() } else { cut_middle(&change.path, page.width - 2) };

@@ -106,7 +106,8 @@ fn write(panels: &[Panel], chosen: &[Vec<Shown>]) -> Vec<String> {
             lines.extend_from_slice(if shown >= Shown::Lines { &entry.lines } else { &[] });
             lines.extend_from_slice(if shown == Shown::Everything { &entry.extra } else { &[] });
         }
-        lines.extend((hidden > 0).then(|| paint(DIM, &format!("  … and {hidden} more"))));
+        let indent = if panel.parent == Some(0) { "  " } else { "    " };
+        lines.extend((hidden > 0).then(|| paint(DIM, &format!("{indent}… and {hidden} more"))));
     }
     lines
 }

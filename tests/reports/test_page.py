@@ -1,0 +1,113 @@
+"""The HTML report in Chromium, which is found on PATH."""
+
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+# The least contrast of any visible text with the nearest opaque background behind it, as WCAG 2 defines it.
+LEAST_CONTRAST = """() => {
+  const channels = colour => colour.match(/[\\d.]+/g).map(Number);
+  const linear = value => (value /= 255) <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4;
+  const luminance = ([r, g, b]) => 0.2126 * linear(r) + 0.7152 * linear(g) + 0.0722 * linear(b) + 0.05;
+  const background = element => {
+    const [r, g, b, alpha = 1] = channels(getComputedStyle(element).backgroundColor);
+    return alpha == 1 ? [r, g, b] : background(element.parentElement).map((c, i) => c + alpha * ([r, g, b][i] - c));
+  };
+  const holdsText = element => [...element.childNodes].some(node => node.nodeType == 3 && node.data.trim());
+  return Math.min(...[...document.querySelectorAll("main *:not(title)")].filter(holdsText).map(element => {
+    const ink = getComputedStyle(element)[element instanceof SVGElement ? "fill" : "color"];
+    const ratio = luminance(channels(ink)) / luminance(background(element));
+    return Math.max(ratio, 1 / ratio);
+  }));
+}"""
+
+
+@pytest.fixture(scope="session")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "chromium is not on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a page, and fails the test if it requests anything else or the browser complains of it."""
+    context = browser.new_context(offline=True)
+    file = tmp_path / "report.html"
+    surprises = []
+
+    def open_page(html):
+        file.write_text(html)
+        page = context.new_page()
+        page.on("request", lambda request: request.url == file.as_uri() or surprises.append(request.url))
+        page.on("console", lambda message: surprises.append(message.text))
+        page.goto(file.as_uri())
+        return page
+
+    yield open_page
+    context.close()
+    assert surprises == []
+
+
+def unfold(page):
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+
+
+def overflow(page):
+    return page.evaluate("document.documentElement.scrollWidth - innerWidth")
+
+
+@pytest.fixture
+def drift(ledger, readouts):
+    a = readouts("a.jsonl", facts={"dtype": "float32", "chat_template": "system\nuser: {{ text }}\n"})
+    b = readouts(
+        "b.jsonl", scale=1.2, last="stop", facts={"dtype": "float32", "chat_template": "system\nhuman: {{ text }}\n"}
+    )
+    return ledger("verify", a, b, "--format", "html", code=1)
+
+
+def test_the_page_has_the_verdict_plots_tokens_and_diffs(show, drift):
+    page = show(drift)
+    assert page.locator("h1").inner_text() == "DRIFT"
+    assert page.locator(".causes li").first.bounding_box()["y"] < page.viewport_size["height"] / 2
+    assert page.locator("figure svg").count() == 3
+    for drawn in ("svg .bars", "svg .mean", "svg circle.over"):
+        assert page.locator(drawn).first.bounding_box()["height"] > 0, drawn
+    assert page.locator(".fork").first.locator("del, ins").all_inner_texts() == ["end", "stop"]
+    assert page.locator(".facts .added mark").first.inner_text() == "human"
+
+
+def test_it_reads_in_light_and_dark_at_any_width(show, drift):
+    page = show(drift)
+    unfold(page)
+    backgrounds = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert page.evaluate(LEAST_CONTRAST) >= 4.5, scheme
+    assert len(backgrounds) == 2
+    for width in (360, 800, 1600):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert overflow(page) <= 0, width
+
+
+def test_hostile_text_stays_text(show, ledger, hostile):
+    page = show(ledger(*hostile, "--format", "html", code=1))
+    unfold(page)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.locator("script, img, a, [onerror]").count() == 0
+    assert "<script>document.title='run'</script>" in page.inner_text("main")
+    assert not re.search("[\x00\x1b\u202e]", page.content())
+    assert overflow(page) <= 0
+
+
+def test_a_million_tokens_make_a_small_page(show, ledger, readouts):
+    size = {"sequences": 1000, "length": 1000}
+    html = ledger(
+        "verify", readouts("a.jsonl", **size), readouts("b.jsonl", scale=1.2, **size), "--format", "html", code=1
+    )
+    assert len(html.encode()) < 200_000
+    assert "1,000,000 values" in show(html).inner_text("main")
