@@ -1,0 +1,100 @@
+"""Equal digests for every architecture, and the faults that must break them."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import TINY, Failure, Ledger
+
+BATCH_SIZES = [1, 2, 5]
+# One sequence is scored past the first block of 256 keys, and one is generated across it.
+SCORED = [(1, 1), (3, 5), (9, 31), (20, 50), (200, 70)]
+PROMPTS = [(1, 0), (4, 0), (17, 0), (33, 0), (253, 0)]
+SAMPLING = ["--seed", "7", "--temperature", "0.9", "--top-k", "20", "--max-tokens", "6", "--ignore-eos"]
+
+
+def workloads(ledger: Ledger, model: Path, adapter: Path | None = None) -> dict[str, list[str]]:
+    chosen = ["--model", str(model), *(["--adapter", str(adapter)] if adapter else [])]
+    return {
+        "score": ["score", *chosen, ledger.sequences(model, SCORED)],
+        "generate": ["generate", *chosen, ledger.sequences(model, PROMPTS), *SAMPLING],
+    }
+
+
+def compare(ledger: Ledger, workload: list[str], batch_sizes: list[int]) -> str:
+    """The digest that the CPU gives, and CUDA at every batch size."""
+    on_cpu = ledger.run([*workload, "--device", "cpu"])
+    for size in batch_sizes:
+        on_cuda = ledger.run([*workload, "--device", "cuda", "--batch-size", str(size)])
+        if (on_cpu.device, on_cuda.device) != ("cpu", "cuda"):
+            raise Failure(f"the runs were made on {on_cpu.device} and {on_cuda.device}")
+        if on_cuda.digest != on_cpu.digest:
+            raise Failure(f"digests differ at batch size {size}: CPU {on_cpu.digest}, CUDA {on_cuda.digest}")
+    return on_cpu.digest
+
+
+def check_architectures(ledger: Ledger) -> None:
+    models = {path.parent.name: workloads(ledger, path.parent) for path in TINY.glob("*/config.json")}
+    models["qwen3_5_lora"] = workloads(ledger, TINY / "qwen3_5", TINY / "qwen3_5_lora")
+    cases = {f"{name:13} {verb:9}": work for name in sorted(models) for verb, work in models[name].items()}
+
+    def check(case: str) -> str:
+        try:
+            return f"  {case} {compare(ledger, cases[case], BATCH_SIZES)}"
+        except Failure as failure:
+            raise Failure(f"{' '.join(case.split())}: {failure}") from None
+
+    print(f"Equal digests on the CPU, and on CUDA at batch sizes {BATCH_SIZES}:")
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        for line in pool.map(check, cases):
+            print(line)
+
+
+def check_planted_faults(stand_in: Ledger) -> None:
+    """The comparison itself must catch them, so the self-test is passed first, with sound kernels."""
+    workload = workloads(stand_in, TINY / "llama")["score"]
+    stand_in.run([*workload, "--device", "cuda"])
+    print("Planted faults, on the stand-in:")
+    for fault, sign in [
+        ("missing-barrier:linear_tiles", "race:"),
+        ("missing-barrier:attend", "race:"),
+        ("summation-order:linear", "digests differ"),
+        ("summation-order:attend", "digests differ"),
+    ]:
+        try:
+            compare(stand_in.given(CUDA_STAND_IN_PLANT=fault), workload, [1])
+        except Failure as failure:
+            if sign not in str(failure):
+                raise Failure(f"{fault} failed for another reason: {failure}") from None
+            print(f"  {fault:29} caught: {sign.rstrip(':')}")
+        else:
+            raise Failure(f"{fault} went unnoticed")
+
+
+def check_unusable_gpus(stand_in: Ledger) -> None:
+    """Each is an error under `--device cuda`. `--device auto` uses the CPU, and says why unless there is no GPU."""
+    workload = workloads(stand_in, TINY / "llama")["score"]
+    on_cpu, usable = stand_in.run([*workload, "--device", "cpu"]), stand_in.run(workload)
+    if usable.device != "cuda":
+        raise Failure(f"--device auto left the GPU unused, and ran on {usable.device}")
+    print("Unusable GPUs, on the stand-in (--device cuda exits 2; --device auto gives the CPU's digest):")
+    for ledger, words, warns in [
+        (stand_in.with_driver(b""), "no NVIDIA driver", False),
+        (stand_in.given(CUDA_VISIBLE_DEVICES=""), "sees no GPU", False),
+        (stand_in.given(CUDA_STAND_IN_VERSION="11080"), "driver 525 or newer", True),
+        (stand_in.given(CUDA_STAND_IN_MEMORY="4096"), "too little memory", True),
+        (
+            stand_in.given(CUDA_STAND_IN_MEMORY="200000"),
+            "too little memory",
+            True,
+        ),  # The weights fit; the work does not.
+        (stand_in.untested().given(CUDA_STAND_IN_PLANT="summation-order:linear"), "failed the self-test", True),
+    ]:
+        forced, automatic = ledger.attempt([*workload, "--device", "cuda"]), ledger.run(workload)
+        if forced.code != 2 or words not in forced.messages:
+            raise Failure(f"--device cuda should exit 2 with '{words}', but gave {forced}")
+        if (automatic.digest, automatic.device, words in automatic.messages) != (on_cpu.digest, "cpu", warns):
+            raise Failure(f"--device auto should use the CPU where --device cuda says '{words}', but gave {automatic}")
+        print(f"  {forced.messages.splitlines()[-1]}")
