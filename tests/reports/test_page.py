@@ -77,7 +77,7 @@ def test_the_page_has_the_verdict_plots_tokens_and_diffs(show, drift):
     for drawn in ("svg .bars", "svg .mean", "svg circle.over"):
         assert page.locator(drawn).first.bounding_box()["height"] > 0, drawn
     assert page.locator(".fork").first.locator("del, ins").all_inner_texts() == ["end", "stop"]
-    assert page.locator(".facts .added mark").first.inner_text() == "human"
+    assert page.locator(".changes .added mark").first.inner_text() == "human"
 
 
 def test_it_reads_in_light_and_dark_at_any_width(show, drift):

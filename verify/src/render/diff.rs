@@ -33,23 +33,36 @@ pub(super) struct Line {
     pub text: Safe,
 }
 
-/// The lines of a unified diff. Its opening file names are left out, since the report names the fact.
-pub(super) fn parse(diff: &str) -> Vec<Line> {
-    let mut lines: Vec<&str> = diff.split_terminator('\n').collect();
-    if matches!(lines[..], [from, to, hunk, ..] if from.starts_with("--- ") && to.starts_with("+++ ") && hunk.starts_with("@@"))
-    {
-        lines.drain(..2);
+impl Line {
+    pub fn is_change(&self) -> bool {
+        matches!(self.kind, Kind::Removed | Kind::Added)
     }
-    let read = |line: &str| {
-        let (kind, text) = match line.split_at_checked(1) {
-            Some(("-", text)) => (Kind::Removed, text),
-            Some(("+", text)) => (Kind::Added, text),
-            Some((" ", text)) => (Kind::Context, text),
-            _ => (Kind::Header, line),
+}
+
+/// The lines of a unified diff or of git's patch, without the lines that only git needs.
+pub(super) fn parse(diff: &str) -> Vec<Line> {
+    let mut rest: &[&str] = &diff.split_terminator('\n').collect::<Vec<_>>();
+    let mut lines = Vec::new();
+    loop {
+        rest = match rest {
+            [] => return lines,
+            // The report names the fact, and git's patch names each file once more.
+            [from, to, hunk, ..] if from.starts_with("--- ") && to.starts_with("+++ ") && hunk.starts_with("@@") => {
+                &rest[2..]
+            }
+            [index, later @ ..] if index.starts_with("index ") => later,
+            [line, later @ ..] => {
+                let (kind, text) = match line.split_at_checked(1) {
+                    Some(("-", text)) => (Kind::Removed, text),
+                    Some(("+", text)) => (Kind::Added, text),
+                    Some((" ", text)) => (Kind::Context, text),
+                    _ => (Kind::Header, *line),
+                };
+                lines.push(Line { kind, text: text.replace('\t', "→   ").into() });
+                later
+            }
         };
-        Line { kind, text: text.replace('\t', "    ").into() }
-    };
-    lines.into_iter().map(read).collect()
+    }
 }
 
 /// Two values as a diff of two lines.
@@ -59,9 +72,8 @@ pub(super) fn of_values(a: &Safe, b: &Safe) -> Vec<Line> {
 
 /// At most `height` lines of `width` characters. Context goes first, and a long line keeps the part that changed.
 pub(super) fn excerpt(lines: &[Line], height: usize, width: usize) -> Vec<Line> {
-    let is_change = |at: &usize| matches!(lines[*at].kind, Kind::Removed | Kind::Added);
     let partners = partners(lines);
-    let mut shown: Vec<usize> = (0..lines.len()).filter(|at| lines.len() <= height || is_change(at)).collect();
+    let mut shown: Vec<usize> = (0..lines.len()).filter(|&at| lines.len() <= height || lines[at].is_change()).collect();
     let mut left_out = 0;
     if shown.len() > height {
         // Taking lines in pairs shows both sides of a long replacement.
@@ -139,6 +151,12 @@ mod tests {
         let start = "x".repeat(500);
         let lines = parse(&format!("--- a\n+++ b\n@@ -1 +1 @@\n-{start} user\n+{start} human\n"));
         assert_eq!(shown(&excerpt(&lines, 8, 20)), ["@@ -1 +1 @@", "-…xxxx user", "+…xxxx human"]);
+    }
+
+    #[test]
+    fn the_file_names_of_a_patch_are_not_taken_for_changes() {
+        let lines = parse("diff --git a/x b/x\nindex 1..2\n--- a/x\n+++ b/x\n@@ -1 +1 @@\n--- old\n+++ new\n");
+        assert_eq!(shown(&lines), ["diff --git a/x b/x", "@@ -1 +1 @@", "--- old", "+++ new"]);
     }
 
     #[test]

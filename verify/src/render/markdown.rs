@@ -143,16 +143,21 @@ fn advice(text: &str) -> String {
     if text.matches('`').count() % 2 == 1 || text.contains("``") {
         return prose(text);
     }
-    text.split('`').enumerate().map(|(index, piece)| if index % 2 == 1 { code(piece) } else { prose(piece) }).collect()
+    text.split('`').enumerate().map(|(index, piece)| if index % 2 == 1 { code(piece) } else { words(piece) }).collect()
 }
 
 /// Text that shows as written. GitHub links mentions, issues and addresses even when escaped, but not in code.
-fn prose(text: &str) -> String {
+fn words(text: &str) -> String {
     let word = |word: &str| {
         let would_link = word.contains(['@', '#']) || word.contains("://") || word.contains("www.");
         if would_link { code(word) } else { escaped(word) }
     };
-    let text = text.split(' ').map(word).collect::<Vec<_>>().join(" ");
+    text.split(' ').map(word).collect::<Vec<_>>().join(" ")
+}
+
+/// The same, for text that may start a line.
+fn prose(text: &str) -> String {
+    let text = words(text);
     // What would begin a list, a rule or a block of code.
     let digits = text.len() - text.trim_start_matches(|c: char| c.is_ascii_digit()).len();
     match text[digits..].chars().next() {

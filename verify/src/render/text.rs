@@ -60,10 +60,10 @@ fn turns(topic: Topic) -> (usize, usize) {
         Topic::Changes => (5, 3),
         Topic::Warnings => (7, 5),
         Topic::Measurements => (11, 3),
-        Topic::Unknown => (13, 10),
+        Topic::Unknown => (13, 14),
         Topic::Minor => (14, 0),
         Topic::Notes => (15, 5),
-        Topic::Outputs => (16, 20),
+        Topic::Outputs => (12, 20),
     }
 }
 

@@ -106,7 +106,7 @@ fn numbers(numbers: &Numbers) -> Section {
     };
     let lines = [
         line("compared", &extent, "; "),
-        line("|B − A|", &sizes, ", ").filter(|_| numbers.differing > 0),
+        line("moved by", &sizes, ", ").filter(|_| numbers.differing > 0),
         line("forked", &forks, ", "),
     ];
     Section::new(Topic::Numbers, "Numbers", Body::Notes(lines.into_iter().flatten().collect()))

@@ -1,6 +1,6 @@
 //! The sections on facts: changed, unknown and measured.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schemas::{Change, Class, Measurement, UnknownFact};
 
@@ -22,9 +22,17 @@ pub(super) fn material<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Sec
 }
 
 pub(super) fn changed_facts<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Body {
+    let mut lines_given = BTreeSet::new();
     let changed_fact = |change: &Change| {
         let (a, b) = distinct_values(&change.a, &change.b);
-        let diff = change.diff.as_deref().map(diff::parse).unwrap_or_default();
+        let mut diff = change.diff.as_deref().map(diff::parse).unwrap_or_default();
+        let changed_lines = diff.iter().filter(|line| line.is_change());
+        let news =
+            changed_lines.filter(|line| lines_given.insert(format!("{}{}", line.kind.marker(), line.text))).count();
+        // A dirty tree's patch often holds just the edit that a file's own diff has shown.
+        if change.path == "git.patch" && news == 0 {
+            diff.clear();
+        }
         ChangedFact { class: change.class, path: change.path.as_str().into(), a: a.into(), b: b.into(), diff }
     };
     Body::Changes(changes.into_iter().map(changed_fact).collect())

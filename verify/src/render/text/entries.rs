@@ -10,7 +10,7 @@ use crate::render::outline::{ChangedFact, List, Note, Row, Table, Tone, Topic};
 use crate::render::printable;
 
 /// On one screen, a diff is cut to this many lines.
-const DIFF_HEIGHT: usize = 7;
+const DIFF_HEIGHT: usize = 6;
 /// On one screen, a list is cut to about this many lines.
 const LIST_HEIGHT: usize = 2;
 /// On one screen, the rows under a note are cut to this many.
