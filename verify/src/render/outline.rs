@@ -228,11 +228,14 @@ impl Note {
     }
 }
 
-/// A run's name, with its short id unless the name is that id.
+/// What the user called a run, and its short id. A run that was called by its id goes by its name.
 fn identify(side: &Side) -> String {
-    match &side.id {
-        Some(id) if !side.label.contains(id.short()) => format!("{} ({})", side.label, id.short()),
-        _ => short_digests(&side.label),
+    let Some(id) = &side.id else { return short_digests(&side.label) };
+    let name = if id.as_str().starts_with(&side.label) { &side.name } else { &side.label };
+    match name.as_str() {
+        "" => id.short().to_owned(),
+        name if name.contains(id.short()) => short_digests(name),
+        name => format!("{name} ({})", id.short()),
     }
 }
 

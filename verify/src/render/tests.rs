@@ -2,7 +2,7 @@
 
 mod samples;
 
-use ledger_schemas::{Decision, GateReport, Report, Verdict};
+use ledger_schemas::{Decision, Digest, GateReport, Report, Verdict};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use unicode_width::UnicodeWidthStr;
@@ -80,6 +80,15 @@ fn a_failure_is_not_crowded_out_by_runs_that_pass() {
         let text = render(Document::Gate(&gate), format, &Style::default());
         assert!(["x", "y", "z"].iter().all(|name| text.contains(&format!("NaN in {name}"))), "{text}");
     }
+}
+
+#[test]
+fn a_run_called_by_its_id_is_shown_with_its_name() {
+    let id = Digest::of(b"run");
+    let mut run = samples::gated("eval", Decision::Fail);
+    (run.run.label, run.run.id) = (id.short().to_owned(), Some(id.clone()));
+    let gate = GateReport { runs: vec![run], ..samples::gate(&drift(), 0) };
+    assert!(plain(Document::Gate(&gate), &ALL).contains(&format!("FAIL  eval ({}): non-finite", id.short())));
 }
 
 #[test]

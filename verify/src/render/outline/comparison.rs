@@ -31,12 +31,9 @@ pub(super) fn word(verdict: Verdict, decision: Decision) -> String {
 pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
     let of_level = |level| Section::of_findings(level, findings.iter().copied());
     let mut sections = vec![runs(&report.a, &report.b), of_level(Level::Failure), numbers(&report.numbers)];
-    let is_of_interest = |limit: &&Limit| match report.verdict {
-        Verdict::Identical => false,
-        Verdict::Invalid => !limit.tests.is_empty(),
-        _ => true,
-    };
-    sections.extend(report.limit.as_ref().filter(is_of_interest).map(limit));
+    // A limit that decided nothing would only mislead.
+    let limit_matters = !matches!(report.verdict, Verdict::Identical | Verdict::Invalid);
+    sections.extend(report.limit.as_ref().filter(|_| limit_matters).map(limit));
     sections.extend([
         Section::new(Topic::Causes, "Likely causes", Body::Notes(report.causes.iter().map(cause).collect())),
         facts::material(&report.changes),

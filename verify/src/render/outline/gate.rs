@@ -35,16 +35,16 @@ fn reason(report: &GateReport) -> String {
         let count = report.runs.iter().filter(|run| belongs(run)).count() as u64;
         (count > 0).then(|| format!("{} {what}", counted(count, "run")))
     };
-    let failures = report.findings.iter().filter(|finding| finding.level == Level::Failure).count() as u64;
+    let broken = broken_rules(&report.findings);
     let clauses = [
-        (failures > 0).then(|| format!("{} of the ledger or its policy", counted(failures, "failure"))),
+        (!broken.is_empty()).then(|| format!("the ledger fails its checks ({})", some_of(&broken, 4))),
         tally("failed", |run| run.decision == Decision::Fail),
         tally("could not be checked", |run| run.decision == Decision::Unchecked),
         tally("passed", |run| run.decision == Decision::Pass && !run.claimed),
         tally("passed on a claim that was not checked", |run| run.decision == Decision::Pass && run.claimed),
         report.runs.is_empty().then(|| "no run was judged".to_owned()),
     ];
-    let base = report.base.as_deref().map(|base| format!(" (base {})", short_digests(base)));
+    let base = report.base.as_deref().map(|base| format!("; base {}", short_digests(base)));
     clauses.into_iter().flatten().collect::<Vec<_>>().join(", ") + &base.unwrap_or_default()
 }
 
