@@ -232,8 +232,9 @@ def main() -> None:
     parser.add_argument("sets", nargs="*", metavar="SET", help=f"any of {', '.join(SETS)} (default: all)")
     arguments = parser.parse_args()
     torch.set_grad_enabled(False)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    logging: Any = transformers.logging
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     for set_name in arguments.sets or SETS:
         spec, folder = SETS[set_name], arguments.folder / set_name
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,8 @@
 """Count the false alarms and the faults caught by `ledger verify`, on the sets that generate.py wrote.
 
 Every pair of honest runs is compared whole, and then again as users' files often are: with no alternatives, as
-summed scores, and a few sequences at a time. Exits with 1 if more than one honest comparison in 200 is called drift.
+summed scores, and a few sequences at a time. Exits with 1 if more than one honest comparison in 200 is called drift,
+or if a fault in float32 is missed.
 """
 
 from __future__ import annotations
@@ -120,7 +121,8 @@ def main() -> int:
                     print(f"false alarm in {case.set}, {case.view}, {case.precision}: {report['reason']}")
     for view, mark in sorted(totals):
         print(f"{view:16} {mark:20} {hits[view, mark]:5} of {totals[view, mark]}")
-    return hits["all", "false alarms"] > MOST_FALSE_ALARMS * totals["all", "false alarms"]
+    missed = hits["all", "f32 faults caught"] < totals["all", "f32 faults caught"]
+    return missed or hits["all", "false alarms"] > MOST_FALSE_ALARMS * totals["all", "false alarms"]
 
 
 if __name__ == "__main__":

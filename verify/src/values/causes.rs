@@ -5,7 +5,7 @@ use ledger_schemas::{Cause, Change, Class, Precision, Run, Sequence};
 use super::alternatives::List;
 use super::fork::Kind;
 use super::join::Pair;
-use super::limit::Bounds;
+use super::limit::{Bounds, Reading};
 use super::precision::{Choice, recorded};
 use super::rounding::Rounding;
 use super::rows::{value_at, value_count};
@@ -220,34 +220,37 @@ fn prompts(evidence: &Evidence<'_>) -> Option<String> {
 
 fn temperature(evidence: &Evidence<'_>) -> Option<String> {
     let Evidence { tally, bounds, .. } = evidence;
-    let growth = bounds.stretch(tally).filter(|reading| reading.exceeded())?.value;
+    let stretch = bounds.stretch(tally).filter(|reading| reading.exceeded())?;
     // Coarse weights flatten the gaps too, but leave far more than noise when that is taken away.
-    let left = 1.0 - growth * tally.stretch.stretch / tally.stretch.scatter;
-    let only_noise_left = bounds.level(&tally.total).ratio() * left.sqrt() < 1.25 && few_sequences(evidence).is_none();
-    (growth.abs() < 2.0 && (left < 0.4 || only_noise_left)).then(|| {
-        let factor = (2.0 + growth) / (2.0 - growth);
+    let left = 1.0 - stretch.value * tally.stretch.stretch / tally.stretch.scatter;
+    let only_noise_left = bounds.level(&tally.total).ratio() * left.sqrt() < 1.25;
+    // A temperature hides the grid of the logits, so their rounding can look like more than noise.
+    let gaps = bounds.run(&tally.total, tally)[1].ratio();
+    let stands_out = gaps < 2.0 && stretch.ratio() > 2.0 * gaps;
+    let fits = left < 0.4 || ((only_noise_left || stands_out) && few_sequences(evidence).is_none());
+    (fits && stretch.value.abs() < 2.0).then(|| {
+        let factor = (2.0 + stretch.value) / (2.0 - stretch.value);
         let verb = if factor > 1.0 { "grew" } else { "shrank" };
-        let temperature = figure(1.0 / factor);
-        format!("gaps between alternatives {verb} by {factor:.3}, as at temperature {temperature}")
+        format!("gaps between alternatives {verb} by {factor:.3}, as at temperature {}", figure(1.0 / factor))
     })
 }
 
-fn renormalised(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
+fn renormalised(evidence: &Evidence<'_>) -> Option<String> {
+    let Evidence { tally, bounds, .. } = evidence;
     let shift = bounds.shift(tally).filter(|reading| reading.exceeded())?;
-    let (strength, shift) = (shift.ratio(), shift.value);
-    let total = &tally.total;
-    let (verb, side) = if shift > 0.0 { ("rose", "B") } else { ("fell", "A") };
+    let (total, size) = (&tally.total, figure(shift.value.abs()));
+    let (verb, side) = if shift.value > 0.0 { ("rose", "B") } else { ("fell", "A") };
     let suspect = format!("as when {side} is renormalised after top-k or top-p");
     if total.gaps.count == 0 {
-        let one_way = tally.signed_sum.abs() > 0.9 * total.scored.observed;
-        return one_way
-            .then(|| format!("nearly all logprobs {verb}, by {} on average, {suspect}", figure(shift.abs())));
+        let one_way = tally.signed_sum.abs() > 0.9 * total.scored.observed && few_sequences(evidence).is_none();
+        return one_way.then(|| format!("nearly all logprobs {verb}, by {size} on average, {suspect}"));
     }
-    let gaps_held = !bounds.run(total, tally)[1].exceeded() || total.gaps.mean() < shift.abs() / 4.0;
+    let gaps = bounds.run(total, tally)[1];
+    let only_noise = gaps.ratio() < (shift.ratio() / 3.0).clamp(1.0, 2.0) && few_sequences(evidence).is_none();
     // A temperature shifts the listed tokens too.
-    let stretched = bounds.stretch(tally).is_some_and(|reading| reading.ratio() > (strength / 3.0).max(1.0));
-    (gaps_held && !stretched)
-        .then(|| format!("logprobs {verb} together by {} while their gaps held, {suspect}", figure(shift.abs())))
+    let stretched = bounds.stretch(tally).is_some_and(|stretch| stretch.ratio() > (shift.ratio() / 3.0).max(1.0));
+    ((only_noise || gaps.value < shift.value.abs() / 4.0) && !stretched)
+        .then(|| format!("logprobs {verb} together by {size} while their gaps held, {suspect}"))
 }
 
 fn long_context(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
@@ -323,8 +326,11 @@ fn few_sequences(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String
         }
     }
     let few = !off.is_empty() && off.len() * 3 <= tally.rows.len().max(3) && rest.scored.count > 0;
-    (few && !bounds.level(&rest).exceeded()).then(|| {
-        off.sort_by(|a, b| b.0.total_cmp(&a.0));
+    off.sort_by(|a, b| b.0.total_cmp(&a.0));
+    // A small fault in every sequence also takes a few of them just past their limit.
+    let overall = bounds.stretch(tally).into_iter().chain(bounds.shift(tally)).map(Reading::ratio).fold(0.0, f64::max);
+    let incidental = off.first().is_some_and(|&(worst, _)| worst < 3.0 && overall > 1.5 * worst);
+    (few && !incidental && !bounds.level(&rest).exceeded()).then(|| {
         let names = some_of(off.iter().map(|(_, row)| row.pair.label()));
         format!("only {} of {} moved past the limit: {names}", off.len(), count(tally.rows.len(), "sequence"))
     })
