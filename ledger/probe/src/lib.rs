@@ -17,6 +17,7 @@ mod packages;
 mod phases;
 mod runner;
 mod task;
+mod usage;
 mod variables;
 
 use std::path::{Path, PathBuf};

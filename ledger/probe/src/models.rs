@@ -62,6 +62,15 @@ pub(crate) fn is_model(path: &Path) -> bool {
             && !weights(&entries(path)).is_empty()
 }
 
+/// Where the parts of `model` are, as far as that is known.
+pub(crate) fn places(model: &ModelUse) -> impl Iterator<Item = &PathBuf> {
+    [&model.weights]
+        .into_iter()
+        .chain(&model.tokenizer)
+        .chain(&model.adapters)
+        .filter_map(|source| source.path.as_ref())
+}
+
 struct Probe<'a> {
     root: &'a Path,
     observations: Observations,

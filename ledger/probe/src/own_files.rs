@@ -32,6 +32,11 @@ pub(crate) fn ledger_exclusions() -> impl Iterator<Item = String> {
     HASHED.iter().map(move |(before, after)| format!(":(exclude){before}{hash}{after}"))
 }
 
+/// Whether the ledger at `root` has so many runs that git takes milliseconds to pass over them.
+pub(crate) fn has_large_ledger(root: &Path) -> bool {
+    root.join("runs").read_dir().is_ok_and(|mut entries| entries.nth(300).is_some())
+}
+
 /// Whether `path` is what `--out` writes: a portable run, or the readouts beside one.
 pub(crate) fn is_portable_run(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -1,23 +1,19 @@
 //! Which probe runs when. The command waits only for what it could change: the tree, its scripts and small inputs.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ledger_schemas::{Finding, ModelUse, Observations, Progress, Source, Trace};
+use ledger_schemas::{Finding, ModelUse, Observations, Progress, Trace};
 
-use crate::code::{self, Sources};
-use crate::files::{self, Digests, Snapshot};
+use crate::code::Sources;
 use crate::git::Tree;
 use crate::locks::{self, LockFile};
 use crate::machine::Survey;
-use crate::own_files::{absolute, is_first_party};
-use crate::runner::{Launch, Runner, is_binary};
+use crate::own_files::absolute;
 use crate::task::{Task, unknown};
+use crate::usage::{Usage, Used};
 use crate::{libraries, models, packages};
 
-/// Inputs of this size in all are hashed in a few milliseconds. Larger ones are hashed while the command runs.
-const HASHED_FIRST: u64 = 4 << 20;
 const NO_PYTHON: &str = "no Python reported: none ran, or it skipped the start-up hook, as -I, -E and -S do";
 
 /// The command to be fingerprinted.
@@ -40,22 +36,9 @@ pub struct Before {
     subject: Subject,
     started: SystemTime,
     tree: Result<Tree, String>,
-    start: Result<Start, String>,
-    machine: Survey,
-}
-
-/// The command line, and the files that it names.
-struct Start {
-    launch: Launch,
-    sources: Sources,
-    declared: Snapshot,
-    named: Snapshot,
-    /// The files that standard output and error go to.
-    logs: Vec<PathBuf>,
-    models: Vec<ModelUse>,
-    small_inputs: Digests,
-    large_inputs: Task<Digests>,
+    usage: Result<Usage, String>,
     locks: Task<Vec<LockFile>>,
+    machine: Survey,
 }
 
 /// Takes the fingerprints that must precede the command, and starts those that need not.
@@ -64,80 +47,18 @@ pub fn before(subject: &Subject, progress: &dyn Progress) -> Before {
     let subject = Subject { inputs: resolve(&subject.inputs), outputs: resolve(&subject.outputs), ..subject.clone() };
     let (root, copy) = (subject.root.clone(), subject.clone());
     let tree = Task::spawn(move |_| Tree::take(&root));
-    let start = Task::spawn(move |meter| Start::take(&copy, meter));
-    let (tree, start) = (tree.wait(progress).flatten(), start.wait(progress));
-    Before { subject, started: SystemTime::now(), tree, start, machine: Survey::start() }
+    let usage = Task::spawn(move |meter| Usage::take(&copy, meter)).wait(progress);
+    let (locks, machine) = (find_locks(&subject, &usage), Survey::start());
+    Before { tree: tree.wait(progress).flatten(), started: SystemTime::now(), subject, usage, locks, machine }
 }
 
-impl Start {
-    fn take(subject: &Subject, meter: &dyn Progress) -> Self {
-        let root = &subject.root;
-        let launch = Launch::of(root, &subject.folder, &subject.command);
-        let (copy, folders) = (root.clone(), lock_folders(&launch));
-        let locks = Task::spawn(move |_| locks::find(&copy, &folders));
-
-        let stream = |number| std::fs::read_link(format!("/proc/self/fd/{number}")).ok().filter(|path| path.is_file());
-        let logs: Vec<PathBuf> = [1, 2].into_iter().filter_map(stream).collect();
-        let is_output =
-            |path: &PathBuf| logs.contains(path) || subject.outputs.iter().any(|output| path.starts_with(output));
-        let (models, named): (Vec<_>, Vec<_>) =
-            launch.named.iter().cloned().chain(stream(0)).partition(|path| models::is_model(path));
-        // A launcher's arguments name the program too, which is no input; nor is a system's file.
-        let is_program = |path: &Path| {
-            launch.runner == Runner::File(path.to_owned())
-                || !is_first_party(root, path) && (path.starts_with(root) || is_binary(path))
-        };
-        let named = files::snapshot(
-            named
-                .into_iter()
-                .filter(|path| !is_output(path) && !path.is_dir() && !is_program(path) && files::is_data(root, path)),
-        );
-        let declared = files::snapshot(
-            files::expand(root, &subject.inputs)
-                .into_iter()
-                .filter(|path| subject.inputs.contains(path) || !is_output(path)),
-        );
-
-        let present = named.iter().filter(|(_, identity)| identity.is_some());
-        let mut allowance = HASHED_FIRST;
-        let (small, large): (Snapshot, Snapshot) =
-            declared.iter().chain(present).map(|(path, identity)| (path.clone(), *identity)).partition(
-                |(_, identity)| {
-                    let cost = identity.map_or(0, |file| file.size.max(16 << 10));
-                    allowance.checked_sub(cost).map(|left| allowance = left).is_some()
-                },
-            );
-        Self {
-            large_inputs: Task::spawn(move |meter| files::digests(&large, meter)),
-            small_inputs: files::digests(&small, meter),
-            sources: Sources::read(&launch.scripts),
-            models: named_models(models.into_iter().filter(|path| !is_output(path)), &launch.adapters),
-            launch,
-            declared,
-            named,
-            logs,
-            locks,
-        }
+fn find_locks(subject: &Subject, usage: &Result<Usage, String>) -> Task<Vec<LockFile>> {
+    let (root, mut folders) = (subject.root.clone(), vec![subject.folder.clone()]);
+    if let Ok(Usage { launch, .. }) = usage {
+        folders.push(launch.folder.clone());
+        folders.extend(launch.scripts.iter().filter_map(|script| script.parent()).map(Path::to_owned));
     }
-}
-
-fn lock_folders(launch: &Launch) -> Vec<PathBuf> {
-    let scripts = launch.scripts.iter().filter_map(|script| script.parent());
-    scripts.chain([launch.folder.as_path()]).map(Path::to_owned).collect()
-}
-
-/// The models among a command's arguments, the first with the adapters.
-fn named_models(paths: impl Iterator<Item = PathBuf>, flagged: &[PathBuf]) -> Vec<ModelUse> {
-    let source = |path: PathBuf| Source { id: path.to_string_lossy().into_owned(), revision: None, path: Some(path) };
-    let is_adapter = |path: &PathBuf| flagged.contains(path) || path.join("adapter_config.json").is_file();
-    let (adapters, weights): (Vec<_>, Vec<_>) = paths.partition(is_adapter);
-    let mut adapters: Vec<Source> = adapters.into_iter().map(source).collect();
-    let mut models: Vec<_> = weights
-        .into_iter()
-        .map(|path| ModelUse { weights: source(path), tokenizer: None, adapters: std::mem::take(&mut adapters) })
-        .collect();
-    models.extend(adapters.into_iter().map(|weights| ModelUse { weights, ..ModelUse::default() }));
-    models
+    Task::spawn(move |_| locks::find(&root, &folders))
 }
 
 impl Before {
@@ -146,145 +67,51 @@ impl Before {
         let mut observations =
             unknown(&["gpu", "cpu", "packages", "locks"], "the recorder was stopped before it had looked");
         observations.extend(own_environment());
-        let Subject { root, inputs, outputs, .. } = &self.subject;
-        let mut excluded = outputs.clone();
-        let mut sources = &Sources::default();
-        if let Ok(start) = &self.start {
-            excluded.extend(start.logs.iter().cloned());
-            sources = &start.sources;
-            files::record(&mut observations.facts, "input", root, start.small_inputs.clone(), inputs);
-            if !matches!(&start.launch.runner, Runner::File(path) if !sources.0.contains_key(path)) {
-                observations.facts.extend(code::runner(
-                    root,
-                    &start.launch.runner,
-                    sources,
-                    &[],
-                    &ledger_schemas::Silent,
-                ));
-            }
+        if let Ok(usage) = &self.usage {
+            observations.facts.extend(usage.so_far(&self.subject));
+            observations.extend(code_and_tree(&self.subject.root, &usage.sources, &self.tree, &usage.outputs));
         }
-        observations.extend(code_and_tree(root, sources, &self.tree, &excluded));
         observations
     }
 
     /// Every fingerprint, now that the command has ended.
     pub fn after(self, trace: &Trace, progress: &dyn Progress) -> Observations {
-        let Self { subject, started, tree, start, machine } = self;
+        let Self { subject, started, tree, usage, mut locks, machine } = self;
         let mut observations = own_environment();
-        let named = start.as_ref().map(|start| start.models.clone()).unwrap_or_default();
-        let loaded = Loaded::start(&subject.root, trace, named);
-        let (locks, rest) = match start {
-            Ok(start) => start.finish(subject.clone(), started, tree, trace, progress),
-            Err(reason) => {
-                let mut rest = unknown(&["code", "input", "output"], &reason);
-                rest.extend(code_and_tree(&subject.root, &Sources::default(), &tree, &subject.outputs));
-                (Err(reason), rest)
+        let mut named_models = Vec::new();
+        if let Ok(Usage { launch, models, .. }) = &usage {
+            named_models.clone_from(models);
+            observations.notes.extend(launch.remote.map(out_of_sight));
+            if launch.updates_lock {
+                locks = find_locks(&subject, &usage);
             }
-        };
-        observations.extend(machine.finish());
-        observations.extend(python(&subject.root, trace, locks).observe(&["packages", "locks"], progress));
+        }
+        let loaded = Loaded::start(&subject.root, trace, named_models);
+        let python = python(&subject.root, trace, locks.wait(progress));
+        let (tree, trace) = (tree.map(Tree::complete), trace.clone());
+        let files = Task::spawn(move |meter| {
+            let Used { facts, sources, outputs } = match usage {
+                Ok(usage) => usage.finish(&subject, started, &trace, meter),
+                Err(reason) => {
+                    let facts = unknown(&["code", "input", "output"], &reason).facts;
+                    Used { facts, sources: Sources::default(), outputs: subject.outputs }
+                }
+            };
+            let mut observations = code_and_tree(&subject.root, &sources, &tree, &outputs);
+            observations.facts.extend(facts);
+            observations
+        });
+        observations.extend(files.observe(&["code", "git", "input", "output"], progress));
         observations.extend(loaded.finish(progress));
-        observations.extend(rest);
+        observations.extend(python.observe(&["packages", "locks"], progress));
+        observations.extend(machine.finish());
         observations
     }
 }
 
-impl Start {
-    /// The locks, and the facts about code, git, inputs and outputs.
-    fn finish(
-        self,
-        subject: Subject,
-        started: SystemTime,
-        tree: Result<Tree, String>,
-        trace: &Trace,
-        progress: &dyn Progress,
-    ) -> (Result<Vec<LockFile>, String>, Observations) {
-        let Self {
-            mut launch,
-            mut sources,
-            declared,
-            named,
-            logs,
-            models,
-            small_inputs: mut inputs,
-            large_inputs,
-            mut locks,
-        } = self;
-        if launch.updates_lock {
-            let (root, folders) = (subject.root.clone(), lock_folders(&launch));
-            locks = Task::spawn(move |_| locks::find(&root, &folders));
-        }
-        let mut observations = Observations::default();
-        match large_inputs.wait(progress) {
-            Ok(large) => inputs.extend(large),
-            Err(reason) => observations.facts.set_unknown("input.files", reason),
-        }
-        if let Some(program) = launch.remote {
-            let message =
-                format!("what {program} runs is out of sight: the fingerprints describe only this side of it");
-            observations
-                .notes
-                .push(Finding::warning("not-observed", message).advise("Run `ledger record` on the other side."));
-        }
-        sources.add_traced(&subject.root, &trace.code);
-        let trace = Trace { code: Vec::new(), ..trace.clone() };
-
-        let rest = Task::spawn(move |meter| {
-            let root = &subject.root;
-            let mut observations = Observations::default();
-            if let Some(build) = &launch.build {
-                let (facts, main) = sources.add_built(root, build, started);
-                observations.facts.extend(facts);
-                if let (Runner::Cargo, Some(main)) = (&launch.runner, main) {
-                    launch.runner = Runner::File(main);
-                }
-            }
-            observations.facts.extend(code::runner(root, &launch.runner, &sources, &trace.interpreters, meter));
-
-            // A file that the command names and then writes is its output, unless it was seen to read it first.
-            let read: BTreeSet<&PathBuf> = trace.read.iter().collect();
-            let written: BTreeSet<&PathBuf> = trace.written.iter().chain(files::rewritten(&named)).collect();
-            inputs.retain(|path, _| declared.contains_key(path) || read.contains(path) || !written.contains(path));
-            let weights: Vec<&PathBuf> = trace.models.iter().chain(&models).flat_map(places).collect();
-            let is_input = |path: &&PathBuf| {
-                !inputs.contains_key(*path)
-                    && !sources.0.contains_key(*path)
-                    && files::is_data(root, path)
-                    && path.is_file()
-                    && !subject.outputs.iter().any(|output| path.starts_with(output))
-                    && !weights
-                        .iter()
-                        .any(|place| path == place || path.parent() == Some(place) && models::is_model_file(path))
-            };
-            let seen = trace.read.iter().filter(is_input).cloned().collect();
-            inputs.extend(files::digests_after(
-                seen,
-                |path| written.contains(&path.to_owned()) || code::is_newer(path, started),
-                meter,
-            ));
-
-            let mut excluded: Vec<PathBuf> =
-                written.iter().filter(|path| !inputs.contains_key(**path)).map(|path| (*path).clone()).collect();
-            excluded.extend(subject.outputs.iter().cloned().chain(logs));
-            excluded.extend(tree.iter().flat_map(|tree| files::rewritten(&tree.untracked)).cloned());
-            let kept = written.into_iter().filter(|path| path.is_file() && files::is_data(root, path)).cloned();
-            let outputs = files::snapshot(files::expand(root, &subject.outputs).into_iter().chain(kept));
-            files::record(&mut observations.facts, "input", root, inputs, &subject.inputs);
-            files::record(&mut observations.facts, "output", root, files::digests(&outputs, meter), &subject.outputs);
-            observations.extend(code_and_tree(root, &sources, &tree, &excluded));
-            observations
-        });
-        observations.extend(rest.observe(&["code", "git", "input", "output"], progress));
-        (locks.wait(progress), observations)
-    }
-}
-
-fn places(model: &ModelUse) -> impl Iterator<Item = &PathBuf> {
-    [&model.weights]
-        .into_iter()
-        .chain(&model.tokenizer)
-        .chain(&model.adapters)
-        .filter_map(|source| source.path.as_ref())
+fn out_of_sight(program: &str) -> Finding {
+    let message = format!("what {program} runs is out of sight: the fingerprints describe only this side of it");
+    Finding::warning("not-observed", message).advise("Run `ledger record` on the other side.")
 }
 
 /// `env.*` and `job.*`.
@@ -331,9 +158,9 @@ impl Loaded {
             (root.to_owned(), root.to_owned(), trace.libraries.clone(), trace.models.clone());
         let models = Task::spawn(move |meter| {
             let traced: Vec<PathBuf> =
-                uses.iter().flat_map(places).filter_map(|place| place.canonicalize().ok()).collect();
+                uses.iter().flat_map(models::places).filter_map(|place| place.canonicalize().ok()).collect();
             uses.extend(named.into_iter().filter(|model| {
-                !places(model).any(|place| place.canonicalize().is_ok_and(|place| traced.contains(&place)))
+                !models::places(model).any(|place| place.canonicalize().is_ok_and(|place| traced.contains(&place)))
             }));
             models::probe(&root, &uses, meter)
         });

@@ -1,122 +1,77 @@
 //! Lends a restored tree the files that git does not hold, in such a way that a rerun cannot write to the user's.
 //!
 //! Folders are made anew, so new files stay in the scratch tree. Outputs are left out, and small files are copied.
-//! A link is made only to an environment, a recorded input, or a file too old for the run to have written it.
+//! A link is made only to an environment, a recorded input, or a file that the run is known not to have written.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use ledger_schemas::Run;
+use ledger_schemas::{Facts, Manifest, Relation, Status};
 
 use super::restore::{finish, has_digest, inside, real_folder, vacate};
 use super::{command, status};
 use crate::own_files::{absolute, entries, file_name, is_environment, is_ledger_path};
 
 const LARGEST_COPY: u64 = 8 << 20;
-/// What may be copied in all, before small files are linked too.
+/// What may be copied in all.
 const COPY_BUDGET: u64 = 1 << 30;
 const MOST_ENTRIES: usize = 200_000;
+/// A link out of the project to more files than this leads to shared data, and is kept as a link.
+const MOST_BEHIND_A_LINK: usize = 10_000;
 const CACHES: &[&str] = &[".git", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"];
 
+/// Paths are relative: to `root` for the user's files, and to `tree` for the restored ones.
 pub(super) struct Lender<'a> {
     root: &'a Path,
     tree: &'a Path,
-    run: &'a Run,
-    /// What the run wrote, from the root.
     outputs: BTreeSet<PathBuf>,
-    /// When it began and ended.
+    /// The inputs, weights and runner, with their digests.
+    recorded: BTreeMap<PathBuf, &'a str>,
+    /// When the run began and ended.
     period: Option<(Timestamp, Timestamp)>,
+    /// Whether the run went to its end in this very tree, so that it did not write any file that is older.
+    ran_here: bool,
     budget: u64,
-    pub notes: Vec<String>,
+    too_large: Vec<PathBuf>,
+    notes: Vec<String>,
 }
 
 impl<'a> Lender<'a> {
-    pub fn new(root: &'a Path, tree: &'a Path, run: &'a Run) -> Self {
-        let manifest = &run.manifest;
-        let seen = manifest.facts.under("output.files").map(|(name, _)| root.join(name));
-        let declared = manifest.recipe.iter().flat_map(|recipe| {
-            let from_root = |name: &'a String| {
-                Path::new(name).strip_prefix(&recipe.root).map_or(Path::new(&recipe.folder).join(name), Path::to_owned)
-            };
-            recipe.outputs.iter().chain(&recipe.readouts).map(move |name| absolute(root, from_root(name)))
-        });
-        let outputs = seen
-            .chain(declared)
-            .filter_map(|path| Some(inside(path.strip_prefix(root).ok()?.to_str()?)?.to_owned()))
-            .collect();
+    pub fn new(root: &'a Path, tree: &'a Path, manifest: &'a Manifest) -> Self {
         let time = |text: &Option<String>| text.as_ref()?.parse::<Timestamp>().ok();
+        let ran_here = manifest.outcome.status == Status::Succeeded
+            && manifest.recipe.as_ref().is_some_and(|recipe| Path::new(&recipe.root) == root)
+            && manifest.facts.text("host.name") == rustix::system::uname().nodename().to_str().ok()
+            && manifest.links.iter().all(|link| link.relation != Relation::Reruns);
         Self {
             root,
             tree,
-            run,
-            outputs,
+            outputs: outputs(root, manifest),
+            recorded: recorded(root, &manifest.facts),
             period: time(&manifest.started).zip(time(&manifest.saved)),
+            ran_here,
             budget: COPY_BUDGET,
+            too_large: Vec::new(),
             notes: Vec::new(),
         }
     }
 
-    /// Cuts the committed links through which an output would leave the scratch tree.
-    pub fn protect_outputs(&self) -> io::Result<()> {
-        let listing = finish(command(self.tree).args(["ls-files", "-z", "--stage"])).unwrap_or_default();
-        let links = listing.split(|&byte| byte == 0).filter(|entry| entry.starts_with(b"120000 "));
-        for link in links.filter_map(|entry| entry.splitn(2, |&byte| byte == b'\t').nth(1)).map(status::path) {
-            if let Ok(target) = self.tree.join(&link).read_link() {
-                self.link_as(&link, &target)?;
-            }
-        }
-        self.clear_outputs()
-    }
-
-    fn clear_outputs(&self) -> io::Result<()> {
-        for output in &self.outputs {
-            let (original, restored) = (self.root.join(output), self.tree.join(output));
-            if original.is_dir() {
-                let folder = real_folder(self.tree, output)?;
-                entries(&folder).iter().filter(|entry| entry.is_symlink()).try_for_each(fs::remove_file)?;
-            } else if original.parent().is_some_and(Path::is_dir) || restored.parent().is_some_and(Path::is_dir) {
-                let path = real_folder(self.tree, output.parent().unwrap_or(output))?.join(file_name(output));
-                if path.is_symlink() {
-                    fs::remove_file(path)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes `relative` a link that leads where one to `target` does in the user's tree, but never back into that tree.
-    fn link_as(&self, relative: &Path, target: &Path) -> io::Result<()> {
-        let leads_to = absolute(&self.root.join(relative.parent().unwrap_or(relative)), target);
-        let target = match leads_to.strip_prefix(self.root) {
-            Ok(_) if target.is_relative() => target.to_owned(),
-            Ok(within) => self.tree.join(within),
-            Err(_) => leads_to,
-        };
-        symlink(target, vacate(self.tree, relative)?)
-    }
-
-    /// Lends the recorded inputs, and then whatever none of `repositories` tracks. Returns the notes.
+    /// Lends whatever none of `repositories` tracks, and returns what the user should know of that.
     pub fn lend(mut self, repositories: &[&Path]) -> io::Result<Vec<String>> {
         let mut pending = VecDeque::new();
         for repository in repositories {
-            let listing =
-                finish(command(&self.root.join(repository)).args(["ls-files", "-z", "--others", "--directory"]))?;
-            pending.extend(
-                listing
-                    .split(|&byte| byte == 0)
-                    .filter(|name| !name.is_empty())
-                    .map(|name| repository.join(status::path(name)).components().collect()),
-            );
+            pending.extend(self.redo_committed_links(repository)?);
+            let untracked = list(&self.root.join(repository), &["--others", "--directory"])?;
+            pending.extend(untracked.iter().map(|path| repository.join(path).components().collect::<PathBuf>()));
         }
         if repositories.is_empty() {
             pending.extend(self.children(Path::new("")));
         }
-        let untracked: Vec<PathBuf> =
-            pending.iter().filter(|path: &&PathBuf| !self.tree.join(path).exists()).cloned().collect();
+        let outermost = Vec::from(pending.clone());
         for _ in 0..MOST_ENTRIES {
             let Some(relative) = pending.pop_front() else { break };
             match self.lend_entry(&relative) {
@@ -125,15 +80,42 @@ impl<'a> Lender<'a> {
             }
         }
         if !pending.is_empty() {
-            self.notes
-                .push(format!("only the first {MOST_ENTRIES} files that git does not track are in the restored tree"));
+            self.notes.push(format!("the restored tree has only the first {MOST_ENTRIES} untracked files"));
         }
         self.clear_outputs()?;
         self.lend_recorded()?;
         if !repositories.is_empty() {
-            self.hide(&untracked)?;
+            self.hide(&outermost)?;
+        }
+        if let Some(first) = self.too_large.first() {
+            let (count, first) = (self.too_large.len(), first.display());
+            self.notes.push(format!(
+                "{count} untracked file(s), such as {first}, are left out: they are too much to copy, and a link could be \
+                 written through; declare those that the command reads with --input"
+            ));
         }
         Ok(self.notes)
+    }
+
+    /// Takes out the committed links that leave the scratch tree, and returns them, to be lent as untracked ones are.
+    fn redo_committed_links(&self, repository: &Path) -> io::Result<Vec<PathBuf>> {
+        let (folder, mut taken) = (self.tree.join(repository), Vec::new());
+        for link in list(&folder, &[])? {
+            let (restored, relative) = (folder.join(&link), repository.join(&link));
+            let Ok(target) = restored.read_link() else { continue };
+            if absolute(restored.parent().unwrap_or(&folder), &target).starts_with(self.tree) {
+                continue;
+            }
+            // Git must not take this for an edit.
+            finish(command(&folder).args(["update-index", "--assume-unchanged", "--"]).arg(&link))?;
+            if self.root.join(&relative).read_link().is_ok_and(|now| now == target) {
+                fs::remove_file(restored)?;
+                taken.push(relative);
+            } else {
+                self.link_as(&relative, &target)?;
+            }
+        }
+        Ok(taken)
     }
 
     fn children(&self, relative: &Path) -> Vec<PathBuf> {
@@ -143,83 +125,95 @@ impl<'a> Lender<'a> {
     /// Lends one file, link or folder, and returns what is still to be lent in it.
     fn lend_entry(&mut self, relative: &Path) -> io::Result<Vec<PathBuf>> {
         let (original, restored) = (self.root.join(relative), self.tree.join(relative));
-        let entry = original.symlink_metadata()?;
-        let is_build = original.ends_with("target") && original.join("CACHEDIR.TAG").exists();
-        let is_taken = restored.symlink_metadata().is_ok_and(|there| !(there.is_dir() && entry.is_dir()));
-        if is_taken
-            || is_build
-            || CACHES.contains(&file_name(relative))
-            || is_ledger_path(relative)
-            || self.outputs.contains(relative)
-        {
+        let is_cache = CACHES.contains(&file_name(relative))
+            || original.ends_with("target") && original.join("CACHEDIR.TAG").exists();
+        let is_taken = restored.symlink_metadata().is_ok_and(|there| !there.is_dir() || !original.is_dir());
+        if is_taken || is_cache || is_ledger_path(relative) || self.outputs.contains(relative) {
             return Ok(Vec::new());
         }
-        if entry.is_symlink() {
-            self.link_as(relative, &original.read_link()?)?;
-        } else if entry.is_dir() && is_environment(&original) && !restored.exists() {
+        if original.is_dir() && is_environment(&original) && !restored.exists() {
             symlink(original, vacate(self.tree, relative)?)?;
-        } else if entry.is_dir() {
+        } else if original.is_symlink() && !self.is_worth_following(&original) {
+            self.link_as(relative, &original.read_link()?)?;
+        } else if original.is_dir() {
             real_folder(self.tree, relative)?;
             return Ok(self.children(relative));
-        } else if entry.is_file() {
-            let modified = Timestamp::new(entry.mtime(), entry.mtime_nsec() as i32).map_err(io::Error::other)?;
+        } else if let Some(file) = original.metadata().ok().filter(Metadata::is_file) {
+            let modified = Timestamp::new(file.mtime(), file.mtime_nsec() as i32).map_err(io::Error::other)?;
             let (is_older, is_later) =
                 self.period.map_or((false, true), |(start, end)| (modified < start, modified > end));
             // What changed while the run went on is its output, and a later module could hide one that ran.
-            if is_older || is_later && !file_name(relative).ends_with(".py") {
-                self.lend_file(relative, &entry, is_older)?;
+            let belongs = is_older || is_later && !file_name(relative).ends_with(".py");
+            if belongs && !self.recorded.contains_key(relative) {
+                self.lend_file(relative, &file, is_older && self.ran_here)?;
             }
         }
         Ok(Vec::new())
+    }
+
+    /// Whether `link` leads out of the project, to few enough files to treat them as its own.
+    fn is_worth_following(&self, link: &Path) -> bool {
+        let Some(target) = link.canonicalize().ok().filter(|target| !target.starts_with(self.root)) else {
+            return false;
+        };
+        if !target.is_dir() {
+            // A program finds its libraries from where it really is.
+            return target.is_file() && !crate::runner::is_binary(&target);
+        }
+        let (mut pending, mut count) = (vec![target], 0);
+        while let Some(folder) = pending.pop().filter(|_| count <= MOST_BEHIND_A_LINK) {
+            let inner = entries(&folder);
+            count += inner.len();
+            pending.extend(inner.into_iter().filter(|entry| entry.is_dir()));
+        }
+        count <= MOST_BEHIND_A_LINK
+    }
+
+    /// Makes `relative` a link that leads where one to `target` does in the user's tree, but never back into that tree.
+    fn link_as(&self, relative: &Path, target: &Path) -> io::Result<()> {
+        let leads_to = absolute(&self.root.join(relative.parent().unwrap_or(relative)), target);
+        let leads_to = leads_to.canonicalize().ok().filter(|real| real.starts_with(self.root)).unwrap_or(leads_to);
+        let target = leads_to.strip_prefix(self.root).map_or(leads_to.clone(), |within| self.tree.join(within));
+        symlink(target, vacate(self.tree, relative)?)
     }
 
     fn lend_file(&mut self, relative: &Path, file: &Metadata, may_link: bool) -> io::Result<()> {
         let (original, restored) = (self.root.join(relative), vacate(self.tree, relative)?);
         if file.len() <= self.budget && (file.len() <= LARGEST_COPY || !may_link) {
             self.budget -= file.len();
-            fs::copy(original, restored).map(drop)
+            fs::copy(original, restored)?;
         } else if may_link {
-            symlink(original, restored)
+            symlink(original, restored)?;
         } else {
-            self.notes.push(format!(
-                "{} is left out: it is large, and may be an output; declare it with --input",
-                relative.display()
-            ));
-            Ok(())
+            self.too_large.push(relative.to_owned());
         }
+        Ok(())
     }
 
-    /// Makes sure of the files whose digests the run has, wherever git or their age left them.
-    fn lend_recorded(&mut self) -> io::Result<()> {
-        let facts = &self.run.manifest.facts;
-        let mut recorded: Vec<(PathBuf, &str)> = Vec::new();
-        let mut add = |name: &str, digest: &'a serde_json::Value| {
-            recorded.extend(inside(name).map(Path::to_owned).zip(digest.as_str()))
-        };
-        facts.under("input.files").for_each(|(name, digest)| add(name, digest));
-        facts
-            .text("code.runner")
-            .zip(facts.value("code.runner_sha256"))
-            .into_iter()
-            .for_each(|(name, digest)| add(name, digest));
-        for (path, digest) in facts.seen().filter(|(path, _)| path.starts_with("model")) {
-            if let Some((place, name)) =
-                path.split_once(".files.").and_then(|(parent, name)| Some((facts.text(&format!("{parent}.id"))?, name)))
-            {
-                let is_whole = self.root.join(place).is_file();
-                add(
-                    &if is_whole { Path::new(place).with_file_name(name) } else { Path::new(place).join(name) }
-                        .to_string_lossy(),
-                    digest,
-                );
+    /// Gives each output its folder, and cuts any link through which it would leave the scratch tree.
+    fn clear_outputs(&self) -> io::Result<()> {
+        for output in &self.outputs {
+            let (original, restored) = (self.root.join(output), self.tree.join(output));
+            if original.is_dir() {
+                let folder = real_folder(self.tree, output)?;
+                entries(&folder).iter().filter(|entry| entry.is_symlink()).try_for_each(fs::remove_file)?;
+            } else if original.parent().is_some_and(Path::is_dir) || restored.ancestors().any(Path::is_symlink) {
+                let path = real_folder(self.tree, output.parent().unwrap_or(output))?.join(file_name(output));
+                if path.is_symlink() {
+                    fs::remove_file(path)?;
+                }
             }
         }
-        for (relative, digest) in recorded {
+        Ok(())
+    }
+
+    /// Lends each recorded file that is absent, or that the user has as it was while the commit does not.
+    fn lend_recorded(&mut self) -> io::Result<()> {
+        for (relative, digest) in std::mem::take(&mut self.recorded) {
             let (original, restored) = (self.root.join(&relative), self.tree.join(&relative));
             let Some(file) = original.metadata().ok().filter(Metadata::is_file) else { continue };
-            let is_output = self.outputs.contains(&relative);
             if !restored.exists() || !has_digest(&restored, digest) && has_digest(&original, digest) {
-                self.lend_file(&relative, &file, !is_output)?;
+                self.lend_file(&relative, &file, !self.outputs.contains(&relative))?;
             }
         }
         Ok(())
@@ -228,9 +222,41 @@ impl<'a> Lender<'a> {
     /// Keeps what was lent from making the scratch tree dirty: a link does not match a pattern such as `.venv/`.
     fn hide(&self, lent: &[PathBuf]) -> io::Result<()> {
         let mut exclude = fs::File::options().create(true).append(true).open(self.tree.join(".git/info/exclude"))?;
-        for link in lent.iter().filter(|path| self.tree.join(path).is_symlink() && !self.root.join(path).is_symlink()) {
-            write!(exclude, "\n/{}", link.display())?;
+        for path in lent.iter().filter(|path| self.tree.join(path).is_symlink() != self.root.join(path).is_symlink()) {
+            write!(exclude, "\n/{}", path.display())?;
         }
         Ok(())
     }
+}
+
+/// What `git ls-files` lists in `folder`.
+fn list(folder: &Path, flags: &[&str]) -> io::Result<Vec<PathBuf>> {
+    let listing = finish(command(folder).args(["ls-files", "-z"]).args(flags))?;
+    Ok(listing.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(status::path).collect())
+}
+
+/// What the run declared as its outputs, and what it was seen to write.
+fn outputs(root: &Path, manifest: &Manifest) -> BTreeSet<PathBuf> {
+    let mut outputs: Vec<PathBuf> = manifest.facts.under("output.files").map(|(name, _)| root.join(name)).collect();
+    if let Some(recipe) = &manifest.recipe {
+        for name in recipe.outputs.iter().chain(&recipe.readouts) {
+            let from_root = Path::new(name).strip_prefix(&recipe.root);
+            outputs.push(absolute(root, from_root.map_or(Path::new(&recipe.folder).join(name), Path::to_owned)));
+        }
+    }
+    outputs.iter().filter_map(|path| Some(inside(path.strip_prefix(root).ok()?.to_str()?)?.to_owned())).collect()
+}
+
+fn recorded<'a>(root: &Path, facts: &'a Facts) -> BTreeMap<PathBuf, &'a str> {
+    let model_file = |fact: &str| {
+        let (parent, name) = fact.split_once(".files.").filter(|(parent, _)| parent.starts_with("model"))?;
+        let place = Path::new(facts.text(&format!("{parent}.id"))?);
+        Some(if root.join(place).is_file() { place.with_file_name(name) } else { place.join(name) })
+    };
+    let file = |fact: &str| match fact {
+        "code.runner_sha256" => facts.text("code.runner").map(PathBuf::from),
+        _ => fact.strip_prefix("input.files.").map(PathBuf::from).or_else(|| model_file(fact)),
+    };
+    let files = facts.seen().filter_map(|(fact, digest)| Some((file(fact)?, digest.as_str()?)));
+    files.filter(|(path, _)| path.to_str().and_then(inside).is_some()).collect()
 }

@@ -103,12 +103,10 @@ pub fn restore(root: &Path, run: &Run, patch: Option<&str>) -> Result<Worktree, 
         }
     }
 
-    let mut lender = Lender::new(root, &tree, run);
-    lender.protect_outputs()?;
+    let mut notes = Lender::new(root, &tree, &run.manifest).lend(&repositories)?;
     for (name, digest) in facts.under("code.files") {
-        restore_source(root, &tree, run, name, digest.as_str().unwrap_or_default(), &mut lender.notes)?;
+        restore_source(root, &tree, run, name, digest.as_str().unwrap_or_default(), &mut notes)?;
     }
-    let notes = lender.lend(&repositories)?;
 
     let import_roots = facts.value(IMPORT_ROOTS).and_then(|list| list.as_array()).into_iter().flatten();
     let import_roots = import_roots.filter_map(|folder| Some(tree.join(folder.as_str()?))).collect();

@@ -33,7 +33,15 @@ pub(super) fn path(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 
-pub(super) fn read(folder: &Path) -> io::Result<Status> {
+/// How much of a tree is looked at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    Whole,
+    /// The tracked files outside `runs/`.
+    Tracked,
+}
+
+pub(super) fn read(folder: &Path, scope: Scope) -> io::Result<Status> {
     let mut git = command(folder);
     git.args([
         "status",
@@ -42,9 +50,12 @@ pub(super) fn read(folder: &Path) -> io::Result<Status> {
         "--branch",
         "--no-ahead-behind",
         "--no-renames",
-        "--untracked-files=all",
+        "--ignore-submodules=dirty",
     ]);
-    git.args(["--ignored=matching", "--ignore-submodules=dirty", "--"]).args(ledger_exclusions());
+    match scope {
+        Scope::Whole => git.args(["--untracked-files=all", "--ignored=matching", "--"]).args(ledger_exclusions()),
+        Scope::Tracked => git.args(["--untracked-files=no", "--", ":(exclude)runs"]),
+    };
     let mut status = Status::default();
     for entry in output(&mut git)?.split(|&byte| byte == 0) {
         let field = |index: usize| entry.splitn(index + 1, |&byte| byte == b' ').nth(index).unwrap_or_default();

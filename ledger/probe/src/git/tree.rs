@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use ledger_schemas::{Finding, Observations, Silent};
 
-use super::status::Status;
+use super::status::{Scope, Status};
 use super::{is_repository, library, patch, status};
 use crate::code::{Sources, as_text};
 use crate::digest::{Identity, sha256_bytes};
-use crate::files::{Snapshot, snapshot};
-use crate::own_files::{fact_name, is_ledger_path, is_portable_run};
+use crate::files::{Snapshot, rewritten, snapshot};
+use crate::own_files::{fact_name, has_large_ledger, is_ledger_path, is_portable_run};
 use crate::task::Task;
 
 /// A larger change is to data or weights, whose digests are recorded where they are used.
@@ -22,7 +23,7 @@ const MOST_WATCHED: usize = 1000;
 const MOST_NAMED: usize = 10;
 
 /// Paths are absolute.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Tree {
     root: PathBuf,
     commit: Option<String>,
@@ -32,23 +33,26 @@ pub(crate) struct Tree {
     submodule_moved: bool,
     /// Each changed file's section of the patch; `None` if it is too large.
     changed: BTreeMap<PathBuf, Option<String>>,
-    all_untracked: BTreeSet<PathBuf>,
+    untracked: BTreeSet<PathBuf>,
     /// The first of those, with what they were.
-    pub untracked: Snapshot,
+    watched: Snapshot,
     ignored: BTreeSet<PathBuf>,
+    /// Whether the untracked and ignored files are not known.
+    is_partial: bool,
+    rest: Option<Task<Result<Tree, String>>>,
 }
 
 /// Who is asked.
 #[derive(Clone, Copy)]
 enum Reader {
-    Program,
+    Program(Scope),
     Library,
 }
 
 impl Reader {
     fn status(self, folder: &Path) -> io::Result<Status> {
         match self {
-            Self::Program => status::read(folder),
+            Self::Program(scope) => status::read(folder, scope),
             Self::Library => library::read(folder).map_err(without_program),
         }
     }
@@ -56,7 +60,7 @@ impl Reader {
     fn diff(self, folder: &Path, prefix: &Path, paths: &[&PathBuf], as_binary: bool) -> io::Result<Vec<u8>> {
         match self {
             _ if paths.is_empty() => Ok(Vec::new()),
-            Self::Program => status::diff(folder, prefix, paths, as_binary),
+            Self::Program(_) => status::diff(folder, prefix, paths, as_binary),
             Self::Library => library::diff(folder, prefix, paths, as_binary).map_err(without_program),
         }
     }
@@ -67,21 +71,48 @@ fn without_program(error: git2::Error) -> io::Error {
 }
 
 impl Tree {
+    /// Beside a large ledger, the search for untracked files goes on in the background until [`Tree::complete`].
     pub fn take(root: &Path) -> Result<Self, String> {
         if !is_repository(root) {
             return Err("this is not a git repository".to_owned());
         }
-        let reader = if crate::runner::find_program("git").is_some() { Reader::Program } else { Reader::Library };
+        let began = SystemTime::now();
+        let reader = match crate::runner::find_program("git") {
+            Some(_) if has_large_ledger(root) => Reader::Program(Scope::Tracked),
+            Some(_) => Reader::Program(Scope::Whole),
+            None => Reader::Library,
+        };
         let copy = root.to_owned();
         let remote = Task::spawn(move |_| match reader {
-            Reader::Program => status::remote(&copy),
+            Reader::Program(_) => status::remote(&copy),
             Reader::Library => library::remote(&copy),
         });
+        let copy = root.to_owned();
+        let rest = matches!(reader, Reader::Program(Scope::Tracked)).then(|| {
+            Task::spawn(move |_| {
+                let mut whole = Self::read(&copy, Reader::Program(Scope::Whole))?;
+                whole.untracked.retain(|path| !crate::code::is_newer(path, began));
+                Ok(whole)
+            })
+        });
+        let tree = Self::read(root, reader)?;
+        let remote = remote.wait(&Silent).ok().flatten().map(|url| without_credentials(&url));
+        Ok(Self { remote, is_partial: rest.is_some(), rest, ..tree })
+    }
+
+    fn read(root: &Path, reader: Reader) -> Result<Self, String> {
         let mut tree = Self { root: root.to_owned(), ..Self::default() };
         (tree.commit, tree.branch) = tree.add(reader, Path::new("")).map_err(|error| error.to_string())?;
-        tree.untracked = snapshot(tree.all_untracked.iter().take(MOST_WATCHED).cloned());
-        tree.remote = remote.wait(&Silent).ok().flatten().map(|url| without_credentials(&url));
+        tree.watched = snapshot(tree.untracked.iter().take(MOST_WATCHED).cloned());
         Ok(tree)
+    }
+
+    /// Waits for what was left to the background.
+    pub fn complete(mut self) -> Self {
+        let Some(Ok(whole)) = self.rest.take().map(|rest| rest.wait(&Silent).flatten()) else { return self };
+        let ledger = self.root.join("runs");
+        self.changed.extend(whole.changed.into_iter().filter(|(path, _)| path.starts_with(&ledger)));
+        Self { untracked: whole.untracked, watched: whole.watched, ignored: whole.ignored, is_partial: false, ..self }
     }
 
     /// Adds the working tree at `prefix` and those below it, and returns its commit and branch.
@@ -90,7 +121,7 @@ impl Tree {
         let mut status = reader.status(&folder)?;
         status.changed.retain(|path| !is_ledger_path(path) && !is_portable_run(&folder.join(path)));
         self.submodule_moved |= status.submodule_moved;
-        self.all_untracked
+        self.untracked
             .extend(status.untracked.iter().filter(|path| !is_ledger_path(path)).map(|path| folder.join(path)));
         self.ignored.extend(status.ignored.iter().map(|path| folder.join(path)));
 
@@ -119,24 +150,28 @@ impl Tree {
         Ok((status.commit, status.branch))
     }
 
+    /// Whether git ignores `path`, or may.
     pub fn ignores(&self, path: &Path) -> bool {
-        path.ancestors().any(|folder| self.ignored.contains(folder))
+        self.is_partial || path.ancestors().any(|folder| self.ignored.contains(folder))
     }
 
     /// The `git.*` facts, as if `outputs` had not been there. The patch creates the untracked files among `ran`.
     pub fn observe(&self, ran: &Sources, outputs: &[PathBuf]) -> Observations {
-        let outputs: BTreeSet<&Path> = outputs.iter().map(PathBuf::as_path).collect();
+        let outputs: BTreeSet<&Path> = outputs.iter().chain(rewritten(&self.watched)).map(PathBuf::as_path).collect();
         let counts = |path: &PathBuf| {
             ran.0.contains_key(path)
                 || !path.ancestors().take_while(|folder| *folder != self.root).any(|folder| outputs.contains(folder))
         };
         let changed: Vec<_> = self.changed.iter().filter(|(path, _)| counts(path)).collect();
-        let untracked = self.all_untracked.iter().filter(|path| counts(path) && !is_portable_run(path));
+        let untracked = self.untracked.iter().filter(|path| counts(path) && !is_portable_run(path));
         let untracked: Vec<String> = untracked.take(MOST_NAMED).map(|path| fact_name(&self.root, path)).collect();
 
         let mut observations = Observations::default();
         let facts = &mut observations.facts;
-        facts.set("git.dirty", self.submodule_moved || !changed.is_empty() || !untracked.is_empty());
+        match self.submodule_moved || !changed.is_empty() || !untracked.is_empty() {
+            false if self.is_partial => facts.set_unknown("git.dirty", "the search for untracked files did not finish"),
+            is_dirty => facts.set("git.dirty", is_dirty),
+        }
         if !untracked.is_empty() {
             facts.set("git.untracked", untracked);
         }
@@ -179,7 +214,7 @@ impl Tree {
 
     /// The section that creates `path`, if that was untracked.
     fn creation(&self, path: &Path, content: &[u8]) -> Option<String> {
-        path.ancestors().find(|folder| self.all_untracked.contains(*folder))?;
+        path.ancestors().find(|folder| self.untracked.contains(*folder))?;
         let executable = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
         Some(patch::new_file(path.strip_prefix(&self.root).ok()?, as_text(content)?, executable))
     }

@@ -16,7 +16,8 @@ pub(super) const LIBRARY: &str = "libnvidia-ml.so.1";
 
 /// The GPUs that `library` knows. With no driver there are none, unless the file system at `root` shows otherwise.
 pub(super) fn inventory(library: &OsStr, root: &Path) -> Result<Inventory, String> {
-    let has_device = || ["dev/nvidiactl", "dev/nvhost-gpu"].iter().any(|device| root.join(device).exists());
+    // A container without GPUs sees its host's driver, and a device's node can outlive the driver.
+    let has_device = || ["dev/nvidiactl", "proc/driver/nvidia"].iter().all(|sign| root.join(sign).exists());
     match Nvml::builder().lib_path(library).init().and_then(|nvml| ask(&nvml)) {
         Err(NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded) if !has_device() => Ok(Inventory::default()),
         result => result.map_err(|error| format!("NVML failed: {error}")),
@@ -117,8 +118,10 @@ mod tests {
 
         let root = tempfile::tempdir().unwrap();
         let missing = root.path().join(LIBRARY);
-        assert!(inventory(missing.as_ref(), root.path()).unwrap().gpus.is_empty());
-        std::fs::create_dir_all(root.path().join("dev/nvidiactl")).unwrap();
+        for sign in ["dev/nvidiactl", "proc/driver/nvidia"] {
+            assert!(inventory(missing.as_ref(), root.path()).unwrap().gpus.is_empty());
+            std::fs::create_dir_all(root.path().join(sign)).unwrap();
+        }
         assert!(inventory(missing.as_ref(), root.path()).is_err());
     }
 }

@@ -39,6 +39,16 @@ fn outputs_are_no_dirt_whether_declared_traced_or_just_rewritten() {
 }
 
 #[test]
+fn a_large_ledger_changes_no_fact() {
+    let project = Sandbox::committed("mkdir runs; echo ignored.py > .gitignore; echo 1 | tee a.py runs/mine.txt");
+    project.shell("echo 2 | tee a.py runs/mine.txt new.py ignored.py stray");
+    let observe = || project.probe_traced("python a.py", &project.ran(&["new.py", "ignored.py"]));
+    let alone = observe();
+    project.shell("cd runs; printf '%064d.json\\n' $(seq 400) | xargs touch");
+    assert_eq!(observe(), alone);
+}
+
+#[test]
 fn the_state_is_that_before_the_run() {
     let project = Sandbox::committed("echo 1 > a.py");
     project.shell("echo before > a.py");

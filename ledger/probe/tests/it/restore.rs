@@ -1,5 +1,5 @@
 use ledger_probe::git::{RestoreError, Worktree, restore};
-use ledger_schemas::{Observations, Run, Silent, Trace};
+use ledger_schemas::{Observations, Outcome, Recipe, Run, Silent, Trace};
 
 use crate::sandbox::{Sandbox, is_dirty, shell};
 
@@ -104,17 +104,24 @@ fn inputs_are_lent_and_no_write_reaches_the_user() {
     );
     project.shell(
         "touch .venv/pyvenv.cfg; echo small > data/small; head -c 9000000 /dev/zero > data/large
-        echo old | tee out/traced out/unseen far/traced far/input untracked",
+        echo old | tee out/traced out/unseen far/traced far/unseen far/input untracked",
     );
     let trace = Trace { written: project.paths(&["out/traced", "far/traced"]), ..Trace::default() };
-    let run = run_of(project.probe_traced("true", &trace));
+    let mut run = run_of(project.probe_traced("true", &trace));
     let state = || project.shell(&format!("{LISTING}; cat far/*"));
     let untouched = state();
 
+    assert_eq!(shell(restored(&project, &run).path(), "test ! -L data/large; wc -c < data/large").trim(), "9000000");
+    run.manifest.outcome = Outcome::succeeded();
+    run.manifest.recipe = Some(Recipe { root: project.root.display().to_string(), ..Recipe::default() });
     let tree = restored(&project, &run);
     let lent = "test -L .venv; test -L data/large; test ! -e out/traced; test ! -e far/traced; cat data/small untracked far/input";
     assert_eq!(shell(tree.path(), lent), "small\nold\nold");
-    shell(tree.path(), "echo new | tee out/traced out/unseen out/new far/traced near/other data/small untracked");
+    assert_eq!(shell(tree.path(), "git diff --name-only HEAD"), "");
+    shell(
+        tree.path(),
+        "echo new | tee out/traced out/unseen out/new far/traced far/unseen near/other data/small untracked",
+    );
     drop(tree);
     assert_eq!(state(), untouched);
 }
