@@ -20,6 +20,7 @@ pub(super) fn inventory(library: &OsStr, root: &Path) -> Result<Inventory, Strin
     let has_device = || ["dev/nvidiactl", "proc/driver/nvidia"].iter().all(|sign| root.join(sign).exists());
     match Nvml::builder().lib_path(library).init().and_then(|nvml| ask(&nvml)) {
         Err(NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded) if !has_device() => Ok(Inventory::default()),
+        Err(NvmlError::LibloadingError(_)) => Err(format!("there is an NVIDIA device, but no {LIBRARY}")),
         result => result.map_err(|error| format!("NVML failed: {error}")),
     }
 }

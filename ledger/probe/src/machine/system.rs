@@ -34,11 +34,8 @@ pub(super) fn probe() -> Facts {
         facts.set("container.runtime", *runtime);
         let podman = read_value("/run/.containerenv").unwrap_or_default();
         let image = field(&podman, "imageid", '=').map(str::to_owned);
-        match image.or_else(|| IMAGES.iter().find_map(|name| std::env::var(name).ok())) {
-            Some(image) => facts.set("container.image", image),
-            None => {
-                facts.set_unknown("container.image", "a container cannot see its image; name it in CONTAINER_IMAGE")
-            }
+        if let Some(image) = image.or_else(|| IMAGES.iter().find_map(|name| std::env::var(name).ok())) {
+            facts.set("container.image", image);
         }
     }
     facts
