@@ -42,7 +42,7 @@ pub struct GateArgs {
     runs: Vec<String>,
 
     /// Hold this tree to the baselines, policy and records of the revision that it will be merged into
-    #[arg(long, value_name = "REV")]
+    #[arg(long, value_name = "REV", conflicts_with_all = ["class", "id_field", "score_field"])]
     base: Option<String>,
 
     /// Do not take a producer's word that its scores were finite

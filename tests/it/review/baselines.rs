@@ -35,7 +35,7 @@ fn no_reason_excuses_a_broken_or_absent_run() {
         |run: &str| format!(r#"{{"format": "ledger-baseline", "version": 1, "run": "{run}", "reason": "trust me"}}"#);
     team.write(FILE, point_at(&broken));
     team.change("0.0");
-    team.fails(&["non-finite"]);
+    team.fails(&["invalid", "non-finite"]);
     team.write(FILE, point_at(&"0".repeat(64)));
     team.fails(&["missing"]);
 }

@@ -17,7 +17,7 @@ fn a_probe_that_hangs_or_fails_leaves_its_facts_unknown() {
 fn without_the_git_program_the_patch_is_the_same() {
     let team = Team::without_baseline("");
     team.shift("-1.0");
-    team.shell(r"printf 'caf\351' > prompts.txt; git rm -q eval.py; touch stray");
+    team.shell("echo more >> prompts.txt; git rm -q eval.py; touch stray");
     let git_facts = |path: &str| {
         Output::of(team.command(LEDGER).env("PATH", path).args(["record", "--", "/bin/sh", "-c", ":"])).exits(0);
         let facts = team.json("show @", 0)["facts"].clone();

@@ -38,6 +38,22 @@ fn only_the_newest_run_is_judged_but_every_added_one_must_be_whole() {
 }
 
 #[test]
+fn neither_a_share_nor_a_lucky_repeat_supersedes_a_broken_run() {
+    let team = Team::without_baseline("");
+    team.shift("float('nan' if __import__('os').environ['RANK'] == '0' else 0)");
+    team.shell(&format!("for rank in 0 1; do RANK=$rank WORLD_SIZE=2 '{LEDGER}' record -- python3 -B eval.py; done"));
+    team.fails(&["unmerged"]);
+
+    team.branch("flaky");
+    team.write(
+        "scoring.py",
+        "import os\nSHIFT = float(0 if os.path.exists('../warm') else 'nan')\nopen('../warm', 'w')\n",
+    );
+    team.run("record --repeat 2 -- python3 -B eval.py");
+    team.fails(&["non-finite"]);
+}
+
+#[test]
 fn a_named_run_does_not_hide_an_added_one() {
     let team = Team::new("");
     team.change("float('nan')");

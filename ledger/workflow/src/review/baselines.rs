@@ -68,7 +68,7 @@ pub(super) fn all(store: &Store) -> Result<BTreeMap<String, Baseline>, ReviewErr
 
 /// The command that accepts `run`.
 pub(super) fn accept_command(name: &str, run: Option<&Digest>) -> String {
-    format!("ledger baseline {} {} --reason \"why\"", word(name), run.map_or("RUN", Digest::short))
+    format!("`ledger baseline {} {} --reason \"why\"`", word(name), run.map_or("RUN", Digest::short))
 }
 
 fn unexplained(name: &str, run: &Digest) -> Finding {

@@ -117,8 +117,13 @@ impl Tree<'_> {
 }
 
 impl Freshness {
-    pub fn is_stale(&self) -> bool {
+    fn is_stale(&self) -> bool {
         !self.stale.is_empty()
+    }
+
+    /// Whether the run describes this tree, and could have failed to.
+    pub fn vouches(&self) -> bool {
+        !self.is_stale() && self.intact > 0
     }
 
     /// Whether it could be told for every file.

@@ -3,7 +3,6 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
 use ledger_schemas::{Decision, Digest, Finding, GateReport, GatedRun, Level, Progress, Run, matches_pattern};
 use ledger_store::{Baseline, Head, Place};
 
@@ -11,9 +10,6 @@ use super::history::Branch;
 use super::judgement::{Judge, add, record_command};
 use super::{ReviewError, baselines};
 use crate::{POLICY_FILE, Project};
-
-/// How far ahead the clock of a recording machine may be.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
 
 /// What to gate.
 #[derive(Clone, Debug, Default)]
@@ -287,7 +283,7 @@ impl<'a> Gate<'a> {
                     .filter(|older| !judged.contains(&older.side.id))
                     .map(|older| older.side.clone())
                     .collect();
-                add(&mut gated, from_the_future(newest.saved).filter(|_| !older.is_empty()));
+                add(&mut gated, newest.may_not_supersede(older));
             }
             self.judged.push(Judged { name: name.to_owned(), run, gated });
         }
@@ -297,7 +293,7 @@ impl<'a> Gate<'a> {
     /// The run that speaks for a name to which the branch adds none: its baseline while that is fresh, else its newest.
     fn standing(&self, judge: &Judge, baseline: Option<&Run>) -> Result<Option<Run>, ReviewError> {
         match baseline {
-            Some(baseline) if !judge.tree().freshness(baseline)?.is_stale() => Ok(Some(baseline.clone())),
+            Some(baseline) if judge.tree().freshness(baseline)?.vouches() => Ok(Some(baseline.clone())),
             _ => {
                 let is_later = |run: &Run| baseline.is_none_or(|baseline| run.manifest.saved > baseline.manifest.saved);
                 Ok(self.newest(judge.name)?.filter(is_later).or(baseline.cloned()))
@@ -321,14 +317,4 @@ impl<'a> Gate<'a> {
         self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
         GateReport { decision, base: self.branch.map(|branch| branch.base.id.clone()), runs, findings: self.findings }
     }
-}
-
-/// A run dated ahead would go on superseding those that were really made after it.
-fn from_the_future(saved: Option<Timestamp>) -> Option<Finding> {
-    let saved = saved.filter(|saved| *saved > Timestamp::now() + CLOCK_SKEW)?;
-    let finding = Finding::failure(
-        "future-run",
-        format!("the run is dated {saved:.0}, in the future, so it may hide newer runs"),
-    );
-    Some(finding.advise("Set the recording machine's clock, take this run out of the branch, and record it again."))
 }

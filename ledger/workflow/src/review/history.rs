@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schemas::{Digest, Finding, Level, Manifest, Progress, Readouts, Run, Side, Silent, Unit};
+use jiff::{SignedDuration, Timestamp};
+use ledger_schemas::{Digest, Finding, Level, Link, Progress, Readouts, Relation, Run, Shard, Side, Silent, Unit};
 use ledger_store::{FOLDER, Place, Store};
 
 use super::commit::{Commit, git, path_of, place_of};
 use super::{ReviewError, some_of, word};
 use crate::Project;
+
+/// How far ahead the clock of a recording machine may be.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
 
 /// The working tree, beside the commit that it is to be merged into.
 pub(super) struct Branch {
@@ -22,8 +26,48 @@ pub(super) struct Branch {
 /// A run that the branch adds.
 pub(super) struct Added {
     pub id: Digest,
-    pub saved: Option<jiff::Timestamp>,
     pub side: Side,
+    saved: Option<Timestamp>,
+    shard: Option<Shard>,
+    links: Vec<Link>,
+}
+
+impl Added {
+    /// Why this run cannot stand for the `older` ones of its name, if it cannot.
+    pub fn may_not_supersede(&self, older: &[Added]) -> Option<Finding> {
+        let is_sibling = |other: &&Added| {
+            let shares = self.shard.as_ref().zip(other.shard.as_ref());
+            shares.is_some_and(|(ours, theirs)| ours.index != theirs.index && ours.count == theirs.count)
+        };
+        let is_broken_repeat =
+            |other: &&Added| other.side.summary.non_finite > 0 && self.is_linked(Relation::Repeats, other);
+        let (id, message, advice) = if let Some(other) = older.iter().find(is_sibling) {
+            let message =
+                format!("this run and {} are shares of one whole, and neither speaks for it", other.id.short());
+            ("unmerged", message, "Join the shares with `ledger merge`, and commit runs/.")
+        } else if let Some(other) = older.iter().find(is_broken_repeat) {
+            let message = format!("its repeat {} holds NaN or infinity", other.id.short());
+            ("non-finite", message, "The fault comes and goes: find it, and then record the run again.")
+        } else {
+            let saved = self.saved.filter(|saved| !older.is_empty() && *saved > Timestamp::now() + CLOCK_SKEW)?;
+            let message = format!("the run is dated {saved:.0}, in the future, so it may hide newer runs");
+            (
+                "future-run",
+                message,
+                "Set the recording machine's clock, take this run out of the branch, and record it again.",
+            )
+        };
+        Some(Finding::failure(id, message).advise(advice))
+    }
+
+    fn is_linked(&self, relation: Relation, other: &Added) -> bool {
+        self.links.iter().any(|link| link.relation == relation && link.run == other.id)
+    }
+
+    /// A replay only scores another run's tokens again, so it does not supersede that run.
+    fn rank(&self) -> (bool, Option<Timestamp>, &Digest) {
+        (self.links.iter().all(|link| link.relation != Relation::Replays), self.saved, &self.id)
+    }
 }
 
 impl Branch {
@@ -97,7 +141,7 @@ impl Branch {
             [_] | [_, _] | [_, _, _] => paths.iter().map(|path| word(path)).collect::<Vec<_>>().join(" "),
             _ => format!("{FOLDER} ':!{FOLDER}/baselines'"),
         };
-        let advice = format!("{rule}. Restore it: git checkout {:.12} -- {restore}", self.fork().id);
+        let advice = format!("{rule}. Restore it: `git checkout {:.12} -- {restore}`", self.fork().id);
         self.findings.push(Finding::failure(what, format!("this branch has {what} {}", some_of(paths))).advise(advice));
     }
 
@@ -123,7 +167,7 @@ impl Branch {
                 Err(faults) => self.findings.extend(faults),
             }
         }
-        self.added.values_mut().for_each(|runs| runs.sort_by(|a, b| (b.saved, &b.id).cmp(&(a.saved, &a.id))));
+        self.added.values_mut().for_each(|runs| runs.sort_by(|a, b| b.rank().cmp(&a.rank())));
     }
 
     /// A run that was committed and then removed shows at neither end of the branch.
@@ -161,9 +205,10 @@ fn read_entry(store: &Store, id: &Digest) -> Result<Added, Vec<Finding>> {
     if !faults.is_empty() {
         return Err(faults);
     }
-    let manifest: Manifest = sealed.manifest().clone();
+    let manifest = sealed.manifest().clone();
+    let (shard, links) = (manifest.shard.clone(), manifest.links.clone());
     let saved = manifest.saved.as_ref().and_then(|time| time.parse().ok());
     let (label, readouts) = (id.short().to_owned(), Readouts::Withheld(String::new()));
     let side = ledger_verify::facts::side(&Run { label, id: Some(id.clone()), manifest, readouts, ..Run::default() });
-    Ok(Added { id: id.clone(), saved, side })
+    Ok(Added { id: id.clone(), side, saved, shard, links })
 }

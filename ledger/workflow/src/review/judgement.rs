@@ -103,7 +103,7 @@ impl Judge<'_> {
     pub fn against(&self, gated: &mut GatedRun, run: &Run, baseline: Option<&Run>) {
         let Some(baseline) = baseline else {
             let set = format!(
-                "Set one: ledger baseline {} {}",
+                "Set one: `ledger baseline {} {}`",
                 word(self.name),
                 run.id.as_ref().map_or("RUN", |id| id.short())
             );
@@ -178,10 +178,10 @@ impl Judge<'_> {
 /// The command that records a run named `name` as `like` was recorded.
 pub(super) fn record_command(name: &str, like: Option<&Run>) -> String {
     let start = format!("ledger record --name {}", word(name));
-    let Some(recipe) = like.and_then(|run| run.manifest.recipe.as_ref()) else { return format!("{start} -- COMMAND") };
+    let Some(recipe) = like.and_then(|run| run.manifest.recipe.as_ref()) else { return format!("`{start} -- COMMAND`") };
     let flags = [("--input", &recipe.inputs), ("--output", &recipe.outputs), ("--readout", &recipe.readouts)];
     let flags =
         flags.into_iter().flat_map(|(flag, paths)| paths.iter().map(move |path| format!(" {flag} {}", word(path))));
     let command: Vec<String> = recipe.command.iter().map(|argument| word(argument)).collect();
-    format!("{start}{} -- {}", flags.collect::<String>(), command.join(" "))
+    format!("`{start}{} -- {}`", flags.collect::<String>(), command.join(" "))
 }
