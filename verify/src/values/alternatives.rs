@@ -95,6 +95,12 @@ impl List {
         self.entries.iter().copied().reduce(|best, entry| if entry.1 > best.1 { entry } else { best })
     }
 
+    /// The logprob of the second likeliest token, if the list shows it.
+    pub fn runner_up(&self) -> Option<f64> {
+        let (best, _) = self.best().filter(|_| self.is_top)?;
+        self.entries.iter().filter(|entry| entry.0 != best).map(|entry| entry.1).reduce(f64::max)
+    }
+
     /// The most that an unlisted token can have. The scored token is left out, since servers list it at any rank.
     pub fn ceiling(&self, scored: Option<Key>) -> Option<f64> {
         if !self.is_top {

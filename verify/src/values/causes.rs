@@ -38,14 +38,24 @@ struct Signature {
     next_step: &'static str,
 }
 
-const ENGINE: &[&str] = &["engine.name", "engine.version", "packages.vllm", "packages.sglang", "packages.transformers"];
+/// A change in the user's code or in the engine can cause anything.
+const SOFTWARE: &[&str] = &[
+    "code.",
+    "git.",
+    "engine.name",
+    "engine.version",
+    "engine.fingerprint",
+    "packages.vllm",
+    "packages.sglang",
+    "packages.transformers",
+];
 
 /// The most specific first.
 const SIGNATURES: [Signature; 12] = [
     Signature {
         id: "shifted",
         find: shifted,
-        words: &["code.", "git.patch", "echo", "speculative"],
+        words: &["echo", "speculative"],
         next_step: "check the slicing: the logits at one position score the next token",
     },
     Signature {
@@ -57,7 +67,7 @@ const SIGNATURES: [Signature; 12] = [
     Signature {
         id: "prompts",
         find: prompts,
-        words: &["input.", "template", "tokenizer", "prompt", "fewshot", "code.", "git.patch"],
+        words: &["input.", "template", "tokenizer", "prompt", "fewshot"],
         next_step: "compare the inputs, and the code or template that builds the prompts",
     },
     Signature {
@@ -122,7 +132,10 @@ pub(super) fn causes(evidence: &Evidence<'_>, changes: &[Change]) -> Vec<Cause> 
         let fits = |path: &str, words: &[&str]| words.iter().any(|word| path.to_lowercase().contains(word));
         let possible = changes.iter().filter(|change| can_explain(change)).map(|change| &change.path);
         let named = possible.clone().filter(|path| fits(path, words));
-        named.chain(possible.filter(|path| !fits(path, words) && fits(path, ENGINE))).cloned().collect()
+        named
+            .chain(possible.filter(|path| !fits(path, words) && SOFTWARE.iter().any(|start| path.starts_with(start))))
+            .cloned()
+            .collect()
     };
     let cause = |id: &str, evidence: String, words: &[&str], next_step: &str| {
         let facts = suspects(words);

@@ -146,10 +146,13 @@ fn preference(own: &Sequence, other: &Sequence, position: usize, list: &List) ->
     if let Some(rival) = scored_key(other, position).and_then(|key| list.get(key)) {
         return Some((chosen - rival, true));
     }
-    // The rival has at most what the chosen token leaves. If it is a token, it also ranks below the list.
+    // The rival has at most what the chosen token leaves. A token ranks below the list; a stop, at best second.
     let left = (-chosen.min(-1e-9).exp_m1()).ln();
-    let unlisted = scored_key(other, position).and(list.ceiling(scored_key(own, position)));
-    Some((chosen - unlisted.map_or(left, |ceiling| ceiling.min(left)), false))
+    let ceiling = match scored_key(other, position) {
+        Some(_) => list.ceiling(scored_key(own, position)),
+        None => list.runner_up(),
+    };
+    Some((chosen - ceiling.map_or(left, |ceiling| ceiling.min(left)), false))
 }
 
 /// The joint logprob of the tokens that have alternatives, or `None` if one of them was not the best.

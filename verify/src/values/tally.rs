@@ -326,9 +326,10 @@ impl<'a> Pass<'a, '_> {
             // A token is seldom under two bytes.
             _ => self.model.sum(logit, x.min(y), length.or(a.text.as_ref().map(|text| text.len().div_ceil(2).max(1)))),
         };
-        // The normaliser's bias adds up over the tokens. A nat a token is a cautious guess at their number.
+        // The normaliser's bias adds up over the tokens. A nat a token is a cautious guess at their number,
+        // and the bounds reach at least two deviations.
         let biases = length.map_or(x.abs().max(1.0), |length| length as f64) - 1.0;
-        let deviation = deviation + biases * self.model.slack;
+        let deviation = deviation + biases * self.model.slack / 2.0;
         self.tally.shift.add(delta, deviation, logit);
         // Sums are often of the answers to one kind of question.
         self.predicted.add(0);
@@ -393,6 +394,8 @@ impl<'a> Pass<'a, '_> {
 
     #[inline]
     fn band(&mut self, position: usize) -> &mut Moves {
-        &mut self.tally.bands[position / self.tally.band_width]
+        // An invalid run can have more alternatives than logprobs.
+        let last = self.tally.bands.len() - 1;
+        &mut self.tally.bands[(position / self.tally.band_width).min(last)]
     }
 }

@@ -1,6 +1,7 @@
 //! From facts and values to one verdict: the first rule that applies.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use ledger_schemas::{Change, Decision, Finding, LimitKind, PRODUCER_LOCK, Readouts, Report, Run, Verdict};
 
@@ -33,7 +34,11 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
     let explain = verdict == Verdict::Drift && case.has_values() != [false; 2];
     let causes = if explain { case.values.causes(&case.facts.changes, case.rewritten_prompts()) } else { Vec::new() };
     let (findings, detail) = (case.findings(), case.values.detail());
-    let Case { facts, values, .. } = case;
+    let Case { mut facts, values, .. } = case;
+    if let Some(cause) = causes.first() {
+        let ranks: HashMap<&String, usize> = cause.facts.iter().zip(0..).collect();
+        facts.changes.sort_by_key(|change| ranks.get(&change.path).copied().unwrap_or(usize::MAX));
+    }
     Report {
         verdict,
         reason,

@@ -59,6 +59,17 @@ fn a_silent_fall_to_bfloat16_is_named() {
 }
 
 #[test]
+fn the_likeliest_change_comes_first_and_code_can_explain_anything() {
+    let run = |engine: Engine, dtype, digest| {
+        with_facts(engine.run(1), &[("settings.dtype", dtype), ("code.files.eval.py", digest), ("model.id", digest)])
+    };
+    let report = verify(&run(FLOAT32, "float32", "aa"), &run(BFLOAT16, "bfloat16", "bb"));
+    assert_eq!(report.causes[0].facts, ["settings.dtype", "code.files.eval.py"]);
+    let paths: Vec<_> = report.changes.iter().map(|change| &change.path).collect();
+    assert_eq!(paths, ["settings.dtype", "code.files.eval.py", "model.id"]);
+}
+
+#[test]
 fn a_tolerance_below_the_noise_is_named() {
     let options = Options { tolerance: Some(0.01), ..Options::default() };
     assert_eq!(first_cause(&compare(&BFLOAT16.run(1), &BFLOAT16.run(2), &options)), "rounding");

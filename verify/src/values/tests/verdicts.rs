@@ -222,6 +222,16 @@ fn stopping_early_is_a_fork() {
         )
     };
     expect(&compare(&run(50), &run(40), &as_bfloat16()), "drift", "margin");
+
+    // An unsure token leaves room for a stop, unless the alternatives show that nothing came close.
+    let unsure = |length: usize, second: f64| {
+        each_edited(&run(length), |row| {
+            row.logprobs = Some(vec![-1.2; length].into_iter().collect());
+            row.top_logprobs = Some(Alternatives::from_ids(vec![[(3, -1.2), (4, second)]; length]));
+        })
+    };
+    expect(&compare(&unsure(50, -1.3), &unsure(40, -1.3), &as_bfloat16()), "consistent", "");
+    expect(&compare(&unsure(50, -3.3), &unsure(40, -3.3), &as_bfloat16()), "drift", "margin");
 }
 
 #[test]
