@@ -7,6 +7,8 @@ mod diff;
 mod group;
 mod measurements;
 mod summary;
+#[cfg(test)]
+mod tests;
 
 pub use classes::Classes;
 pub use compare::{FactComparison, compare_facts};

@@ -83,7 +83,7 @@ fn name_of(path: &Path) -> String {
         name = name.strip_suffix(end).filter(|stem| !stem.is_empty()).unwrap_or(name);
     }
     let undated = if name.contains("20") { TIMESTAMP.replace(name, "") } else { name.into() };
-    if undated.is_empty() { name.to_owned() } else { undated.into_owned() }
+    Some(undated.trim_start_matches(['_', '-'])).filter(|rest| !rest.is_empty()).unwrap_or(name).to_owned()
 }
 
 fn uncompressed(path: &Path) -> PathBuf {
@@ -180,9 +180,7 @@ fn read_folder(
     let mut rest: Vec<Part> = rest.into_iter().map(|(part, _)| part).chain(others).collect();
     let mut runs = Vec::new();
     if heads.is_empty() {
-        rest.sort_by_key(|part| {
-            std::cmp::Reverse((completeness(part), part.reading.run.manifest.facts.seen().count()))
-        });
+        rest.sort_by_key(|part| std::cmp::Reverse((completeness(part), part.reading.run.sequences().is_empty())));
         let mut whole = join::files(rest).ok_or_else(|| Problem::NoRecords.in_file(folder))?;
         let full = std::path::absolute(folder).unwrap_or(folder.to_owned());
         whole.name = name_of(Path::new(full.file_name().unwrap_or_default()));

@@ -112,6 +112,8 @@ fn absorb(whole: &mut Run, other: Run, name: &str) {
     let (manifest, name) = (&mut whole.manifest, name.replace('.', "_"));
     // A lock says what should be installed, which does not outweigh a list of what was.
     let is_aside = producer == PRODUCER_LOCK && manifest.facts.under("packages").next().is_some();
+    let staged = manifest.facts.under("stages").filter_map(|(rest, _)| Some(rest.split_once('.')?.1.to_owned()));
+    let staged: BTreeSet<String> = staged.collect();
     let mut disputed = Vec::new();
     for (path, value) in facts.seen().filter(|(path, _)| *path != LAYOUT && !(is_aside && path.starts_with("package")))
     {
@@ -126,6 +128,8 @@ fn absorb(whole: &mut Run, other: Run, name: &str) {
                 }
                 format!("stages.{name}.{path}")
             }
+            // What differs between the stages of a run has no one value for a file to supply.
+            (None, _) if staged.contains(path) => format!("stages.{name}.{path}"),
             _ => path.to_owned(),
         };
         whole.texts.extend(other.texts.get(path).map(|text| (target.clone(), text.clone())));

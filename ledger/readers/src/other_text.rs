@@ -97,13 +97,8 @@ fn yaml(text: &str) -> Option<Map<String, Value>> {
     }
 }
 
-/// CSV or TSV whose header names a score, an output, a timing or a known fact.
+/// CSV or TSV with a header of names. Prose has commas too, but spaces after them.
 fn table(text: &str, reader: &mut Reader, path: &Path) -> Result<(), ReadError> {
-    let is_telling = |key: &str| {
-        let (name, leaf) = (Name::new(key), facts::Leaf { path: vec![key.to_owned()], value: "1".into() });
-        let is_result = facts::classify(&leaf.names(), &1.into()) == ledger_schemas::Class::Result;
-        rows::role(&name) != Role::None || facts::is_timing(&name) || is_result || facts::known_path(&leaf).is_some()
-    };
     let header = text.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#')).unwrap_or_default();
     let delimiter =
         [b',', b';', b'\t'].into_iter().max_by_key(|&mark| memchr::memchr_iter(mark, header.as_bytes()).count());
@@ -113,7 +108,12 @@ fn table(text: &str, reader: &mut Reader, path: &Path) -> Result<(), ReadError> 
     let start = text.find(header).unwrap_or_default();
     let mut table = builder.from_reader(&text.as_bytes()[start..]);
     let keys: Vec<String> = table.headers().into_iter().flatten().map(str::to_owned).collect();
-    if keys.len() < 2 || keys.iter().any(|key| key.split(' ').count() > 4) || !keys.iter().any(|key| is_telling(key)) {
+    let is_name = |key: &String| {
+        key.split(' ').count() <= 4 && key.parse::<f64>().is_err() && !key.contains(['=', '{', '<', '#', '"'])
+    };
+    let is_telling = |key: &String| rows::role(&Name::new(key)) != Role::None;
+    let is_prose = (keys.len() < 2 || header.contains(", ")) && !keys.iter().any(is_telling);
+    if is_prose || (keys.len() < 2 && header.contains(' ')) || !keys.iter().all(is_name) {
         return Err(Problem::Unrecognised.in_file(path));
     }
     let skipped = text[..start].matches('\n').count();

@@ -179,9 +179,11 @@ impl<'a> Reader<'a> {
             self.describe(header)?;
         }
         let mut reading = self.reading;
+        // A count in a column is about its row, so only the fields outside the tables can speak for the file.
+        let outside = reading.leaves.len();
         self.rows.finish(&mut reading)?;
         let leaves = std::mem::take(&mut reading.leaves);
-        reading.run.manifest.notes.extend(short_table(&leaves, &reading.rows));
+        reading.run.manifest.notes.extend(short_table(&leaves[..outside], &reading.rows));
         facts::gather(leaves, &mut reading.run);
 
         let is_empty = reading.run.sequences().is_empty() && reading.run.manifest.facts == Default::default();

@@ -2,10 +2,12 @@
 
 mod calls;
 mod column;
+mod fields;
 mod harvest;
 mod identity;
 mod roles;
 mod sequences;
+mod shapes;
 mod table;
 
 use std::collections::BTreeSet;
@@ -15,10 +17,11 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::calls::median;
 use self::harvest::Harvester;
-pub(crate) use self::harvest::{Found, Kind, holds_own_values, holds_values, looks_like_scores, transpose};
+pub(crate) use self::harvest::{Found, Kind};
 pub(crate) use self::identity::is_id;
 pub(crate) use self::roles::{Role, role};
 pub(crate) use self::sequences::combine;
+pub(crate) use self::shapes::{holds_own_values, holds_values, looks_like_scores, transpose};
 use self::table::Table;
 use crate::name::Name;
 use crate::reading::Reading;
@@ -58,7 +61,7 @@ impl<'a> Rows<'a> {
         let has_output = sequence.id.is_some()
             && (crate::readouts::has_values(sequence) || sequence.error.is_some() && sequence.extra.is_empty());
         let adds_nothing = |(key, value): (&String, &Value)| match self.harvester.role(key) {
-            Role::None => (has_scores && !harvest::holds_values(value)) || !(value.is_object() || value[0].is_object()),
+            Role::None => (has_scores && !holds_values(value)) || !(value.is_object() || value[0].is_object()),
             Role::Output | Role::Finish => has_scores,
             _ => value.is_null(),
         };

@@ -6,12 +6,16 @@ use similar::TextDiff;
 
 /// A diff takes time in proportion to the square of the changed lines, so longer texts get none.
 const MOST_LINES: usize = 20_000;
+/// A shorter text is read more easily as its two values.
+const LONGEST_SHOWN_WHOLE: usize = 60;
 const CONTEXT_LINES: usize = 2;
 
 /// How the text behind `path` changed, if it is at hand on each side that has the fact.
 pub(super) fn unified(path: &str, (a, a_value): (&Run, &Value), (b, b_value): (&Run, &Value)) -> Option<String> {
     let (old, new) = (text(a, path, a_value)?, text(b, path, b_value)?);
-    let is_long = a.texts.contains_key(path) || b.texts.contains_key(path) || old.contains('\n') || new.contains('\n');
+    let is_long = a.texts.contains_key(path)
+        || b.texts.contains_key(path)
+        || [old, new].iter().any(|text| text.len() > LONGEST_SHOWN_WHOLE && text.contains('\n'));
     if !is_long || old == new || old.lines().count() + new.lines().count() > MOST_LINES {
         return None;
     }

@@ -1,6 +1,7 @@
 //! More than two runs: which share a stack, and which are the odd ones out.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use ledger_schemas::{Change, Class, Decision, Finding, GroupReport, Report, Run, Stack, Verdict};
 
@@ -36,16 +37,11 @@ pub fn compare_many(runs: &[Run], options: &Options) -> GroupReport {
 /// model, input and settings are also compared by their values.
 pub fn compare_folder(runs: &[Run], options: &Options) -> GroupReport {
     let mut report = by_stack(&runs.iter().collect::<Vec<_>>(), &options.classes);
-    let mut experiments: Vec<&Run> = Vec::new();
+    let mut experiments: HashMap<String, &Run> = HashMap::new();
     for run in runs {
-        let is_repeat = |first: &&&Run| {
-            let facts = compare_facts(first, run, &options.classes);
-            facts.shared > 0
-                && !facts.changes.iter().any(|c| matches!(c.class, Class::Model | Class::Input | Class::Settings))
-        };
-        match experiments.iter().find(is_repeat) {
-            Some(first) => report.comparisons.push(compare(first, run, options)),
-            None => experiments.push(run),
+        let first = *experiments.entry(experiment(run, &options.classes)).or_insert(run);
+        if !std::ptr::eq(first, run) {
+            report.comparisons.push(compare(first, run, options));
         }
     }
     let (count, stacks) = (runs.len(), report.stacks.len());
@@ -121,6 +117,13 @@ pub fn compare_by_name(a: &[Run], b: &[Run], options: &Options) -> GroupReport {
         );
     }
     report
+}
+
+/// A key that is equal for runs of one model, input and settings.
+fn experiment(run: &Run, classes: &Classes) -> String {
+    let defines = |path: &str| matches!(classes.of(path), Class::Model | Class::Input | Class::Settings);
+    let facts = run.manifest.facts.seen().filter(|(path, value)| !value.is_null() && defines(path));
+    format!("{:?}", facts.collect::<Vec<_>>())
 }
 
 fn describes_stack(run: &Run, classes: &Classes) -> bool {

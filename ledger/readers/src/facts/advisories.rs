@@ -36,9 +36,9 @@ fn resolved(facts: &Facts) -> Option<Finding> {
         }
     }
     if altered.is_empty() {
-        return kept
-            .first()
-            .map(|_| Finding::note("resolved", format!("resolved as requested: {}", phrase::list(&kept))));
+        return kept.first().map(|_| {
+            Finding::note("resolved", format!("the engine kept what was asked for in {}", phrase::list(&kept)))
+        });
     }
     altered.dedup();
     let message = format!("the engine did not run as it was asked to: {}", phrase::list(altered));
@@ -90,7 +90,7 @@ fn unrepeatable(facts: &Facts) -> Option<Finding> {
         (!has("packages.")).then(|| "the packages".into()),
     ];
     let gaps: Vec<String> = gaps.into_iter().flatten().collect();
-    gaps.first().map(|_| Finding::note("not-recorded", format!("it does not record {}", gaps.join(", "))))
+    gaps.first().map(|_| Finding::note("not-recorded", format!("not recorded: {}", gaps.join(", "))))
 }
 
 fn cuda(facts: &Facts) -> Option<Finding> {

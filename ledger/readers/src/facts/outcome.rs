@@ -17,6 +17,9 @@ const WHOLE_RUN: &str = "run meta metadata summary footer end result outcome fin
 /// Blocks that hold checks, in which a `passed: false` is the run's failure and not one task's result.
 const CHECKS: &str = "check checks gate gates fit parity validation sanity guard guards preflight";
 
+/// A block with more fields than this is data, in which no field explains another.
+const MOST_SIBLINGS: usize = 200;
+
 /// Whether a status says that the work was not done.
 pub(crate) fn is_failed_status(status: &str) -> bool {
     Name::new(status).is(FAILED)
@@ -38,7 +41,7 @@ impl<'a> Fields<'a> {
     }
 
     fn sibling(&self, leaf: &Leaf, wanted: impl Fn(&Name) -> bool) -> Option<f64> {
-        let siblings = self.by_parent.get(leaf.parent())?.iter().filter(|(name, _)| wanted(name));
+        let siblings = self.by_parent.get(leaf.parent())?.iter().take(MOST_SIBLINGS).filter(|(name, _)| wanted(name));
         siblings.filter_map(|(_, value)| value.as_f64()).min_by(f64::total_cmp)
     }
 }
@@ -162,7 +165,7 @@ fn non_finite(fields: &Fields, classify: fn(&[Name], &Value) -> Class) -> Vec<Fi
     }
     let failure = (!bad.is_empty())
         .then(|| Finding::failure("non-finite", format!("a result is not finite: {}", phrase::list(bad))));
-    let message = format!("{}; a timing, a spread or a mean of no rows can be", phrase::list(&odd));
+    let message = format!("{}, as a timing, a spread or a mean of no rows may be", phrase::list(&odd));
     failure.into_iter().chain((!odd.is_empty()).then(|| Finding::note("non-finite-aside", message))).collect()
 }
 
@@ -174,7 +177,12 @@ fn parts_not_done(fields: &Fields) -> Option<Finding> {
         .filter(|(leaf, names)| leaf.path.len() > 2 && names.last().is_some_and(|key| key.is("status")));
     let statuses: Vec<(&String, &str)> =
         parts.filter_map(|(leaf, _)| Some((leaf.parent().last()?, leaf.value.as_str()?))).collect();
-    let undone: Vec<_> = statuses.iter().filter(|(_, status)| !Name::new(status).is(SUCCEEDED)).collect();
+    let undone: Vec<_> = statuses
+        .iter()
+        .filter(|(_, status)| {
+            [FAILED, UNFINISHED, "unsupported skipped"].iter().any(|words| Name::new(status).is(words))
+        })
+        .collect();
     let listed = phrase::list(undone.iter().map(|(part, status)| format!("{part} ({status})")));
     let finding = match undone.iter().filter(|(_, status)| is_failed_status(status)).count() {
         0 => Finding::note,

@@ -10,6 +10,8 @@ use crate::phrase;
 
 /// Two blocks with fewer fields in common are not twins, however small they are.
 const FEWEST_SHARED_FIELDS: usize = 3;
+/// Stages lie near the top of a file, so only this many of the shallowest blocks are tried.
+const MOST_CANDIDATES: usize = 8;
 /// What must not change between the stages of one run.
 const STACK: [&str; 9] = ["model.", "code.", "git.", "packages.", "gpu.", "cuda.", "python.", "engine.", "locks."];
 
@@ -42,7 +44,7 @@ fn find(leaves: &[Leaf]) -> Option<(Vec<String>, BTreeSet<String>)> {
     }
     let mut groups: Vec<_> = siblings.into_iter().filter(|(_, members)| members.len() > 1).collect();
     groups.sort_by_key(|(parent, _)| parent.len());
-    groups.into_iter().find_map(|(parent, members)| {
+    groups.into_iter().take(MOST_CANDIDATES).find_map(|(parent, members)| {
         let mut fields: BTreeMap<&String, BTreeSet<&[String]>> = BTreeMap::new();
         for (name, rest) in leaves.iter().filter_map(|leaf| leaf.path.strip_prefix(parent)?.split_first()) {
             if members.contains(name) {

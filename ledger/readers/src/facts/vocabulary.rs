@@ -31,7 +31,7 @@ const MEASUREMENT_GROUPS: &str = "timing timings perf performance latency throug
 /// Words that make a size or a time a limit that someone chose.
 const LIMITS: &str = "timeout budget limit interval target reserve";
 
-const RESULTS: &str = "accuracy acc f1 bleu rouge rouge1 rouge2 rouge_l chrf em exact_match pass_at pass_rate \
+const RESULTS: &str = "accuracy acc f1 bleu rouge rouge1 rouge2 rouge_l chrf em exact_match pass \
     perplexity ppl loss mae mse rmse wer cer auc auroc recall precision correct is_correct reward score scores logprob \
     nll ll loglikelihood log_likelihood entropy kl delta diff gain margin overlap agreement stderr error errors failed \
     failures passed success successes succeeded finite nan nans mean avg median win_rate fraction frac bpb bits_per_byte grade solved";
@@ -81,7 +81,10 @@ const RULES: &[(Test, Class)] = &[
     (|f| f.is_result(), Class::Result),
     (|f| f.is_label(), Class::Minor),
     (|f| f.key.starts("harness runner script code") && !f.is_number(), Class::Code),
-    (|f| f.parents.first().is_some_and(|first| first.is("model tokenizer adapter lora")), Class::Model),
+    (
+        |f| f.parents.first().is_some_and(|first| first.is("model tokenizer adapter lora")) && !f.is_within("kwargs"),
+        Class::Model,
+    ),
     (|f| f.key.starts("model adapter lora") && !f.is_configured(), Class::Model),
     (|f| f.is_in_input() || (f.key.has(INPUTS) && f.value.is_string() && !f.is_number()), Class::Input),
     (|f| !f.is_configured() && f.parents.iter().any(|parent| parent.is(ENVIRONMENT_GROUPS)), Class::Environment),
@@ -116,13 +119,15 @@ impl Field<'_> {
     /// Also `"1.5"`, `"12 ms"`, `"0:03:21"` and a null that stands for a number.
     fn is_number(&self) -> bool {
         let start = self.text.split([' ', ':']).next().unwrap_or_default();
-        let has_unit = self.text.len() < 24 && start.trim_end_matches(|c: char| c.is_alphabetic() || c == '%').parse::<f64>().is_ok();
+        let has_unit = self.text.len() < 24
+            && start.trim_end_matches(|c: char| c.is_alphabetic() || c == '%').parse::<f64>().is_ok();
         self.value.is_null() || json::float(self.value).is_some() || has_unit
     }
 
     /// A bound that somebody set, as against the largest value that was seen.
     fn is_chosen(&self) -> bool {
-        let is_seen = is_timing(self.key) || self.key.has("used allocated reserved rss abs diff delta error logprob score");
+        let is_seen =
+            is_timing(self.key) || self.key.has("used allocated reserved rss abs diff delta error logprob score");
         self.key.has(LIMITS) || self.key.has("threshold tolerance") || (self.key.starts("max min") && !is_seen)
     }
 
@@ -132,20 +137,30 @@ impl Field<'_> {
 
     fn is_clock(&self) -> bool {
         let is_epoch = |n: f64| [1e9, 1e12, 1e15, 1e18].iter().any(|unit| (1.2..2.5).contains(&(n / unit)));
-        let is_now = self.value.as_f64().is_some_and(|n| is_epoch(n) && (n.fract() != 0.0 || self.key.has("time ts start end t t0 when epoch")));
-        let is_named = (self.key.has(CLOCKS) || self.key.ends("at")) && !self.value.is_boolean() && !self.key.has("cutoff");
+        let is_now = self
+            .value
+            .as_f64()
+            .is_some_and(|n| is_epoch(n) && (n.fract() != 0.0 || self.key.has("time ts start end t t0 when epoch")));
+        let is_named =
+            (self.key.has(CLOCKS) || self.key.ends("at")) && !self.value.is_boolean() && !self.key.has("cutoff");
         is_named || is_timestamp(self.text) || (is_now && !self.key.has("ns bytes flops"))
     }
 
     fn is_place(&self) -> bool {
-        let is_read = self.is_about(INPUTS) || self.is_about("model adapter lora tokenizer checkpoint ckpt weights script runner config");
+        let is_read = self.is_about(INPUTS)
+            || self.is_about("model adapter lora tokenizer checkpoint ckpt weights script runner config");
         let is_written = self.key.has(OUTPUT_PLACES) || (self.key.ends("dir") && !is_read);
-        (is_absolute(self.text) && !is_read) || (is_written && (is_path(self.text) || self.key.ends("dir path file")) && !self.is_in_input())
+        (is_absolute(self.text) && !is_read)
+            || (is_written && (is_path(self.text) || self.key.ends("dir path file")) && !self.is_in_input())
     }
 
     fn is_machine(&self) -> bool {
-        let is_named = self.key.has(MACHINES) || self.key.is("node user rank local_rank id object run") || self.is_within("host slurm job");
-        (is_named || is_uuid(self.text)) && !self.is_about("input inputs dataset data corpus") && !self.parents.iter().any(|p| p.is("model tokenizer adapter"))
+        let is_named = self.key.has(MACHINES)
+            || self.key.is("node user rank local_rank id object run")
+            || self.is_within("host slurm job");
+        (is_named || is_uuid(self.text))
+            && !self.is_about("input inputs dataset data corpus")
+            && !self.parents.iter().any(|p| p.is("model tokenizer adapter"))
     }
 
     /// A harness that saves its whole environment lists these beside the variables that matter.
@@ -164,7 +179,9 @@ impl Field<'_> {
         let is_cost = is_timing(key) || key.has(RESOURCES);
         let is_count = key.has(COUNTS) && !key.ends("id ids") && (!key.has(RESULTS) || key.starts("mean avg median"));
         let is_group = |parent: &Name| parent.ends(MEASUREMENT_GROUPS) || (is_timing(parent) && !parent.is("runtime"));
-        let in_group = parents.iter().any(is_group) && !self.is_within("config args") && !key.has("accuracy acc score loss perplexity");
+        let in_group = parents.iter().any(is_group)
+            && !self.is_within("config args")
+            && !key.ends("accuracy acc score loss perplexity");
         let is_heat = key.is("temperature temp") && self.is_about("gpu gpus cpu device hardware");
         key.has(TIMINGS) || is_heat || in_group || ((is_cost || is_count) && !self.is_configured())
     }
@@ -172,16 +189,25 @@ impl Field<'_> {
     fn is_result(&self) -> bool {
         let key = self.key;
         let is_rate = key.ends("rate") && !key.has("request learning arrival sample sampling");
-        let is_named = if self.is_number() || self.value.is_boolean() { key.has(RESULTS) || is_rate } else { key.ends(RESULT_TEXTS) };
-        let is_given = self.is_configured() || self.is_chosen() || self.is_in_input() || key.has("seed index id");
+        let is_named = if self.is_number() || self.value.is_boolean() {
+            key.has(RESULTS) || is_rate
+        } else {
+            key.ends(RESULT_TEXTS)
+        };
+        let is_given =
+            self.is_configured() || self.is_chosen() || self.is_in_input() || key.has("seed") || key.ends("index id");
         !is_given && (is_named || (self.is_within(RESULT_GROUPS) && !key.is("name alias")))
     }
 
     fn is_label(&self) -> bool {
         let key = self.key;
-        let is_prose = key.is(LABELS) || key.ends("note notes comment definition source") || (self.parents.is_empty() && key.is("name"));
+        let is_prose = key.is(LABELS)
+            || key.ends("note notes comment definition source")
+            || (self.parents.is_empty() && key.is("name"));
         // A tool's own account of its version, such as `uv 0.9.0`.
         let is_tool = self.text.split_once(' ').is_some_and(|(tool, _)| key.is(tool));
-        (is_prose && !self.is_number() && !self.is_in_input()) || key.is("schema schema_version format_version") || is_tool
+        (is_prose && !self.is_number() && !self.is_in_input())
+            || key.is("schema schema_version format_version")
+            || is_tool
     }
 }

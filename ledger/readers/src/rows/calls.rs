@@ -97,12 +97,7 @@ impl Groups {
 
     /// The speed and latency of each case, and the cases whose repeats disagree.
     pub fn notes(&self, table: &Table) -> Vec<Finding> {
-        let timed = || {
-            table
-                .columns
-                .values()
-                .filter(|column| facts::is_timing(&column.name) && column.class() == Class::Measurement)
-        };
+        let timed = || table.columns.values().filter(|column| column.is_timing());
         let is_speed = |column: &Column| column.name.has("per_second per_sec tok_s per_s tps throughput ts");
         let plainest = |column: &&Column| {
             (
@@ -118,7 +113,9 @@ impl Groups {
         let names: Vec<String> = shown.iter().map(|column| column.first.dotted()).collect();
         let by = if self.keys.is_empty() { String::new() } else { format!(" by {}", self.keys.join(" and ")) };
         let mut message = format!("{}{by}; median (range) of {}:", phrase::count(table.rows, "call"), names.join(", "));
-        for (case, phases) in self.cases.iter().take(GROUPS_SHOWN) {
+        let mut cases: Vec<_> = self.cases.iter().collect();
+        cases.sort_by_key(|(_, phases)| phases.values().flatten().min());
+        for (case, phases) in cases.into_iter().take(GROUPS_SHOWN) {
             let describe = |(phase, rows): (&String, &Vec<usize>)| {
                 let figures: Vec<String> =
                     shown.iter().filter_map(|column| Spread::of(column, rows)).map(Spread::words).collect();

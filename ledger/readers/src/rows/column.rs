@@ -94,6 +94,10 @@ impl Column {
         facts::classify(&self.first.names(), &self.first.value)
     }
 
+    pub fn is_timing(&self) -> bool {
+        facts::is_timing(&self.name) && self.class() == Class::Measurement && self.is_numeric()
+    }
+
     /// The cells that are not null.
     pub fn filled(&self) -> impl Iterator<Item = (usize, &Cell)> {
         self.cells.iter().filter(|(_, cell)| *cell != Cell::Null).map(|(row, cell)| (*row, cell))

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ledger_schemas::{FieldHints, Finding, Origin, Score, Sequence};
+use ledger_schemas::{FieldHints, Finding, Origin, Sequence};
 use serde_json::Value;
 
-use super::roles::{Role, qualifier, role};
+use super::fields::{Fields, as_logprob};
+use super::roles::{Role, role};
+use super::shapes::{is_output_ids, looks_like_scores, transpose};
 use super::{Object, identity};
 use crate::name::Name;
 use crate::steps::{self, Step};
@@ -131,7 +133,7 @@ impl<'a> Harvester<'a> {
         }
         self.object(row, reply, &scope, &mut found)?;
         if let Some(error) = row_error(row) {
- row.remove("error");
+            row.remove("error");
             found.iter_mut().for_each(|found| found.sequence.error = Some(error.clone()));
             if found.is_empty() {
                 let sequence = Scope { request: Request::new(row), ..scope }.sequence();
@@ -142,6 +144,9 @@ impl<'a> Harvester<'a> {
     }
 
     pub fn document(&mut self, document: &mut Object, is_row: bool) -> Result<Vec<Found>, Problem> {
+        if let Some(found) = harness::lm_eval::sample(document)? {
+            return Ok(found);
+        }
         let mut found = Vec::new();
         self.object(document, None, &Scope { is_row, ..Scope::default() }, &mut found)?;
         Ok(found)
@@ -242,8 +247,8 @@ impl<'a> Harvester<'a> {
         let mut keyed: Vec<(String, Role)> =
             object.iter().map(|(k, v)| (k.clone(), self.role_in(k, v, scope))).collect();
         keyed.retain(|(_, role)| *role != Role::None);
-        keyed.sort_by(|a, b| (a.0.len(), &a.0).cmp(&(b.0.len(), &b.0)));
-        let fields = Fields { object, keyed: &keyed };
+        keyed.sort_by(|a, b| (a.1, a.0.len(), &a.0).cmp(&(b.1, b.0.len(), &b.0)));
+        let fields = Fields::new(object, &keyed);
         let mut base = scope.sequence();
         base.finish_reason =
             fields.of(Role::Finish).filter_map(|(_, value)| value.as_str()).next_back().map(str::to_owned);
@@ -294,180 +299,8 @@ impl<'a> Harvester<'a> {
     }
 }
 
-/// The fields of one object that have a role, shortest name first.
-struct Fields<'a> {
-    object: &'a Object,
-    keyed: &'a [(String, Role)],
-}
-
-impl<'a> Fields<'a> {
-    fn of(&self, wanted: Role) -> impl DoubleEndedIterator<Item = (&'a str, &'a Value)> + use<'a> {
-        let object = self.object;
-        self.keyed.iter().filter(move |(_, role)| *role == wanted).map(move |(key, _)| (key.as_str(), &object[key]))
-    }
-
-    /// A bare `text` is the input where another field is the output.
-    fn output(&self) -> Option<(&'a str, &'a str)> {
-        let texts = self.of(Role::Output).filter_map(|(key, value)| match key {
-            "message" => Some((key, value["content"].as_str().filter(|_| value["role"] == "assistant")?)),
-            _ => Some((key, value.as_str()?)),
-        });
-        texts.min_by_key(|(key, _)| *key == "text")
-    }
-
-    /// The fields of `role` that may run in step with the scores called `name`, the likeliest first.
-    fn beside(&self, role: Role, name: &Name, length: usize) -> Vec<&'a Value> {
-        let alone = self.of(Role::Logprobs).filter(|(_, value)| value.is_array()).count() == 1;
-        let mut lists: Vec<_> = self
-            .of(role)
-            .filter_map(|(key, value)| {
-                let (theirs, fits) = (Name::new(key), value.as_array()?.len() == length);
-                let is_kin = qualifier(&theirs) == qualifier(name);
-                // A list of the wrong length is kept only where it is surely this one's, so that the gate sees the fault.
-                (is_kin || (fits && (alone || qualifier(&theirs).is_empty()))).then_some((!fits, !is_kin, value))
-            })
-            .collect();
-        lists.sort_by_key(|&(misfits, is_stranger, _)| (misfits, is_stranger));
-        lists.into_iter().map(|(.., value)| value).collect()
-    }
-
-    fn tokens(&self, name: &Name, length: usize) -> impl Iterator<Item = &'a Value> + use<'a> {
-        self.beside(Role::Tokens, name, length).into_iter()
-    }
-
-    /// The scored tokens under `key`; `None` if it holds something else that is no fault, such as a map of choices.
-    fn steps(&self, key: &str, name: &Name, sequence: &Sequence) -> Result<Option<Vec<Step>>, Problem> {
-        let value = &self.object[key];
-        let length = value.as_array().map_or(0, Vec::len);
-        let is_prompt = role(name) == Role::PromptLogprobs;
-        let ids = if is_prompt {
-            sequence.prompt_token_ids.clone()
-        } else {
-            self.tokens(name, length).find_map(json::wholes)
-        };
-        let Some(mut steps) = steps::read(value, &ids.unwrap_or_default()) else {
-            let is_rows = value.as_array().is_some_and(|items| items.iter().any(holds_values));
-            return if value.is_array() && !is_rows { Err(wire::not_scores(key)) } else { Ok(None) };
-        };
-        steps.iter_mut().for_each(|step| step.token.score = as_logprob(step.token.score, name));
-        if !is_prompt && value.is_array() {
-            if let Some(texts) = self
-                .tokens(name, length)
-                .find(|list| list[0].is_string() && list.as_array().is_some_and(|l| l.len() == length))
-            {
-                steps::add_tokens(&mut steps, texts);
-            }
-            // Alternatives of an unknown shape are left out; the scores themselves do not depend on them.
-            self.beside(Role::Top, name, length).into_iter().find_map(|top| steps::add_top(&mut steps, top));
-        }
-        Ok(Some(steps))
-    }
-
-    /// How many tokens the summed score called `name` covers.
-    fn token_count(&self, name: &Name) -> Option<u32> {
-        let kin = self.of(Role::Tokens).filter(|(key, _)| {
-            let theirs = Name::new(key);
-            qualifier(&theirs) == qualifier(name)
-                || (qualifier(name).is_empty() && theirs.starts("n num answer completion output"))
-        });
-        kin.filter_map(|(_, value)| value.as_array().map(|ids| ids.len() as u32).or(json::whole(value))).next()
-    }
-}
-
-fn is_output_ids(key: &str) -> bool {
-    let name = Name::new(key);
-    name.is("token_ids tokens") || name.starts("output completion generated response gen")
-}
-
-/// Negative log-likelihoods and plain probabilities become logprobs.
-fn as_logprob(score: Score, name: &Name) -> Score {
-    match score.finite() {
-        Some(value) if name.has("nll nlls neg negative") => (0.0 - value).into(),
-        Some(value) if name.ends("token_probs") => value.ln().into(),
-        _ => score,
-    }
-}
-
 fn all_positive<'a>(mut values: impl Iterator<Item = &'a Value>) -> bool {
     values.all(|value| value.as_f64().is_some_and(|number| number >= 0.0))
-}
-
-/// Tokens with logprobs under any name, or a list of negative numbers under a name like `scores`.
-pub(crate) fn looks_like_scores(key: &str, value: &Value) -> bool {
-    let Some(items @ [first, ..]) = value.as_array().map(Vec::as_slice) else { return false };
-    match first {
-        Value::Object(entry) => {
-            let is_token = steps::is_entry(entry) || (key.contains("token") && steps::entry(entry).is_some());
-            is_token && identity::own_id(entry).is_none() && !Request::new(entry).has_prompt()
-        }
-        Value::Array(pair) => key.contains("token") && matches!(&pair[..], [Value::String(_), score] if score.is_f64()),
-        _ => {
-            let numbers = || items.iter().filter(|item| !item.is_null()).map(json::float);
-            Name::new(key).ends("scores score values")
-                && numbers().all(|number| number.is_some_and(|n| n <= 0.0 || n.is_nan()))
-                && numbers().any(|number| number.is_some_and(|n| n.fract() != 0.0))
-        }
-    }
-}
-
-/// Whether `object` has scores or an output in a field of its own.
-pub(crate) fn holds_own_values(object: &Object) -> bool {
-    object.iter().any(|(key, value)| match role(&Name::new(key)) {
-        Role::Logprobs | Role::PromptLogprobs => !value.is_boolean() && !value.is_u64() && !value.is_null(),
-        Role::Output => value.is_string() && key != "message" || value[0].is_string(),
-        Role::Tokens => value.is_array() && is_output_ids(key) || looks_like_scores(key, value),
-        _ => looks_like_scores(key, value) || key == "choices" && value[0].is_object(),
-    })
-}
-
-/// Whether `value` has scores or an output at any depth.
-pub(crate) fn holds_values(value: &Value) -> bool {
-    match value {
-        Value::Object(object) => holds_own_values(object) || object.values().any(holds_values),
-        Value::Array(items) => items.iter().any(holds_values),
-        _ => false,
-    }
-}
-
-/// Turns parallel lists, such as `prompts` and a list of `logprobs` for each, into a list of objects under `each`.
-pub(crate) fn transpose(object: &mut Object) {
-    let is_numbers = |item: &Value| {
-        let list =
-            item.as_array().filter(|list| list.iter().all(|x| steps::score(x).is_some() || x.get("logprob").is_some()));
-        // A token id beside its logprob is one scored token.
-        list.is_some_and(|list| !list.iter().any(|number| number.as_u64().is_some_and(|id| id > 0)))
-    };
-    let has_ids = |length| {
-        object.iter().any(|(key, ids)| {
-            matches!(key.as_str(), "ids" | "prompts")
-                && ids[0].is_string()
-                && ids.as_array().is_some_and(|ids| ids.len() == length)
-        })
-    };
-    let lists =
-        object.iter().filter_map(|(key, value)| Some((key, value.as_array().filter(|items| !items.is_empty())?)));
-    let mut lists = lists.filter(|(_, items)| !items[0].is_object());
-    let length = lists.find(|(key, items)| match role(&Name::new(key)) {
-        Role::Logprobs => items.iter().all(is_numbers) || has_ids(items.len()),
-        Role::Output => {
-            items.iter().all(Value::is_string) && !items.iter().filter_map(Value::as_str).all(facts::is_path)
-        }
-        _ => false,
-    });
-    let Some(length) = length.map(|(_, items)| items.len()) else { return };
-    let is_parallel = |(key, value): &(&String, &Value)| {
-        value.as_array().is_some_and(|items| items.len() == length)
-            && !(key.ends_with("_ids") && value[0].is_number())
-            && *key != "messages"
-    };
-    let keys: Vec<String> = object.iter().filter(is_parallel).map(|(key, _)| key.clone()).collect();
-    let mut rows = vec![Object::new(); length];
-    for (key, list) in keys.into_iter().filter_map(|key| object.remove_entry(&key)) {
-        let key = if matches!(key.as_str(), "ids" | "prompts") { key.trim_end_matches('s') } else { &key };
-        let Value::Array(items) = list else { continue };
-        rows.iter_mut().zip(items).for_each(|(row, item)| drop(row.insert(key.to_owned(), item)));
-    }
-    object.insert("each".into(), rows.into_iter().map(Value::Object).collect());
 }
 
 fn row_error(row: &Object) -> Option<String> {

@@ -84,7 +84,9 @@ impl Keys<'_> {
             }
             let longer = extend(&ids, column);
             let count = longer.iter().collect::<HashSet<_>>().len();
-            if count > distinct.max(1) || (chosen.is_empty() && is_main && (self.rows == 1 || column.name.is("id"))) {
+            if count > distinct.max(1)
+                || (chosen.is_empty() && is_main && (self.rows == 1 || column.name.is(IDS) && is_id(&column.name)))
+            {
                 (ids, distinct) = (longer, count);
                 chosen.push(column.first.dotted());
             }

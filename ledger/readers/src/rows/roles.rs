@@ -12,7 +12,7 @@ const OUTPUTS: &str = "text generated_text output_text completion_text response_
     model_response raw_output raw_response decoded decoded_text reply continuation hypothesis gen_text message";
 
 /// The part that a field plays in a row's values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     /// One logprob, or one for each token.
     Logprobs,
@@ -33,7 +33,7 @@ pub(crate) fn role(name: &Name) -> Role {
     let is_logprobs = name.has(LOGPROBS) || name.ends("token_probs");
     match () {
         () if name.has("top topk top5 top10 top20") && (is_logprobs || name.ends("tokens"))
-            || name.is("alternatives top topk") =>
+            || name.is("alternatives top topk top5 top10 top20") =>
         {
             Role::Top
         }
@@ -64,6 +64,12 @@ pub(super) fn prominence(field: &str) -> (bool, usize, bool, usize, &str) {
     let is_aside = name
         .has("mean avg average norm normalized normalised per first last prompt ref reference empty prior baseline");
     (is_aside, field.matches('.').count(), !name.has("sum total cumulative"), name.as_str().matches('_').count(), field)
+}
+
+/// Equal for fields that matter equally: `chosen.logprob` and `rejected.logprob`, or `logprobs.A` and `logprobs.B`.
+pub(super) fn family(field: &str) -> (usize, &str) {
+    let holder = field.split('.').find(|key| role(&Name::new(key)) == Role::Logprobs);
+    (field.matches('.').count(), holder.unwrap_or(field))
 }
 
 /// The first word of a name such as `answer_token_ids`, which ties it to `answer_logprobs`.

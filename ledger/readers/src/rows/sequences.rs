@@ -6,7 +6,7 @@ use ledger_schemas::{Meaning, Score, Sequence};
 
 use super::column::Column;
 use super::harvest::{Found, Kind};
-use super::roles::prominence;
+use super::roles::{family, prominence};
 use crate::steps::{self, Step};
 use crate::{Problem, phrase};
 
@@ -15,20 +15,16 @@ const SUM_TOLERANCE: f64 = 1e-3;
 
 /// Settles which of the values are scores, which are other metrics, and which are missing.
 pub(super) fn settle(mut found: Vec<Found>, rows: usize, every_sum_counts: bool) -> Vec<Found> {
-    // A field that is null in every row was not asked for.
     let is_null = |found: &Found| found.kind == Kind::Sum && found.sequence.logprob_sum == Some(Score::ABSENT);
-    let filled: HashSet<&str> =
-        found.iter().filter(|f| f.kind == Kind::Sum && !is_null(f)).map(|f| &*f.field).collect();
-    let has_tokens = found.iter().any(|found| found.kind == Kind::Tokens);
-    let is_list_lost = |field: &str| found.iter().any(|found| found.kind == Kind::Tokens && found.field == field);
-    let main = filled.iter().copied().min_by_key(|field| prominence(field)).filter(|_| !has_tokens).map(str::to_owned);
-    let nulls: HashSet<&str> = found.iter().filter(|found| is_null(found)).map(|found| &*found.field).collect();
-    let lost: HashSet<String> = nulls.into_iter().filter(|field| is_list_lost(field)).map(str::to_owned).collect();
-    let hinted: HashSet<String> = filled.into_iter().filter(|_| every_sum_counts).map(str::to_owned).collect();
-    // Sibling blocks with one key, such as `chosen.logprob` and `rejected.logprob`, are equally important.
- let key = |field: &'_ str| (field.matches('.').count(), field.rsplit('.').next().map(str::to_owned));
- let main = main.as_deref().map(key);
- let is_main = |field: &str| main == Some(key(field)) || hinted.contains(field) || lost.contains(field);
+    let fields = |kind: Kind| -> HashSet<&str> {
+        found.iter().filter(|found| found.kind == kind && !is_null(found)).map(|found| &*found.field).collect()
+    };
+    let (lists, sums) = (fields(Kind::Tokens), fields(Kind::Sum));
+    let best = sums.iter().copied().min_by_key(|field| prominence(field)).filter(|_| lists.is_empty()).map(family);
+    let main = sums.iter().filter(|field| every_sum_counts || Some(family(field)) == best).chain(&lists);
+    let main: HashSet<String> = main.map(|field| field.to_string()).collect();
+    let is_main = |field: &str| main.contains(field);
+    // A null in a main field is a lost value. Any other was not asked for.
     found.retain(|found| !is_null(found) || is_main(&found.field));
 
     let mut settled: Vec<Found> = Vec::with_capacity(found.len());
@@ -40,9 +36,7 @@ pub(super) fn settle(mut found: Vec<Found>, rows: usize, every_sum_counts: bool)
         }
         own.retain(|found| found.sequence != Sequence::default());
         if own.is_empty() {
-            let sequence =
-                Sequence { error: Some("the row has no values, as the others do".into()), ..Sequence::default() };
-            own.push(Found { row, ..Found::new(Kind::Error, "", sequence) });
+            own.push(Found { row, ..Found::new(Kind::Error, "", missing()) });
         }
         settled.append(&mut own);
     }
@@ -70,6 +64,15 @@ fn merge_object(group: &mut [Found], is_main: &dyn Fn(&str) -> bool) {
             group[index].sequence = Sequence { sample, token_count, ..metric(sum) };
         }
     }
+}
+
+/// Stands for a row that should have values.
+pub(super) fn missing() -> Sequence {
+    Sequence { error: Some("the row has no values, though the others have".into()), ..Sequence::default() }
+}
+
+pub(super) fn row_label(ids: &[Option<String>], row: usize) -> String {
+    ids[row].clone().unwrap_or_else(|| format!("row {}", row + 1))
 }
 
 pub(super) fn metric(score: Score) -> Sequence {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ledger_schemas::{Class, FieldHints, Finding, Score, Sequence, json_number};
 use serde_json::Value;
 
-use super::column::{Cell, Column};
+use super::column::Column;
 use super::harvest::{Found, Kind};
 use super::identity::{Keys, POSITIONS, is_id};
 use super::{Object, calls, sequences};
@@ -115,8 +115,7 @@ impl Table {
             found.kind != Kind::Error && (found.kind != Kind::Sum || found.sequence.logprob_sum != Some(Score::ABSENT))
         };
         let has_values = found.iter().any(is_real);
-        let is_timed =
-            self.columns.values().any(|column| facts::is_timing(&column.name) && column.class() == Class::Measurement);
+        let is_timed = self.columns.values().any(|column| column.is_timing());
         let failures =
             found.iter().filter(|found| found.sequence.error.is_some()).map(|found| found.row).collect::<BTreeSet<_>>();
         calls::judge_failures(
@@ -152,7 +151,8 @@ impl Table {
         } else {
             sequences::name(sequences::settle(found, self.rows, !hints.scores.is_empty()), &ids)
         };
-        if !has_scores && !self.is_plain && hints.scores.is_empty() && !self.is_telemetry() {
+        let has_metrics = !has_scores && !self.is_plain && hints.scores.is_empty() && !self.is_telemetry();
+        if has_metrics {
             sequences.extend(self.metrics(&ids));
         }
 
@@ -161,8 +161,9 @@ impl Table {
         for column in
             self.columns.values().filter(|column| self.rows == 1 || !id_fields.contains(&column.first.dotted()))
         {
-            self.describe(column, &ids, grouped.as_ref(), !has_scores && !self.is_plain, reading);
+            self.describe(column, &ids, grouped.as_ref(), reading);
         }
+        reading.run.manifest.notes.extend(self.non_finite(&ids, has_metrics));
         reading.run.manifest.notes.extend(calls::cut_off(&self, &sequences));
         if !sequences.is_empty() && !rows_are_tokens {
             reading.rows.push(RowIds { count: self.rows, ids: ids.into_iter().flatten().collect() });
@@ -188,11 +189,11 @@ impl Table {
             id.clone_from(&found.sequence.id);
             plain.push(found.sequence);
         }
-        let missing = covered.iter().enumerate().filter(|(_, covered)| !**covered).map(|(row, _)| Sequence {
-            id: ids[row].clone(),
-            error: Some("the row has no values, as the others do".into()),
-            ..Sequence::default()
-        });
+        let missing = covered
+            .iter()
+            .enumerate()
+            .filter(|(_, covered)| !**covered)
+            .map(|(row, _)| Sequence { id: ids[row].clone(), ..sequences::missing() });
         plain.extend(missing.chain(sequences::name(other, ids)));
         sequences::repeated(plain.iter()).map_or(Ok(plain), Err)
     }
@@ -202,7 +203,10 @@ impl Table {
     }
 
     fn is_metric(column: &Column) -> bool {
-        column.class() == Class::Result && facts::is_metric(&column.first.names()) && column.is_numeric() && super::role(&column.name) == super::Role::None
+        column.class() == Class::Result
+            && facts::is_metric(&column.first.names())
+            && column.is_numeric()
+            && super::role(&column.name) == super::Role::None
     }
 
     /// Rewards, errors and marks, which are the values of rows that have no logprobs.
@@ -211,11 +215,7 @@ impl Table {
         for column in self.columns.values().filter(|column| Self::is_metric(column)) {
             for cells in column.cells.chunk_by(|a, b| a.0 == b.0) {
                 let row = cells[0].0;
-                let id = format!(
-                    "{}/{}",
-                    ids[row].clone().unwrap_or_else(|| format!("row {}", row + 1)),
-                    column.first.dotted()
-                );
+                let id = format!("{}/{}", sequences::row_label(ids, row), column.first.dotted());
                 let numbers = cells.iter().filter_map(|(_, cell)| cell.number());
                 metrics.extend(
                     numbers.map(|number| Sequence { id: Some(id.clone()), ..sequences::metric(number.into()) }),
@@ -226,15 +226,32 @@ impl Table {
         metrics
     }
 
+    /// Results that are not finite and are in no sequence. Nobody chooses NaN, so any field with it counts.
+    fn non_finite(&self, ids: &[Option<String>], has_metrics: bool) -> Option<Finding> {
+        let faults = self.columns.values().filter_map(|column| {
+            let is_metric = Self::is_metric(column);
+            let is_judged =
+                if is_metric { !has_metrics } else { column.class() == Class::Settings && !column.is_constant() };
+            let is_bad = |number: f64| number.is_nan() || (is_metric && number.is_infinite());
+            let mut bad = column.filled().filter(|(_, cell)| is_judged && cell.number().is_some_and(is_bad));
+            let (row, cell) = bad.next().filter(|_| column.is_numeric())?;
+            let more = Some(bad.count())
+                .filter(|&more| more > 0)
+                .map(|more| format!(" (and in {})", phrase::count(more, "more row")));
+            Some(format!(
+                "{} is {} in {}{}",
+                column.first.dotted(),
+                cell.text(),
+                sequences::row_label(ids, row),
+                more.unwrap_or_default()
+            ))
+        });
+        let faults: Vec<String> = faults.collect();
+        faults.first().map(|_| Finding::failure("non-finite", phrase::list(&faults)))
+    }
+
     /// Turns a column into facts: its one value, its median, its mean, or a digest.
-    fn describe(
-        &self,
-        column: &Column,
-        ids: &[Option<String>],
-        groups: Option<&calls::Groups>,
-        has_metrics: bool,
-        reading: &mut Reading,
-    ) {
+    fn describe(&self, column: &Column, ids: &[Option<String>], groups: Option<&calls::Groups>, reading: &mut Reading) {
         let path = [&self.path[..], &column.first.path[..]].concat();
         let leaf = |value| Leaf { path: path.clone(), value };
         let known = facts::known_path(&column.first);
@@ -264,13 +281,9 @@ impl Table {
                         json_number(numbers.iter().sum::<f64>() / numbers.len() as f64),
                     );
                 }
-                if !has_metrics {
-                    manifest.notes.extend(non_finite(column, ids));
-                }
             }
             (Class::Result, _) => manifest.facts.set(format!("result.{}", path.join(".")), digest(column, ids)),
             _ if column.is_constant() => {
-                manifest.notes.extend(non_finite(column, ids).filter(|_| column.first.value == "NaN"));
                 facts::flatten(&mut path.clone(), column.first.value.clone(), leaves);
             }
             _ => {
@@ -281,9 +294,7 @@ impl Table {
                     let message = format!("its rows do not share one {known}: {}", phrase::list(distinct.keys()));
                     manifest.notes.push(Finding::warning("mixed-rows", message));
                 }
-                if column.is_numeric() && distinct.contains_key("NaN") {
-                    manifest.notes.extend(non_finite(column, ids));
-                }
+
                 let is_listed = distinct.len() <= MOST_LISTED && (known.is_some() || groups.is_some());
                 leaves.push(leaf(if is_listed {
                     distinct.values().map(|cell| cell.value()).collect()
@@ -310,14 +321,4 @@ fn digest(column: &Column, ids: &[Option<String>]) -> Value {
         return format!("({}; {digest})", counts.join(", ")).into();
     }
     format!("({} different values; {digest})", counts.len()).into()
-}
-
-fn non_finite(column: &Column, ids: &[Option<String>]) -> Option<Finding> {
-    let mut bad = column.filled().filter(|(_, cell)| cell.number().is_some_and(|number| !number.is_finite()));
-    let (row, cell): (usize, &Cell) = bad.next()?;
-    let place = ids[row].clone().unwrap_or_else(|| format!("row {}", row + 1));
-    let others = bad.count();
-    let more =
-        if others > 0 { format!(", and not finite in {}", phrase::count(others, "more row")) } else { String::new() };
-    Some(Finding::failure("non-finite", format!("{} is {} in {place}{more}", column.first.dotted(), cell.text())))
 }

@@ -23,7 +23,8 @@ pub(super) fn llama_cpp(object: &mut Object) -> Parsed {
     let output = Choice {
         steps: steps_of(&body, "completion_probabilities", &[])?,
         token_ids: ids_of(body.get("tokens")),
-        text: text_of(body.get("content")),
+        // Half a character prints as U+FFFD and gets no logprob; the ids then say better what was generated.
+        text: text_of(body.get("content")).filter(|text| text != "\u{fffd}" || body["tokens"][0].is_null()),
         prompt: text_of(body.get("prompt")),
         finish: Some(finish).filter(|_| body["stop"] != false),
         meaning: after_sampling.then_some(Meaning::Processed),

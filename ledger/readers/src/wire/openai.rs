@@ -5,6 +5,8 @@ use serde_json::Value;
 use super::{Choice, Message, Object, error_text, ids_of, steps_of, take, text_of};
 use crate::{Problem, json};
 
+const SHORTEST_SERVER_ID: usize = 16;
+
 /// Chat and legacy completions, whole or as a chunk. The shape of `logprobs` does not follow from `object`.
 pub(super) fn completion(object: &mut Object) -> Result<Option<Message>, Problem> {
     // A multiple-choice question has `choices` too.
@@ -23,11 +25,17 @@ pub(super) fn completion(object: &mut Object) -> Result<Option<Message>, Problem
     let choices = body["choices"].as_array().into_iter().flatten();
     let unfinished =
         |choice: &Value| choice.get("delta").is_some() || choice.get("finish_reason") == Some(&Value::Null);
+    let partial = is_usage || choices.clone().any(unfinished);
+    // Servers draw long ids afresh for each reply. A short one was put there by a harness, and names the row.
+    let stream = text_of(object.get("id"));
+    if stream.as_ref().is_some_and(|id| partial || id.len() >= SHORTEST_SERVER_ID) {
+        object.remove("id");
+    }
     let usage = |pointer| object.get("usage")?.pointer(pointer).and_then(json::whole);
     let hidden = usage("/completion_tokens_details/reasoning_tokens").unwrap_or_default();
     Ok(Some(Message {
-        stream: text_of(object.get("id")),
-        partial: is_usage || choices.clone().any(unfinished),
+        stream,
+        partial,
         choices: choices.enumerate().map(|(index, choice)| output(choice, index, &body)).collect::<Result<_, _>>()?,
         prompt_tokens: usage("/prompt_tokens"),
         completion_tokens: usage("/completion_tokens").map(|count| count.saturating_sub(hidden)),
