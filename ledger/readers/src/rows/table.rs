@@ -25,8 +25,8 @@ const TELEMETRY: &str = "snapshot heartbeat progress telemetry monitor log tick 
 pub(super) struct Table {
     /// Where the rows lie in a document, or their kind in a log.
     pub path: Vec<String>,
-    /// The keys of the first line, by which later lines are matched.
-    keys: BTreeSet<String>,
+    /// The keys of the first line, by which later lines are matched. A document's list has none.
+    keys: Option<BTreeSet<String>>,
     /// Whether the rows are lines of the exchange format.
     pub is_plain: bool,
     pub rows: usize,
@@ -46,7 +46,7 @@ impl Table {
     }
 
     pub fn of_lines(kind: String, keys: BTreeSet<String>) -> Self {
-        Self { keys, ..Self::at(Some(kind).filter(|kind| !kind.is_empty()).into_iter().collect()) }
+        Self { keys: Some(keys), ..Self::at(Some(kind).filter(|kind| !kind.is_empty()).into_iter().collect()) }
     }
 
     pub fn name(&self) -> String {
@@ -58,14 +58,13 @@ impl Table {
         if self.is_plain {
             return kind.is_empty() && keys.contains("id") && found.iter().all(|found| found.kind == Kind::Error);
         }
-        let mut shared = self.keys.intersection(keys);
+        let Some(own_keys) = &self.keys else { return false };
+        let mut shared = own_keys.intersection(keys);
         match self.path.first() {
-            _ if self.keys.is_empty() => false,
-            Some(own) => own == kind || self.keys == *keys,
+            Some(own) => own == kind || own_keys == keys,
             None if !found.is_empty() && !self.found.is_empty() => true,
             None => {
-                2 * shared.clone().count() >= keys.len().max(self.keys.len())
-                    || shared.any(|key| is_id(&Name::new(key)))
+                2 * shared.clone().count() >= keys.len().max(own_keys.len()) || shared.any(|key| is_id(&Name::new(key)))
             }
         }
     }
@@ -75,7 +74,7 @@ impl Table {
     }
 
     pub fn push(&mut self, row: Object, found: impl IntoIterator<Item = Found>) {
-        self.first_row = (self.rows == 0 && !self.keys.is_empty()).then(|| row.clone());
+        self.first_row = (self.rows == 0 && self.keys.is_some()).then(|| row.clone());
         self.found.extend(found.into_iter().map(|found| Found { row: self.rows, ..found }));
         self.add_cells(&mut Vec::new(), Value::Object(row));
         self.rows += 1;
