@@ -19,11 +19,11 @@ use std::cell::RefCell;
 use self::attention::Cache;
 use self::elements::{activate, add, exp, norm, rotate, round, softmax};
 use self::linear::Matrix;
-use self::memory::{Aligned, Spares, Tensor};
+use self::memory::{Heap, Tensor};
 use self::pool::Pool;
 pub use self::simd::Isa;
 use self::simd::{Detected, dispatch};
-use self::tile::{Row, STRIDE};
+use self::tile::Row;
 use crate::{
     Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, Result, Shaped, Softmax, Span, Weights,
 };
@@ -35,13 +35,13 @@ const TASK_VALUES: usize = 16 * 1024;
 pub struct Cpu {
     set: Detected,
     pool: Pool,
-    spares: Spares,
+    heap: Heap,
 }
 
 impl Cpu {
     /// With the fastest instruction set, on this many threads.
     pub fn new(threads: usize) -> Self {
-        Self { set: Detected::best(), pool: Pool::new(threads), spares: Spares::new() }
+        Self { set: Detected::best(), pool: Pool::new(threads), heap: Heap::new() }
     }
 
     /// With the given instruction set, if the processor has it.
@@ -62,7 +62,7 @@ impl Cpu {
 
     /// A tensor whose rows `fill` writes, given their numbers.
     fn by_rows(&self, rows: usize, columns: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Tensor {
-        let mut out = self.spares.take(rows, columns);
+        let mut out = self.heap.take(rows, columns);
         self.in_parts(&mut out, columns, |start, part| {
             (start / columns..).zip(part.chunks_mut(columns)).for_each(|(row, out)| fill(row, out));
         });
@@ -84,12 +84,15 @@ pub fn exponentiate(values: &mut [f32]) {
 
 /// Lends this thread's working rows, which hold whatever they last did.
 fn with_scratch(rows: usize, task: impl FnOnce(&mut [Row])) {
-    thread_local!(static SCRATCH: RefCell<Aligned> = RefCell::default());
-    SCRATCH.with_borrow_mut(|scratch| {
-        if scratch.len() < rows * STRIDE {
-            *scratch = Aligned::zeros(rows * STRIDE);
-        }
-        task(scratch.as_chunks_mut().0);
+    #[derive(Clone)]
+    #[repr(align(64))]
+    struct Line(#[allow(dead_code, reason = "it is read as rows")] [f32; 16]);
+    thread_local!(static SCRATCH: RefCell<Vec<Line>> = RefCell::default());
+    SCRATCH.with_borrow_mut(|lines| {
+        let needed = rows * size_of::<Row>() / size_of::<Line>();
+        lines.resize(needed.max(lines.len()), Line([0.0; 16]));
+        // SAFETY: a line is only `f32` values, and there are enough of them.
+        task(unsafe { std::slice::from_raw_parts_mut(lines.as_mut_ptr().cast(), rows) });
     });
 }
 
@@ -99,7 +102,7 @@ impl Backend for Cpu {
     type Cache = Cache;
 
     fn tensor(&self, values: &[f32], columns: usize) -> Result<Tensor> {
-        let mut tensor = self.spares.take(values.len() / columns, columns);
+        let mut tensor = self.heap.take(values.len() / columns, columns);
         tensor.values.copy_from_slice(values);
         Ok(tensor)
     }

@@ -153,7 +153,7 @@ pub fn run(project: &Project, request: &Request, progress: &dyn Progress) -> Res
     let finished = items.into_iter().zip(outputs).filter_map(|(item, output)| Some((item, output?)));
     let rows = finished.map(|(item, output)| maker.decoded(execute::fill(item, &output)));
     run.readouts = Readouts::Held(rows.collect());
-    work.describe(&mut run);
+    work.describe(&mut run, "measurement");
     project.save(&mut run, request.out.as_deref())?;
     work.close();
     Ok(run)

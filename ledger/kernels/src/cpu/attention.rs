@@ -91,8 +91,8 @@ pub fn attend(cpu: &Cpu, shape: &Attention, [q, k, v]: [&Tensor; 3], spans: &mut
     for span in spans.iter_mut() {
         for (kv_head, head) in span.state.heads.iter_mut().enumerate() {
             head.pages.resize_with((span.position + span.rows).div_ceil(BLOCK), || Page {
-                keys: cpu.spares.take(BLOCK, dim),
-                values: cpu.spares.take(BLOCK, dim.next_multiple_of(PANEL)),
+                keys: cpu.heap.take(BLOCK, dim),
+                values: cpu.heap.take(BLOCK, dim.next_multiple_of(PANEL)),
             });
             writes.push((head, kv_head * dim, first_row..first_row + span.rows, span.position));
         }
@@ -117,7 +117,7 @@ pub fn attend(cpu: &Cpu, shape: &Attention, [q, k, v]: [&Tensor; 3], spans: &mut
         }
         first_row += span.rows;
     }
-    let mut out = cpu.spares.take(q.rows(), q.columns);
+    let mut out = cpu.heap.take(q.rows(), q.columns);
     let (patchwork, set) = (Patchwork::new(&mut out), cpu.set);
     cpu.pool.run(tasks.len(), &|task| {
         with_scratch(2 * (TASK_QUERIES + TILE_ROWS), |scratch| {

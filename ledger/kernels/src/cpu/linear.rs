@@ -33,7 +33,7 @@ impl Matrix {
         let row_bytes = inputs * dtype.bytes();
         assert_eq!(bytes.len(), outputs * row_bytes);
         let per_term = words_per_term(dtype);
-        let mut words = Aligned::zeros(outputs.div_ceil(PANEL) * inputs * per_term);
+        let mut words = cpu.heap.zeros(outputs.div_ceil(PANEL) * inputs * per_term);
         let zeros = vec![0; row_bytes];
         cpu.pool.each(words.chunks_mut(inputs * per_term).zip(bytes.chunks(PANEL * row_bytes)), |(panel, rows)| {
             let row = |output: usize| rows.get(output * row_bytes..(output + 1) * row_bytes).unwrap_or(&zeros);
@@ -97,7 +97,7 @@ pub fn linears(cpu: &Cpu, x: &Tensor, layers: &[(&Matrix, Option<&Tensor>)]) -> 
     let (rows, blocks) = (x.rows(), x.columns.div_ceil(BLOCK));
     let task_rows = rows.div_ceil(rows.div_ceil(TASK_ROWS)).next_multiple_of(TILE_ROWS);
 
-    let mut packed = cpu.spares.take(rows * blocks, STRIDE);
+    let mut packed = cpu.heap.take(rows * blocks, STRIDE);
     let groups = packed.values.as_chunks_mut::<STRIDE>().0.chunks_mut(task_rows * blocks);
     cpu.pool.each(groups.zip(x.values.chunks(task_rows * x.columns)), |(group, values)| {
         let rows = group.len() / blocks;
@@ -112,7 +112,7 @@ pub fn linears(cpu: &Cpu, x: &Tensor, layers: &[(&Matrix, Option<&Tensor>)]) -> 
     let all_panels = layers.iter().map(|(weights, _)| weights.panels()).sum::<usize>() * rows.div_ceil(task_rows);
     let task_panels = 1 << (all_panels / (4 * cpu.pool.threads())).clamp(1, TASK_PANELS).ilog2();
 
-    let mut outs: Vec<_> = layers.iter().map(|(weights, _)| cpu.spares.take(rows, weights.outputs)).collect();
+    let mut outs: Vec<_> = layers.iter().map(|(weights, _)| cpu.heap.take(rows, weights.outputs)).collect();
     let patchworks: Vec<_> = outs.iter_mut().map(Patchwork::new).collect();
     let mut tasks = Vec::new();
     for (group, x) in packed.values.as_chunks::<STRIDE>().0.chunks(task_rows * blocks).enumerate() {

@@ -10,7 +10,7 @@ use crate::{Delta, DeltaGates, MAX_HEAD_DIM, Shaped, Span, rows};
 
 pub fn convolve(cpu: &Cpu, x: &Tensor, taps: &Tensor, spans: &mut [Span<'_, Tensor>]) -> Tensor {
     let (columns, past, set) = (x.columns, taps.rows() - 1, cpu.set);
-    let mut out = cpu.spares.take(x.rows(), columns);
+    let mut out = cpu.heap.take(x.rows(), columns);
     let mut rest = &x.values[..];
     let inputs: Vec<_> = spans.iter().filter_map(|span| rest.split_off(..span.rows * columns)).collect();
 
@@ -48,7 +48,7 @@ pub fn delta(
     gates: &DeltaGates<'_, Tensor>,
     spans: &mut [Span<'_, Tensor>],
 ) -> Tensor {
-    let mut out = cpu.spares.take(qkv.rows(), shape.value_heads * shape.value_dim);
+    let mut out = cpu.heap.take(qkv.rows(), shape.value_heads * shape.value_dim);
     let mut tasks = Vec::new();
     let mut first_row = 0;
     for span in spans {

@@ -59,8 +59,11 @@ impl Matrix {
         let (&Self { ref packs, dtype, outputs, inputs }, rows) = (self, x.rows());
         assert!(x.columns == inputs && bias.is_none_or(|bias| bias.columns == outputs));
         // The last number is how many of the kernel's blocks it takes to keep a multiprocessor busy.
-        let (kernel, threads, tile_rows, to_fill) =
-            if rows <= cuda.tuning.most_streamed_rows { ("linear_stream", THREADS, 8, 8) } else { ("linear_tiles", 256, TILE, 1) };
+        let (kernel, threads, tile_rows, to_fill) = if rows <= cuda.tuning.most_streamed_rows {
+            ("linear_stream", THREADS, 8, 8)
+        } else {
+            ("linear_tiles", 256, TILE, 1)
+        };
         let (down, across) = (rows.div_ceil(tile_rows), outputs.div_ceil(TILE));
         let product = |out: &Tensor, bias: Option<&Tensor>, share: usize| {
             let launch = Launch { kernel, grid: [down, across, inputs.div_ceil(share)], threads };

@@ -184,17 +184,17 @@ impl<'a> Work<'a> {
         Some(journal)
     }
 
-    /// Gives `run` its outcome, and the facts of how it was computed.
-    pub fn describe(&self, run: &mut Run) {
+    /// Gives `run` its outcome, and the facts of how it was computed. Its speed goes under `measurements`.
+    pub fn describe(&self, run: &mut Run, measurements: &str) {
         let done = run.sequences().len();
         let manifest = &mut run.manifest;
         manifest.facts.set("settings.device", self.devices.iter().cloned().collect::<Vec<_>>().join("+"));
         if let Some(unit) = &self.unit {
             manifest.facts.set("host.engine_unit", unit.as_str());
-            manifest.facts.set("measurement.seconds", self.time.as_secs_f64());
+            manifest.facts.set(format!("{measurements}.seconds"), self.time.as_secs_f64());
         }
         if self.tokens > 0 {
-            manifest.facts.set("measurement.tokens_per_s", self.tokens as f64 / self.time.as_secs_f64());
+            manifest.facts.set(format!("{measurements}.tokens_per_s"), self.tokens as f64 / self.time.as_secs_f64());
         }
         if self.resumed > 0 {
             let message = format!("{} sequences were computed by an earlier call, which was interrupted", self.resumed);

@@ -54,6 +54,7 @@ fn parse(text: &[u8]) -> Option<Entry> {
 impl Journal {
     /// Opens or starts the journal `key` in `folder`, and returns what it holds.
     pub fn open(folder: &Path, key: &Digest) -> io::Result<(Self, Vec<Entry>)> {
+        fs::create_dir_all(folder)?;
         let path = folder.join(key.as_str());
         let file = File::options().read(true).append(true).create(true).open(&path)?;
         let entries =

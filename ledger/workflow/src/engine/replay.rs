@@ -122,7 +122,8 @@ pub fn replay(
     let rounding = rounding.filter(|_| request.tolerance.is_none());
     let rounded = rounding.map(|dtype| pass(&mut work, &parts, Some(dtype))).transpose()?;
 
-    work.describe(&mut run);
+    // Scoring is other work than the original did, so their speeds must not be compared.
+    work.describe(&mut run, "measurement.replay");
     project.save(&mut run, request.out.as_deref())?;
     let is_interrupted = work.is_interrupted();
     work.close();
