@@ -106,12 +106,12 @@ impl Usage {
             Err(reason) => facts.set_unknown("input.files", reason),
         }
 
-        // A file that the command names and then writes is its output, unless it was seen to read it first.
+        // A file that the command names and then writes or removes is no input, unless it was seen to read it first.
         let read: BTreeSet<&PathBuf> = trace.read.iter().collect();
         let written: BTreeSet<&Path> =
             trace.written.iter().chain(files::rewritten(&named)).map(PathBuf::as_path).collect();
-        inputs
-            .retain(|path, _| declared.contains_key(path) || read.contains(path) || !written.contains(path.as_path()));
+        let is_intact = |path: &Path| !written.contains(path) && path.exists();
+        inputs.retain(|path, _| declared.contains_key(path) || read.contains(path) || is_intact(path));
 
         let places: Vec<&PathBuf> = trace.models.iter().chain(&models).flat_map(models::places).collect();
         let is_known = |path: &PathBuf| {

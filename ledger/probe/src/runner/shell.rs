@@ -27,8 +27,7 @@ impl Launch {
     pub(super) fn read_shell(&mut self, root: &Path, script: &str, home: Option<&Path>) {
         let mut entered = home.map(Path::to_owned);
         for line in script.replace("\\\n", " ").lines() {
-            let spaced = line.replace([';', '|', '&', '<', '>', '(', ')', '`'], " ");
-            let words = shlex::split(&spaced).unwrap_or_else(|| spaced.split_whitespace().map(str::to_owned).collect());
+            let words = words_of(line);
             if self.build.is_none() {
                 self.build = (0..words.len()).find_map(|start| cargo_run(&self.folder, &words[start..]));
             }
@@ -62,6 +61,17 @@ impl Launch {
             }
         }
     }
+}
+
+/// The words of a line, and those of the commands that it has inside quotes.
+fn words_of(line: &str) -> Vec<String> {
+    let split = |text: &str| shlex::split(text).unwrap_or_else(|| text.split_whitespace().map(str::to_owned).collect());
+    let mut words = split(&line.replace([';', '|', '&', '<', '>', '(', ')', '`'], " "));
+    if ["$(", "`", "sh -c "].iter().any(|sign| line.contains(sign)) {
+        let inner: Vec<String> = words.iter().filter(|word| word.contains(' ')).flat_map(|word| split(word)).collect();
+        words.extend(inner);
+    }
+    words
 }
 
 fn is_shell_script(path: &Path) -> bool {

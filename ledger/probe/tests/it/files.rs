@@ -5,12 +5,12 @@ use crate::sandbox::{Sandbox, names, why_unknown};
 
 #[test]
 fn a_named_file_is_an_input_unless_the_command_writes_it() {
-    let project = Sandbox::new("mkfifo pipe; echo 1 | tee a.py in.txt old.json seen.txt both.txt");
+    let project = Sandbox::new("mkfifo pipe; echo 1 | tee a.py in.txt old.json seen.txt both.txt stale.tmp");
     let before = ledger_probe::before(
-        &project.subject("python a.py pipe --in in.txt --out=old.json new.json both.txt"),
+        &project.subject("python a.py pipe --in in.txt --out=old.json new.json both.txt stale.tmp"),
         &Silent,
     );
-    project.shell("echo 22 | tee old.json new.json both.txt");
+    project.shell("rm stale.tmp; echo 22 | tee old.json new.json both.txt");
     let seen = before.after(&Trace { read: project.paths(&["seen.txt", "both.txt"]), ..Trace::default() }, &Silent);
     assert_eq!(names(&seen, "input.files"), ["both.txt", "in.txt", "seen.txt"]);
     assert_eq!(names(&seen, "output.files"), ["both.txt", "new.json", "old.json"]);

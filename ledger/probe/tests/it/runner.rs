@@ -31,18 +31,20 @@ fn the_runner_is_found_through_launchers() {
 #[test]
 fn a_shell_script_brings_the_scripts_and_files_that_it_names() {
     let project = Sandbox::new(
-        r#"mkdir bin pkg; touch eval.py unused.py pkg/score.py prompts.txt
+        r#"mkdir bin pkg; touch eval.py unused.py pkg/score.py prompts.txt seed.txt
         cat > bin/run.sh <<'END'
 # python unused.py
 . "$(dirname "$0")/common.sh"
 python "$ROOT/eval.py" --data=prompts.txt|tee log
+echo "not unused.py"
+echo "seed: $(cat seed.txt)"
 END
         echo 'python -m pkg.score; sh bin/run.sh' > bin/common.sh"#,
     );
     for command in ["bash -eo pipefail bin/run.sh", "sh -c 'bin/run.sh && true'"] {
         let seen = project.probe(command);
         assert_eq!(names(&seen, "code.files"), ["bin/common.sh", "bin/run.sh", "eval.py", "pkg/score.py"], "{command}");
-        assert_eq!(names(&seen, "input.files"), ["prompts.txt"]);
+        assert_eq!(names(&seen, "input.files"), ["prompts.txt", "seed.txt"]);
     }
 }
 
