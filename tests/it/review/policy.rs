@@ -54,7 +54,8 @@ fn an_adapter_that_changes_nothing_fails() {
 
 #[test]
 fn a_rule_that_needs_a_baseline_does_not_pass_without_one() {
-    let team = Team::without_baseline("[runs.eval]\nexact = true\n");
+    let team = Team::without_baseline("[runs.eval]\nrequired = true\nexact = true\n");
+    team.run("gate").exits(1).says("requires a run named eval");
     team.record();
     team.gate().exits(3).says("no baseline");
     team.run("baseline eval @").exits(0);

@@ -191,7 +191,7 @@ fn model_file(run: &Run, fact: &str) -> Option<String> {
         && facts.value(&format!("{parent}.revision")).is_none();
     // The files of a tokenizer from elsewhere are listed with the model's, and cannot be told from them here.
     let is_mixed = facts.value(&format!("{parent}.tokenizer.id")).is_some()
-        && !name.ends_with(".safetensors")
+        && ![".safetensors", ".gguf", ".bin"].iter().any(|ending| name.ends_with(ending))
         && name != "config.json";
     let path =
         if id.extension().is_some_and(|ending| ending == "gguf") { id.with_file_name(name) } else { id.join(name) };

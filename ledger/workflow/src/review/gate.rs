@@ -50,7 +50,10 @@ pub fn gate(project: &Project, request: &GateRequest, progress: &dyn Progress) -
         findings,
     };
     let mut given: BTreeMap<String, Vec<Run>> = BTreeMap::new();
-    let latest = (request.runs.is_empty() && branch.is_none()).then(|| "@".to_owned());
+    // In an empty ledger, a required run's absence says more than that there is no latest.
+    let takes_latest =
+        request.runs.is_empty() && branch.is_none() && (!gate.heads().is_empty() || gate.required_names().is_empty());
+    let latest = takes_latest.then(|| "@".to_owned());
     for spec in request.runs.iter().chain(&latest) {
         for run in project.resolve_all(spec, progress)? {
             given.entry(run.manifest.name.clone()).or_default().push(run);

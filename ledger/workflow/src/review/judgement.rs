@@ -178,7 +178,9 @@ impl Judge<'_> {
 /// The command that records a run named `name` as `like` was recorded.
 pub(super) fn record_command(name: &str, like: Option<&Run>) -> String {
     let start = format!("ledger record --name {}", word(name));
-    let Some(recipe) = like.and_then(|run| run.manifest.recipe.as_ref()) else { return format!("`{start} -- COMMAND`") };
+    let Some(recipe) = like.and_then(|run| run.manifest.recipe.as_ref()) else {
+        return format!("`{start} -- COMMAND`");
+    };
     let flags = [("--input", &recipe.inputs), ("--output", &recipe.outputs), ("--readout", &recipe.readouts)];
     let flags =
         flags.into_iter().flat_map(|(flag, paths)| paths.iter().map(move |path| format!(" {flag} {}", word(path))));

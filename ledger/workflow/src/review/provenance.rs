@@ -10,7 +10,7 @@ use crate::{Error, Project, history, redact};
 const BUILD_TYPE: &str = "urn:inference-ledger:run:v1";
 const BUILDER: &str = "urn:inference-ledger:self-recorded";
 /// The facts that the caller chose.
-const EXTERNAL: &[&str] = &["settings.", "env.", "model.id", "model.adapter.id", "code.runner"];
+const EXTERNAL: &[&str] = &["settings.", "env.", "model.id", "model.adapter.id"];
 /// The facts about the platform.
 const INTERNAL: &[&str] =
     &["gpu.", "cuda.", "cpu.", "os.", "container.", "python.", "engine.", "libraries.", "server."];
@@ -87,7 +87,9 @@ fn dependencies(run: &Run) -> Vec<Value> {
     let revision = facts.text("model.revision").filter(|id| id.len() == 40);
     dependencies.extend(facts.text("model.id").zip(revision).map(|(model, id)| commit(model, id)));
     let is_sha256 = |path: &str| {
-        ["code.files.", "input.files.", "git.patch", "locks."].iter().any(|start| path.starts_with(start))
+        ["code.runner_sha256", "code.files.", "input.files.", "git.patch", "locks."]
+            .iter()
+            .any(|start| path.starts_with(start))
             || path.starts_with("model") && (path.contains(".files.") || path.ends_with(".chat_template"))
     };
     dependencies
