@@ -177,8 +177,8 @@ def _tokens(call: Call, past: int | None, before: Cached | None) -> Cached:
 
 
 def _guess_mask(model: Any, row: list[int], batch_size: int) -> list[int]:
-    """Padding on the right needs no mask, so some scripts give none."""
-    length, pads = len(row), {*prompts.pad_tokens, getattr(model.config, "pad_token_id", None)}
+    """Padding on the right needs no mask, so some scripts give none. They pad with the pad token, or with 0."""
+    length, pads = len(row), {0, *prompts.pad_tokens, getattr(model.config, "pad_token_id", None)}
     while batch_size > 1 and length > 1 and row[length - 1] in pads and not prompts.encodings.get(tuple(row[:length])):
         length -= 1
     return [1] * length + [0] * (len(row) - length)

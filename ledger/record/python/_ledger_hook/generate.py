@@ -7,6 +7,7 @@ output options.
 
 from __future__ import annotations
 
+import functools
 import threading
 from typing import Any
 
@@ -119,7 +120,7 @@ def _decode(call: Call, kind: type[Listener]) -> Observation:
             "meaning": "raw",
             "sampling": sampling,
             "finish_reason": "stop" if stopped and not at_limit else "length",
-            "text": prompts.decode(models.contents(model).weights, list(values.tokens)),
+            **prompts.decode(models.contents(model).weights, list(values.tokens)),
         }
         readouts.write(setup, sequence, prompt, values)
 
@@ -157,6 +158,19 @@ def _prompts(outer: Call, call: Call, start: Any) -> list[list[int]]:
     return [prompts.unpadded(row, kept) for row, kept in zip(rows, mask.tolist())]  # type: ignore[union-attr]
 
 
+@functools.cache
+def _heard_criteria(base: Any) -> Any:
+    """Made once: a class is a reference cycle, and one for each call would hold GPU memory until a collection."""
+
+    class HeardCriteria(base):  # type: ignore[misc]
+        def __call__(self, input_ids: Any, *args: Any, **kwargs: Any) -> Any:
+            done = super().__call__(input_ids, *args, **kwargs)
+            self.tell(input_ids, done)
+            return done
+
+    return HeardCriteria
+
+
 class Listener:
     """Hears a decoding loop's logits and choices. After an error of its own it only passes them on."""
 
@@ -169,21 +183,14 @@ class Listener:
     def join(self, call: Call) -> None:
         """Puts itself before the loop's processors and after its criteria, in lists of its own."""
         processors, criteria = call.kwargs["logits_processor"], call.kwargs["stopping_criteria"]
-        listener = self
 
         def processor(input_ids: Any, scores: Any) -> Any:
             self._hear(self.on_logits, input_ids, scores)
             return scores
 
-        class Criteria(type(criteria)):  # type: ignore[misc]
-            def __call__(self, input_ids: Any, *args: Any, **kwargs: Any) -> Any:
-                done = super().__call__(input_ids, *args, **kwargs)
-                listener._hear(listener.on_choice, input_ids, done, criteria)
-                return done
-
-        call.kwargs.update(
-            logits_processor=type(processors)([processor, *processors]), stopping_criteria=Criteria(criteria)
-        )
+        heard = _heard_criteria(criteria.__class__)(criteria)
+        heard.tell = lambda input_ids, done: self._hear(self.on_choice, input_ids, done, criteria)
+        call.kwargs.update(logits_processor=type(processors)([processor, *processors]), stopping_criteria=heard)
 
     def _hear(self, handler: Any, *arguments: Any) -> None:
         # An assistant model is lent the processors for its drafts.

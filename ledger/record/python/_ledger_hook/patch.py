@@ -40,8 +40,13 @@ Observation = Generator[None, Any, Any]
 Observer = Callable[[Call], Observation]
 
 
-def observe(owner: Any, name: str, what: str, observer: Observer, bypass: Callable[[], bool] | None = None) -> None:
-    """Has `observer` watch `owner.name`, except while `bypass()` holds. `what` names the call in a failure."""
+def observe(
+    owner: Any, name: str, what: str | None, observer: Observer, bypass: Callable[[], bool] | None = None
+) -> None:
+    """Has `observer` watch `owner.name`, except while `bypass()` holds.
+
+    `what` names the values that are lost if the observer fails. With None, none are, and its failure is a warning.
+    """
     declared = next((vars(base)[name] for base in getattr(owner, "__mro__", ()) if name in vars(base)), None)
     is_class_method = isinstance(declared, classmethod)
     original = getattr(owner, name).__func__ if is_class_method else getattr(owner, name)
@@ -69,7 +74,7 @@ def observe(owner: Any, name: str, what: str, observer: Observer, bypass: Callab
     setattr(owner, name, classmethod(wrapper) if is_class_method else wrapper)
 
 
-def _advance(what: str, observation: Observation, value: Any) -> Any:
+def _advance(what: str | None, observation: Observation, value: Any) -> Any:
     try:
         observation.send(value)
     except StopIteration as stop:
@@ -79,9 +84,9 @@ def _advance(what: str, observation: Observation, value: Any) -> Any:
     return None
 
 
-def report(what: str, error: Exception) -> None:
-    """Reports an observer's error: as a capture failure, unless nothing was to be captured."""
-    if journal.CAPTURE:
+def report(what: str | None, error: Exception) -> None:
+    """Reports an observer's error: as a capture failure, unless no values were at stake."""
+    if what and journal.CAPTURE:
         journal.fail(what, str(error) if isinstance(error, Uncapturable) else error)
     else:
-        journal.warn("hook-failed", f"The hook could not observe {what}: {error!r}.")
+        journal.warn("hook-failed", f"The hook met {error!r}, so some facts may be missing.")

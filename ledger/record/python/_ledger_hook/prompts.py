@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import hashlib
 import json
 import weakref
@@ -79,24 +80,25 @@ def row_id(kind: str, tokens: Sequence[int], text: str | None = None) -> str:
     return reserved[name].pop(0) if reserved.get(name) else f"{kind}/{name}"
 
 
-def decode(weights: sources.Origin, tokens: list[int]) -> str | None:
-    """The text of `tokens`, if it is clear which tokenizer goes with `weights`."""
+def decode(weights: sources.Origin, tokens: list[int]) -> dict[str, Any]:
+    """A sequence's `text` and `tokens`, if it is clear which tokenizer goes with `weights`."""
     loaded = dict(_tokenizers)
-    tokenizer = next(iter(loaded.values())) if len(loaded) == 1 else loaded.get(weights["path"])
-    # The text only helps to read a report, and the native tokenizer refuses while another thread is setting it up.
+    tokenizer: Any = next(iter(loaded.values())) if len(loaded) == 1 else loaded.get(weights["path"])
+    # They only help to read a report, and only a native tokenizer is sure to give them quickly and in silence.
     with contextlib.suppress(Exception):
-        return str(tokenizer.backend_tokenizer.decode(tokens, skip_special_tokens=False))  # type: ignore[union-attr]
-    return None
+        text_of = functools.partial(tokenizer.backend_tokenizer.decode, skip_special_tokens=False)
+        return {"text": text_of(tokens), "tokens": [text_of([token]) for token in tokens]}
+    return {}
 
 
 def watch_tokenizers(module: Any) -> None:
     """Watches every transformers tokenizer."""
     base = module.PreTrainedTokenizerBase
-    observe(base, "from_pretrained", "a tokenizer", _load)
-    observe(base, "apply_chat_template", "a chat template", _apply_chat_template)
+    observe(base, "from_pretrained", None, _load)
+    observe(base, "apply_chat_template", None, _apply_chat_template)
     if journal.CAPTURE:
-        observe(base, "__call__", "a tokenizer", _encode)
-        observe(base, "encode", "a tokenizer", _encode)
+        observe(base, "__call__", None, _encode)
+        observe(base, "encode", None, _encode)
 
 
 def _load(call: Call) -> Observation:

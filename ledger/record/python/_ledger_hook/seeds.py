@@ -100,7 +100,7 @@ def watch_spawn(spawn: Any) -> None:
                 seed(sys.modules[name])
         yield
 
-    observe(spawn, "prepare", "a spawned worker", prepare)
+    observe(spawn, "prepare", None, prepare)
 
 
 def watch_fork_server(server: Any) -> None:
@@ -111,4 +111,4 @@ def watch_fork_server(server: Any) -> None:
         journal.lineage += " server"
         yield
 
-    observe(server, "main", "a fork server", main)
+    observe(server, "main", None, main)

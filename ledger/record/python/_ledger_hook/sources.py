@@ -32,7 +32,7 @@ def watch_hub(hub: Any) -> None:
         if isinstance(path, str):
             _fetched[str(call.get(0, "path_or_repo_id"))] = path
 
-    observe(hub, "cached_file", "a hub download", cached_file)
+    observe(hub, "cached_file", None, cached_file)
 
 
 def watch_datasets(data_files: Any) -> None:
@@ -43,7 +43,7 @@ def watch_datasets(data_files: Any) -> None:
             if "://" not in str(path):
                 files.read(path)
 
-    observe(data_files, "resolve_pattern", "a data set's files", resolve_pattern)
+    observe(data_files, "resolve_pattern", None, resolve_pattern)
 
 
 def locate(name: Any, marker: str, options: dict[str, Any]) -> Origin:

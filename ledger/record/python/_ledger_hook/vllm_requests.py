@@ -212,6 +212,11 @@ def _write(engine: Engine, request: Request, output: Any) -> None:
             "finish_reason": completion.finish_reason,
             "error": "vLLM did not finish the request" if completion.finish_reason in ("abort", "error") else None,
         }
+        texts = [
+            getattr(entries[token], "decoded_token", None)
+            for token, entries in zip(completion.token_ids, completion.logprobs or ())
+        ]
+        sequence["tokens"] = texts if texts and None not in texts else None
         values = _values(completion.token_ids, meaning and completion.logprobs)
         readouts.write(request.setup, sequence, prompt, values, asked=request.asked)
 

@@ -53,7 +53,7 @@ def watch_llm(module: Any) -> None:
         readouts.fact("settings.engine", given)
         yield
 
-    observe(module.LLM, "__init__", "vLLM's arguments", construct)
+    observe(module.LLM, "__init__", None, construct)
 
 
 def _read(config: Any, path: str) -> Any:
