@@ -1,6 +1,6 @@
 - id: ledger-check
   name: ledger check
-  description: Refuse a commit whose ledger has an altered or missing record. Needs `ledger` on PATH.
+  description: Refuse a commit whose ledger has an altered record or a missing blob. Needs `ledger` on PATH.
   entry: ledger check
   language: system
   pass_filenames: false

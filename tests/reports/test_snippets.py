@@ -126,11 +126,11 @@ def test_without_a_base_the_action_still_checks_scores_and_warns(pull_request, r
 
 @pytest.mark.parametrize("change", ["honest", "drift"])
 def test_the_gitlab_job_passes_only_an_honest_change(pull_request, shell, change):
-    clone, base = pull_request(change)
+    clone, _ = pull_request(change)
     job = yaml.safe_load(snippet(".gitlab-ci.yml"))["ledger"]
     assert job["variables"]["GIT_DEPTH"] == "0"
     shell(clone, "git fetch -q --unshallow")
-    done = shell(clone, "\n".join(job["script"]), check=False, CI_MERGE_REQUEST_DIFF_BASE_SHA=base)
+    done = shell(clone, "\n".join(job["script"]), check=False, CI_MERGE_REQUEST_TARGET_BRANCH_NAME="main")
     assert done.returncode == (change == "drift"), done.stdout + done.stderr
     assert ("<failure" in (clone / job["artifacts"]["reports"]["junit"]).read_text()) == (change == "drift")
     assert "</html>" in (clone / job["artifacts"]["paths"][0]).read_text()
