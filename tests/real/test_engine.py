@@ -11,9 +11,10 @@ TEXTS = [
     "Plain English, with it's and 1,234.50 in it.",
     "  leading spaces\n\n\ttabs\r\nand a trailing one ",
     "def f(x):\n    return x  # 2 spaces\n",
+    "steps:\n\n1. a  2, [\n    34]",
     "Größe, naïve café; cafe\u0301",
     "Привет, мир! Γειά σου.",
-    "你好，世界。こんにちは、안녕하세요",  # noqa: RUF001
+    "你好，世界。こんにちは、안녕하세요",
     "مرحبا بالعالم שלום",
     "नमस्ते दुनिया สวัสดี",
     "👩‍🔬 🇳🇿 <|im_end|> <b>&amp;",

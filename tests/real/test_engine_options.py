@@ -8,7 +8,7 @@ import pytest
 
 TINY = Path(__file__).parents[2] / "fixtures/tiny"
 sys.path.insert(0, str(TINY))
-import make  # noqa: E402
+import make
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 VARIANTS = {

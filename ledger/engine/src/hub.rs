@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ledger_schemas::{Progress, Source};
 
-use self::client::{Client, Failure, Remote};
+use self::client::{Client, Failure, LONG_PATIENCE, PATIENCE, Remote};
 use crate::error::{At, EngineError, Result};
 use crate::{adapter, checkpoint, package, text};
 
@@ -123,7 +123,8 @@ impl Snapshot<'_> {
         let reference = self.folder.join("refs").join(revision);
         let cached =
             fs::read_to_string(&reference).ok().map(|text| text.trim().to_owned()).filter(|commit| is_hex(commit, 40));
-        self.commit = match (self.client.as_ref().map(|client| client.describe(revision, file)), cached) {
+        let patience = if cached.is_some() { PATIENCE } else { LONG_PATIENCE };
+        self.commit = match (self.client.as_ref().map(|client| client.describe(revision, file, patience)), cached) {
             (Some(Ok(remote)), cached) => {
                 if cached.as_ref() != Some(&remote.commit) {
                     write(&reference, &remote.commit)?;
@@ -155,7 +156,7 @@ impl Snapshot<'_> {
         for file in text::FILES.into_iter().chain([package::GENERATION_CONFIG]) {
             // The weights are here, so a hub that cannot be reached need not stop the run.
             if !self.root().join(file).exists() && !self.absence(file).exists() {
-                match self.client.as_ref().map(|client| client.describe(&self.commit, file)) {
+                match self.client.as_ref().map(|client| client.describe(&self.commit, file, LONG_PATIENCE)) {
                     Some(Ok(remote)) => self.download(file, &remote)?,
                     Some(Err(Failure::Missing)) => self.mark_absent(file),
                     Some(Err(Failure::Unreachable(_))) => self.client = None,
@@ -177,7 +178,7 @@ impl Snapshot<'_> {
         if self.root().join(file).exists() {
             return Ok(true);
         }
-        match self.client.as_ref().map(|client| client.describe(&self.commit, file)) {
+        match self.client.as_ref().map(|client| client.describe(&self.commit, file, LONG_PATIENCE)) {
             Some(Ok(remote)) => self.download(file, &remote).map(|()| true),
             Some(Err(Failure::Missing)) | None => Ok(false),
             Some(Err(failure)) => Err(self.error(format!("for {file} at {} {failure}", self.commit))),

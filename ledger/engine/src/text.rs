@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use tokenizers::Tokenizer;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
 use self::chat::Templates;
 use crate::config::{Config, read_text};
@@ -40,6 +41,11 @@ impl Text {
         tokenizer.with_padding(None).with_truncation(None).at(&path)?;
 
         let config = Config::read_if_present(&folder.join(TOKENIZER_CONFIG))?;
+        if config.or("tokenizer_class", String::new())?.starts_with("GPT2Tokenizer") {
+            // transformers 5 builds this class's splitting itself, and drops the file's. With SmolLM2 that shows in
+            // whitespace before a digit. Prompts must agree with its, or no run could be compared with one of ours.
+            tokenizer.with_pre_tokenizer(Some(ByteLevel::new(config.or("add_prefix_space", false)?, true, true)));
+        }
         let older = Config::read_if_present(&folder.join(SPECIAL_TOKENS))?;
         let mut special_tokens = Map::new();
         for role in ROLES {

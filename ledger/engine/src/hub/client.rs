@@ -14,9 +14,10 @@ use ureq::{Agent, RequestBuilder};
 
 use super::is_hex;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// For a connection, and for an answer that the cache could stand in for.
+pub const PATIENCE: Duration = Duration::from_secs(10);
 /// A mirror may fetch a large file itself before it answers.
-const LONG_PATIENCE: Duration = Duration::from_secs(300);
+pub const LONG_PATIENCE: Duration = Duration::from_secs(300);
 /// Tries in a row that bring no new byte.
 const ATTEMPTS: usize = 3;
 const REDIRECTS: usize = 5;
@@ -86,10 +87,16 @@ impl Client {
     }
 
     /// The hub gives a large file's hash on the redirect to it, so only redirects within the hub are followed.
-    pub fn describe(&self, revision: &str, file: &str) -> Result<Remote, Failure> {
+    pub fn describe(&self, revision: &str, file: &str, patience: Duration) -> Result<Remote, Failure> {
         let mut url = self.url(revision, file);
         for _ in 0..REDIRECTS {
-            let response = self.prepare(self.agent.head(&url)).config().max_redirects(0).build().call()?;
+            let response = self
+                .prepare(self.agent.head(&url))
+                .config()
+                .max_redirects(0)
+                .timeout_global(Some(patience))
+                .build()
+                .call()?;
             let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
             let redirects = response.status().is_redirection();
             if let Some(path) = header("location")

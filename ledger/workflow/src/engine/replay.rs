@@ -4,6 +4,7 @@ mod choices;
 mod rows;
 mod source;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -56,6 +57,19 @@ struct Part {
     rows: Vec<usize>,
 }
 
+/// A replay in the making.
+struct Replay<'a> {
+    project: &'a Project,
+    original: &'a Run,
+    request: &'a ReplayRequest,
+    progress: &'a dyn Progress,
+    is_own: bool,
+    /// The new run.
+    run: Run,
+    /// What the report should add to those of `verify`.
+    findings: Vec<Finding>,
+}
+
 /// Replays `original`, saves the result, and compares the two.
 pub fn replay(
     project: &Project,
@@ -63,89 +77,113 @@ pub fn replay(
     request: &ReplayRequest,
     progress: &dyn Progress,
 ) -> Result<Replayed, Error> {
-    let is_own = is_own(original)?;
-    let mut run = super::begin(super::fitted_name(&original.manifest.name, ".replay"));
-    run.label = "the exact engine".to_owned();
-    run.manifest.links.extend(original.id.clone().map(|run| Link { relation: Relation::Replays, run }));
-    let carried = original
-        .manifest
-        .facts
-        .seen()
-        .filter(|(path, _)| is_own && CARRIED.iter().any(|start| path.starts_with(start)));
-    carried.for_each(|(path, value)| run.manifest.facts.set(path, value.clone()));
-
-    let mut findings = Vec::new();
-    let mut recorded = rows::comparable(original, &mut findings)?;
-    run.manifest.shard = original.manifest.shard.clone();
-    if let Some(share) = request.compute.share {
-        let shard = share.resolve(ReadoutsSummary::of(original.sequences()).digest.to_string())?;
-        recorded = share::take(recorded, &shard, rows::cost);
-        run.manifest.shard = Some(shard);
-    }
-    let choices = Choices::new(original, is_own);
-    let parts = parts(project, original, &recorded, request, &choices, &mut run, &mut findings, progress)?;
-    run.manifest.expected_sequences = Some(parts.iter().map(|part| part.items.len() as u64).sum());
+    let mut replay = Replay::begin(project, original, request, progress)?;
+    let baseline = replay.baseline()?;
+    let (recorded, choices) = (baseline.sequences(), Choices::new(original, replay.is_own));
+    let parts = replay.parts(recorded, &choices)?;
+    let Replay { is_own, mut run, findings, .. } = replay;
 
     let mut work = Work::new(project, &request.compute, progress);
-    let outputs = pass(&mut work, &parts, None)?;
-    run.readouts = rows::filled(&parts, &outputs, &recorded);
-
-    // The original as far as it is compared: this share of it, with no values that the engine cannot mirror.
-    let mut baseline = Run {
-        label: original.label.clone(),
-        id: original.id.clone(),
-        manifest: original.manifest.clone(),
-        texts: original.texts.clone(),
-        ..Run::default()
-    };
-    if recorded.len() < original.sequences().len() {
-        let lost =
-            original.manifest.expected_sequences.map(|count| count.saturating_sub(original.sequences().len() as u64));
-        baseline.manifest.expected_sequences = lost.map(|lost| lost + recorded.len() as u64);
-        baseline.manifest.readouts = None;
+    let exact = pass(&mut work, &parts, None)?;
+    run.readouts = rows::filled(&parts, &exact, recorded);
+    let mut options = Options { dtype: request.dtype, tolerance: request.tolerance, ..project.options() };
+    if is_own && request.tolerance.is_none() {
+        (options.exact, options.tolerance) = (true, Some(0.0));
     }
-    baseline.readouts = Readouts::Held(recorded);
-
-    let exact = is_own && request.tolerance.is_none();
-    let mut options = Options {
-        dtype: request.dtype,
-        tolerance: request.tolerance.or(exact.then_some(0.0)),
-        exact,
-        ..project.options()
-    };
     let precision = if is_own { Precision::Float32 } else { precision(&baseline, &run, &options) };
-    let rounding = match precision {
-        Precision::Bfloat16 => Some(Dtype::Bf16),
-        Precision::Float16 => Some(Dtype::F16),
-        Precision::Float32 | Precision::Float64 => None,
+    let rounded = match (precision, request.tolerance) {
+        (Precision::Bfloat16, None) => Some(pass(&mut work, &parts, Some(Dtype::Bf16))?),
+        (Precision::Float16, None) => Some(pass(&mut work, &parts, Some(Dtype::F16))?),
+        _ => None,
     };
-    let rounding = rounding.filter(|_| request.tolerance.is_none());
-    let rounded = rounding.map(|dtype| pass(&mut work, &parts, Some(dtype))).transpose()?;
 
     // Scoring is other work than the original did, so their speeds must not be compared.
     work.describe(&mut run, "measurement.replay");
     project.save(&mut run, request.out.as_deref())?;
-    let is_interrupted = work.is_interrupted();
     work.close();
-    if is_interrupted {
+    if run.manifest.outcome.status.is_failure() {
         return Ok(Replayed { run, report: None });
     }
 
     // A pass that overflowed measures nothing.
-    let rounded = rounded
-        .filter(|rounded| rounded.iter().flatten().flat_map(|output| &output.logprobs).all(|value| value.is_finite()));
-    let calibration = rounded
-        .as_ref()
-        .map(|rounded| Run { readouts: rows::filled(&parts, rounded, baseline.sequences()), ..Run::default() });
-    rows::drop_unmatched_values(&parts, baseline.sequences(), &mut run);
+    let is_finite = |output: &Output| output.logprobs.iter().all(|value| value.is_finite());
+    let rounded = rounded.filter(|outputs| outputs.iter().flatten().all(is_finite));
+    let as_run = |outputs| Run { readouts: rows::filled(&parts, outputs, recorded), ..Run::default() };
+    let calibration = rounded.as_deref().map(as_run);
+    rows::drop_unmatched_values(&parts, recorded, &mut run);
     options.calibration = calibration.as_ref().map(|calibration| (&run, calibration));
     let mut report = compare(&baseline, &run, &options);
-    let checked = parts.iter().flat_map(|part| &part.rows).zip(outputs.iter().flatten());
-    let checked: Vec<_> = checked.map(|(&row, output)| (row, &baseline.sequences()[row], output)).collect();
-    choices.judge(&checked, choices.slack(precision, &outputs, rounded.as_deref()), &mut report);
+
+    let replayed = parts.iter().flat_map(|part| &part.rows).zip(exact.iter().flatten());
+    let replayed: Vec<_> = replayed.map(|(&row, output)| (row, &recorded[row], output)).collect();
+    choices.judge(&replayed, choices.slack(precision, &exact, rounded.as_deref()), &mut report);
     report.findings.extend(findings);
-    report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
+    report.findings.sort_by_key(|finding| Reverse(finding.level));
     Ok(Replayed { run, report: Some(report) })
+}
+
+impl<'a> Replay<'a> {
+    fn begin(
+        project: &'a Project,
+        original: &'a Run,
+        request: &'a ReplayRequest,
+        progress: &'a dyn Progress,
+    ) -> Result<Self, Error> {
+        let is_own = is_own(original)?;
+        let mut run = super::begin(super::fitted_name(&original.manifest.name, ".replay"));
+        run.label = "the exact engine".to_owned();
+        run.manifest.links.extend(original.id.clone().map(|run| Link { relation: Relation::Replays, run }));
+        run.manifest.shard = original.manifest.shard.clone();
+        for (path, value) in original.manifest.facts.seen() {
+            if is_own && CARRIED.iter().any(|start| path.starts_with(start)) {
+                run.manifest.facts.set(path, value.clone());
+            }
+        }
+        Ok(Self { project, original, request, progress, is_own, run, findings: Vec::new() })
+    }
+
+    /// The original as far as it is compared: this share of it, with no values that the engine cannot mirror.
+    fn baseline(&mut self) -> Result<Run, Error> {
+        let Run { label, id, manifest, texts, .. } = self.original;
+        let (mut manifest, all) = (manifest.clone(), self.original.sequences());
+        let mut rows = rows::comparable(self.original, &mut self.findings)?;
+        if let Some(share) = self.request.compute.share {
+            let shard = share.resolve(ReadoutsSummary::of(all).digest.to_string())?;
+            rows = share::take(rows, &shard, rows::cost);
+            self.run.manifest.shard = Some(shard);
+        }
+        if rows.len() < all.len() {
+            let left_out = (all.len() - rows.len()) as u64;
+            manifest.expected_sequences = manifest.expected_sequences.map(|count| count.saturating_sub(left_out));
+            manifest.readouts = None;
+        }
+        let (label, id, texts) = (label.clone(), id.clone(), texts.clone());
+        Ok(Run { label, id, manifest, texts, readouts: Readouts::Held(rows), ..Run::default() })
+    }
+
+    /// Finds each model that made rows, and makes their jobs.
+    fn parts(&mut self, recorded: &[Sequence], choices: &Choices) -> Result<Vec<Part>, Error> {
+        // Every share names every model, even one that has none of its rows.
+        let all = self.original.sequences().iter().filter(|row| rows::tokens(row).is_some());
+        let mut by_model: BTreeMap<u64, Vec<usize>> = all.map(|row| (rows::model_number(row), Vec::new())).collect();
+        for (index, row) in recorded.iter().enumerate().filter(|(_, row)| rows::tokens(row).is_some()) {
+            by_model.entry(rows::model_number(row)).or_default().push(index);
+        }
+        self.run.manifest.expected_sequences = Some(by_model.values().map(|rows| rows.len() as u64).sum());
+
+        let part = |(number, rows): (u64, Vec<usize>)| {
+            let model = self.model(number)?;
+            let maybe_banned = if self.is_own { Vec::new() } else { model.package.end_tokens()? };
+            let item = |&index: &usize| {
+                let row = &recorded[index];
+                let item = rows::item(row, choices.sampler(row), &maybe_banned);
+                let fault = |error| cannot(self.original, format!("{}: {error}", row.label(index)));
+                model.package.check(&item.job).map_err(fault).map(|()| item)
+            };
+            Ok(Part { items: rows.iter().map(item).collect::<Result<_, _>>()?, model, rows })
+        };
+        by_model.into_iter().map(part).collect()
+    }
 }
 
 fn cannot(run: &Run, cause: impl Into<String>) -> Error {
@@ -170,41 +208,6 @@ fn precision(baseline: &Run, exact: &Run, options: &Options<'_>) -> Precision {
     let without_tolerance = Options { tolerance: None, ..options.clone() };
     let judged = compare(baseline, exact, &without_tolerance).limit.and_then(|limit| limit.precision);
     judged.or_else(stated).unwrap_or(Precision::Bfloat16)
-}
-
-/// Finds each model that made rows, and gives `run` its facts.
-#[allow(clippy::too_many_arguments)]
-fn parts(
-    project: &Project,
-    original: &Run,
-    recorded: &[Sequence],
-    request: &ReplayRequest,
-    choices: &Choices,
-    run: &mut Run,
-    findings: &mut Vec<Finding>,
-    progress: &dyn Progress,
-) -> Result<Vec<Part>, Error> {
-    // Every share names every model, even one that has none of its rows.
-    let all = original.sequences().iter().filter(|row| rows::tokens(row).is_some());
-    let mut by_model: BTreeMap<u64, Vec<usize>> = all.map(|row| (rows::model_number(row), Vec::new())).collect();
-    for (index, row) in recorded.iter().enumerate().filter(|(_, row)| rows::tokens(row).is_some()) {
-        by_model.entry(rows::model_number(row)).or_default().push(index);
-    }
-    let part = |(number, rows): (u64, Vec<usize>)| {
-        let model = source::find(project, original, number, request, run, findings, progress)?;
-        let ends = model.package.end_tokens()?;
-        let item = |&index: &usize| {
-            let item = rows::item(
-                &recorded[index],
-                choices.sampler(&recorded[index]),
-                if choices.is_own { &[] } else { &ends },
-            );
-            let fault = |error| cannot(original, format!("{}: {error}", recorded[index].label(index)));
-            model.package.check(&item.job).map_err(fault).map(|()| item)
-        };
-        Ok(Part { items: rows.iter().map(item).collect::<Result<_, _>>()?, model, rows })
-    };
-    by_model.into_iter().map(part).collect()
 }
 
 /// The outputs of all parts, one after another.

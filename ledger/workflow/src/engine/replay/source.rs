@@ -2,115 +2,111 @@
 
 use std::path::PathBuf;
 
-use ledger_schemas::{Facts, Finding, Observations, Progress, Run};
+use ledger_engine::EngineError;
+use ledger_schemas::{Facts, Finding, Observations};
 
-use super::{ReplayRequest, cannot};
-use crate::Project;
+use super::{Replay, cannot};
 use crate::engine::Error;
 use crate::engine::model::Model;
 
 /// A folder, file or hub id, and a hub revision.
 type Place = (String, Option<String>);
 
-/// Where the model or adapter under `parent` is to be had here; `None` if the run names none.
-fn recorded(project: &Project, run: &Run, parent: &str, flag: &str) -> Result<Option<Place>, Error> {
-    let fact = |name: &str| run.manifest.facts.text(&format!("{parent}.{name}"));
-    let Some(id) = fact("id") else { return Ok(None) };
-    if let Some(revision) = fact("revision") {
-        return Ok(Some((id.to_owned(), Some(revision.to_owned()))));
-    }
-    let mut places =
-        [project.root().join(id), project.folder().join(id)].into_iter().chain(fact("path").map(PathBuf::from));
-    match places.find(|place| place.exists()) {
-        Some(place) => Ok(Some((place.to_string_lossy().into_owned(), None))),
-        None if fact("path").is_some() => {
-            Err(cannot(run, format!("{id} is not on this machine; give its place with {flag}")))
-        }
-        None => Ok(Some((id.to_owned(), None))),
-    }
+/// A model or an adapter.
+struct Piece {
+    /// The path of its facts in the original, and in what the probe found.
+    recorded: String,
+    found: &'static str,
+    /// What it is called in messages, and its flag.
+    noun: &'static str,
+    /// Whether the user put something else in its place.
+    is_replaced: bool,
 }
 
-/// The model that made the rows of this number. Its facts go to `replay`, under the path that they have in `original`.
-pub fn find(
-    project: &Project,
-    original: &Run,
-    number: u64,
-    request: &ReplayRequest,
-    replay: &mut Run,
-    findings: &mut Vec<Finding>,
-    progress: &dyn Progress,
-) -> Result<Model, Error> {
-    let facts = &original.manifest.facts;
-    let ours = if number == 1 { "model".to_owned() } else { format!("models.{number}") };
-    let theirs = if facts.value(&format!("{ours}.id")).is_some() { ours.clone() } else { format!("server.{ours}") };
-    if facts.under(&format!("{theirs}.adapters")).next().is_some() {
-        return Err(cannot(original, "it used several adapters at once, and the engine takes one"));
+impl Replay<'_> {
+    /// The model that made the rows of this number. The new run gets its facts, under the path they had.
+    pub(super) fn model(&mut self, number: u64) -> Result<Model, Error> {
+        let (original, request) = (self.original, self.request);
+        let facts = &original.manifest.facts;
+        let parent = if number == 1 { "model".to_owned() } else { format!("models.{number}") };
+        let id = facts.value(&format!("{parent}.id"));
+        let recorded = if id.is_some() { parent.clone() } else { format!("server.{parent}") };
+        if facts.under(&format!("{recorded}.adapters")).next().is_some() {
+            return Err(cannot(original, "it used several adapters at once, and the engine takes one"));
+        }
+        // A later model is often the same weights with another adapter, so --model holds for it too.
+        let given_weights = request.model.clone().filter(|_| id == facts.value("model.id"));
+        let given_adapter = request.adapter.clone().filter(|_| number == 1);
+        let adapter = Piece {
+            recorded: format!("{recorded}.adapter"),
+            found: "model.adapter",
+            noun: "adapter",
+            is_replaced: given_adapter.is_some() || request.no_adapter,
+        };
+        let weights = Piece { recorded, found: "model", noun: "model", is_replaced: given_weights.is_some() };
+
+        let unnamed = || cannot(original, "it does not say which model made it; give --model");
+        let (name, revision) = self.place(&weights, given_weights)?.ok_or_else(unnamed)?;
+        let adapter_place = self.place(&adapter, given_adapter)?;
+        let adapter_name = adapter_place.as_ref().map(|(name, revision)| (name.as_str(), revision.as_deref()));
+        let model = match Model::find(self.project, (&name, revision.as_deref()), adapter_name, self.progress) {
+            Err(Error::Engine(error @ EngineError::Hub { .. })) if !weights.is_replaced => {
+                return Err(cannot(original, format!("{error}; --model and --adapter can name a copy")));
+            }
+            found => found?,
+        };
+        self.check(&weights, &model.all_files)?;
+        if adapter_name.is_some() {
+            self.check(&adapter, &model.all_files)?;
+        }
+        renamed(&model.observations, &parent).add_to(&mut self.run);
+        Ok(model)
     }
-    // A later model is often the same weights with another adapter, so --model holds for it too.
-    let is_first_weights = facts.value(&format!("{ours}.id")) == facts.value("model.id");
-    let given_model = request.model.clone().filter(|_| is_first_weights).map(|model| (model, None));
-    let given_adapter = request.adapter.clone().filter(|_| number == 1).map(|adapter| (adapter, None));
-    let (chose_model, chose_adapter) = (given_model.is_some(), given_adapter.is_some() || request.no_adapter);
 
-    let weights =
-        given_model.map_or_else(|| recorded(project, original, &theirs, "--model"), |given| Ok(Some(given)))?;
-    let weights = weights.ok_or_else(|| cannot(original, "it does not say which model made it; give --model"))?;
-    let adapter = if chose_adapter {
-        given_adapter
-    } else {
-        recorded(project, original, &format!("{theirs}.adapter"), "--adapter")?
-    };
-    let adapter = adapter.as_ref().map(|(name, revision)| (name.as_str(), revision.as_deref()));
-    let model = Model::find(project, (&weights.0, weights.1.as_deref()), adapter, progress)?;
-
-    let checks = [("", "--model", chose_model, true), (".adapter", "--adapter", chose_adapter, adapter.is_some())];
-    for (part, flag, was_chosen, _) in checks.into_iter().filter(|check| check.3) {
-        let recorded = facts.under(&format!("{theirs}{part}.files"));
-        match agreement(recorded, &model.all_files, &format!("model{part}.files")) {
-            Agreement::Same => {}
-            Agreement::Differs(name) if !was_chosen => {
-                return Err(cannot(
-                    original,
-                    format!("{name} is not the file that it recorded; to replay on it all the same, give {flag}"),
-                ));
-            }
-            Agreement::Differs(name) => {
-                findings.push(Finding::warning("other-model", format!("{name} is not the file that A recorded")))
-            }
-            Agreement::Unknown => {
-                let message = format!("A holds no hash of its {}'s weights, so they could not be checked", &flag[2..]);
-                findings.push(Finding::note("unchecked-model", message));
+    /// Where a piece is to be had here; `None` if there is none.
+    fn place(&self, piece: &Piece, given: Option<String>) -> Result<Option<Place>, Error> {
+        let fact = |name: &str| self.original.manifest.facts.text(&format!("{}.{name}", piece.recorded));
+        let Some(id) = fact("id").filter(|_| !piece.is_replaced) else { return Ok(given.map(|name| (name, None))) };
+        if let Some(revision) = fact("revision") {
+            // The id names a repository, which may hold many GGUF files.
+            let within = fact("path").and_then(|path| path.split_once(revision)).map_or("", |(_, within)| within);
+            let file = if within.ends_with(".gguf") { within } else { "" };
+            return Ok(Some((format!("{id}{file}"), Some(revision.to_owned()))));
+        }
+        let nearby = [self.project.root().join(id), self.project.folder().join(id)];
+        match nearby.into_iter().chain(fact("path").map(PathBuf::from)).find(|place| place.exists()) {
+            Some(place) => Ok(Some((place.to_string_lossy().into_owned(), None))),
+            None if fact("path").is_none() => Ok(Some((id.to_owned(), None))),
+            None => {
+                Err(cannot(self.original, format!("{id} is not on this machine; give its place with --{}", piece.noun)))
             }
         }
     }
-    renamed(&model.observations, &ours).add_to(replay);
-    Ok(model)
-}
 
-enum Agreement {
-    Same,
-    Differs(String),
-    /// No file of weights is on both sides.
-    Unknown,
-}
-
-/// Compares the files that decide the values. The tokenizer is not among them, since the tokens are given.
-fn agreement<'a>(
-    recorded: impl Iterator<Item = (&'a str, &'a serde_json::Value)>,
-    found: &Facts,
-    parent: &str,
-) -> Agreement {
-    let mut agreement = Agreement::Unknown;
-    for (name, digest) in recorded {
-        let is_weights = name.ends_with(".safetensors") || name.ends_with(".gguf");
-        let matters = is_weights || name == "config.json" || name == "adapter_config.json";
-        match found.value(&format!("{parent}.{name}")).filter(|_| matters) {
-            Some(ours) if ours != digest => return Agreement::Differs(name.to_owned()),
-            Some(_) if is_weights => agreement = Agreement::Same,
-            _ => {}
+    /// Compares the files that decide the values. The tokenizer is not among them, since the tokens are given.
+    fn check(&mut self, piece: &Piece, found: &Facts) -> Result<(), Error> {
+        let is_weights = |name: &str| name.ends_with(".safetensors") || name.ends_with(".gguf");
+        let matters = |name: &str| is_weights(name) || name == "config.json" || name == "adapter_config.json";
+        let recorded = self.original.manifest.facts.under(&format!("{}.files", piece.recorded));
+        let both = |(name, digest)| Some((name, found.value(&format!("{}.files.{name}", piece.found))? == digest));
+        let compared: Vec<(&str, bool)> = recorded.filter(|(name, _)| matters(name)).filter_map(both).collect();
+        let noun = piece.noun;
+        match compared.iter().find(|(_, is_equal)| !is_equal) {
+            Some((name, _)) if !piece.is_replaced => {
+                let cause = format!("{name} is not the file that it recorded; to use it all the same, give --{noun}");
+                return Err(cannot(self.original, cause));
+            }
+            Some((name, _)) => {
+                self.findings.push(Finding::warning("other-model", format!("{name} is not the file that A recorded")));
+            }
+            None if compared.iter().any(|(name, _)| is_weights(name)) => {}
+            None => {
+                let message = format!("A holds no hash of these {noun} weights, so they could not be checked");
+                self.findings.push(Finding::note("unchecked-model", message));
+            }
         }
+        Ok(())
     }
-    agreement
 }
 
 /// With `parent` in place of `model` in each path.
