@@ -59,10 +59,8 @@ pub(super) fn attend(
     let (tiled, single) = entries.split_at(entries.partition_point(|(_, span)| span.rows > 1));
     let table = device.upload(entries.iter().flat_map(|&(entry, _)| entry).collect::<Vec<_>>().as_slice())?;
     let longest = spans.iter().map(|span| span.rows).max().unwrap_or(0);
-    device.launch(
-        Launch::blocks("append", [spans.len(), longest.min(GRID_LIMIT), 1]),
-        &[&table, k, v, &kv_heads, &head_dim],
-    )?;
+    let launch = Launch::blocks("append", [spans.len(), longest.min(GRID_LIMIT), 1]);
+    device.launch(launch, &[&table, k, v, &kv_heads, &head_dim])?;
 
     let out = cuda.unwritten(q.rows(), q.columns)?;
     if !tiled.is_empty() {

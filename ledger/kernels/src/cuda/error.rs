@@ -29,8 +29,7 @@ pub enum CudaError {
     },
     /// An allocation did not fit.
     #[error(
-        "{device} has too little memory: {} more are needed, and {} of {} are free; \
-         free some, lower --batch-size, or use --device cpu, which gives the same bits",
+        "{device} has too little memory: {} more are needed, and {} of {} are free (a smaller --batch-size needs less)",
         size(*.wanted), size(*.free), size(*.total)
     )]
     OutOfMemory {
@@ -52,7 +51,7 @@ pub enum CudaError {
         mismatch: Mismatch,
     },
     /// A size lies beyond what the kernels are written for.
-    #[error("the CUDA kernels take at most {limit} {what}, not {found}; use --device cpu, which gives the same bits")]
+    #[error("the CUDA kernels take at most {limit} {what}, not {found}")]
     TooLarge {
         /// What is counted.
         what: &'static str,

@@ -52,8 +52,8 @@ pub fn exhaust_memory(cuda: &Cuda) -> Result<(), Box<dyn Error>> {
 fn a_gpu_without_pools_works_until_its_memory_runs_out() {
     assert_eq!(
         Machine::new().run("exhaust", &[("CUDA_STAND_IN_MEMORY", "16777216"), ("CUDA_STAND_IN_POOLS", "0")]),
-        "PTX stand-in (not a GPU) has too little memory: 4.0 GiB more are needed, and 15.0 MiB of 16.0 MiB are free; \
-         free some, lower --batch-size, or use --device cpu, which gives the same bits"
+        "PTX stand-in (not a GPU) has too little memory: 4.0 GiB more are needed, and 15.0 MiB of 16.0 MiB are free \
+         (a smaller --batch-size needs less)"
     );
 }
 
