@@ -66,10 +66,14 @@ fn name_all(mut leaves: Vec<Leaf>) -> Facts {
     // The order of keys in a file means nothing, so it may decide no tie.
     leaves.sort_by(|a, b| (a.path.len(), &a.path).cmp(&(b.path.len(), &b.path)));
     let mut candidates: BTreeMap<String, Vec<Candidate>> = BTreeMap::new();
-    for leaf in leaves {
+    let redactor = secrets::Redactor::default();
+    for mut leaf in leaves {
         let is_text = leaf.value.as_str().is_some_and(|text| text.len() > 3);
         if is_text && secrets::is_secret_name(leaf.key()) {
             continue;
+        }
+        if let Some(url) = leaf.value.as_str().filter(|text| text.contains("://")) {
+            leaf.value = redactor.text(url).into();
         }
         let names = leaf.names();
         let pasted = leaf.value.as_str().and_then(device::report);

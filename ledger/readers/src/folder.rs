@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use ledger_schemas::{FieldHints, Finding, PRODUCER_LOCK, Progress, Run, Unit};
+use ledger_schemas::{FieldHints, Finding, PRODUCER_LOCK, PRODUCER_READOUTS, PRODUCER_REPLY, Progress, Run, Unit};
 use regex::Regex;
 
 use crate::other_text::PRODUCER_DEVICE;
@@ -48,9 +48,10 @@ pub fn read_runs(path: &Path, hints: &FieldHints, progress: &dyn Progress) -> Re
 
     let runs = runs?;
     let is_met = |hint: &String| runs.iter().any(|(_, part)| part.reading.met_hints.contains(hint));
-    if !hints.scores.is_empty() && !hints.scores.iter().any(is_met) {
+    let are_readouts = runs.iter().all(|(_, part)| part.reading.run.manifest.producer == PRODUCER_READOUTS);
+    if !hints.scores.is_empty() && !are_readouts && !hints.scores.iter().any(is_met) {
         // Hints in `ledger.toml` are for one project's own files, and every other file is read as usual.
-        let mut runs = read_runs(path, &FieldHints::default(), progress)?;
+        let mut runs = read_runs(path, &FieldHints { scores: Vec::new(), ..hints.clone() }, progress)?;
         let message =
             format!("it has no field {}, so its values were found by the usual rules", hints.scores.join(" or "));
         runs.iter_mut().for_each(|run| run.manifest.notes.push(Finding::warning("no-such-field", &message)));
@@ -219,7 +220,7 @@ fn completeness(part: &Part) -> u8 {
     match (has("model.id"), has_stack) {
         _ if [PRODUCER_LOCK, PRODUCER_DEVICE].contains(&run.manifest.producer.as_str()) => 0,
         (true, true) => WHOLE,
-        (true, false) => u8::from(run.manifest.producer != ledger_schemas::PRODUCER_REPLY),
+        (true, false) => u8::from(run.manifest.producer != PRODUCER_REPLY),
         (false, has_stack) => u8::from(has_stack),
     }
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod column;
+mod describe;
 mod fields;
 mod harvest;
 mod identity;
@@ -65,7 +66,8 @@ impl<'a> Rows<'a> {
             Role::Output | Role::Finish => has_scores,
             _ => value.is_null(),
         };
-        let is_hinted = !(self.hints.id.is_empty() && self.hints.scores.is_empty());
+        let mut hinted = self.hints.id.iter().chain(&self.hints.scores).filter_map(|path| path.split('.').next());
+        let is_hinted = hinted.any(|key| sequence.extra.contains_key(key));
         let lacks_prompt = sequence.prompt.is_none() && sequence.prompt_token_ids.is_none();
         let hides_prompt = lacks_prompt
             && !sequence.extra.is_empty()
@@ -95,7 +97,7 @@ impl<'a> Rows<'a> {
         if !fields.is_empty() {
             fields.extend(sequence.id.clone().map(|id| ("id".to_owned(), id.into())));
         }
-        self.plain_table().push(fields, [Found::new(Kind::Whole, "", sequence)]);
+        self.plain_table().push_whole(fields, sequence);
     }
 
     fn plain_table(&mut self) -> &mut Table {

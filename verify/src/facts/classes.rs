@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ledger_schemas::Class::{self, *};
+use ledger_schemas::matches_pattern;
 
 /// Patterns, apart by spaces, and their class. The first match decides. Within a class, the earlier row is the
 /// likelier cause of drift.
@@ -93,7 +94,7 @@ impl Classes {
         let spellings = [Some(path), Some(&*general), bare];
         let covers = |pattern: &str| {
             let below = format!("{pattern}.*");
-            spellings.iter().flatten().any(|path| matches(pattern, path) || matches(&below, path))
+            spellings.iter().flatten().any(|path| matches_pattern(pattern, path) || matches_pattern(&below, path))
         };
         self.own.iter().find(|(pattern, _)| covers(pattern)).map(|(_, class)| *class)
     }
@@ -102,7 +103,7 @@ impl Classes {
 /// The class of `path` by the table, and the row that gave it.
 pub(super) fn built_in(path: &str) -> (Class, usize) {
     let path = general_form(path);
-    let row = RULES.iter().position(|(patterns, _)| patterns.split(' ').any(|pattern| matches(pattern, &path)));
+    let row = RULES.iter().position(|(patterns, _)| patterns.split(' ').any(|pattern| matches_pattern(pattern, &path)));
     row.map_or((Settings, RULES.len()), |row| (RULES[row].1, row))
 }
 
@@ -125,12 +126,4 @@ pub(super) fn general_form(path: &str) -> Cow<'_, str> {
         return format!("packages.{name}").into();
     }
     path.strip_prefix("package_sources").map_or(path.into(), |rest| format!("packages{rest}").into())
-}
-
-/// Whether `text` fits `pattern`, in which `*` is any text.
-fn matches(pattern: &str, text: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
-    inner.is_some_and(|inner| middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1)).is_some())
 }

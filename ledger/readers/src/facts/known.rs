@@ -84,7 +84,7 @@ const KNOWN: &[(&str, Shape, &str)] = &[
     ("git.dirty", Any, "git_dirty git_is_dirty dirty is_dirty"),
     ("git.branch", Text, "git_branch branch"),
     ("git.remote", Text, "git_remote git_url git_origin"),
-    ("settings.command", Command, "command argv cmd cmdline command_line launch_command"),
+    ("settings.command", Command, "command argv args cli_args cmd cmdline command_line launch_command"),
     ("settings.dtype", Dtype, "model_dtype compute_dtype dtype torch_dtype precision weight_dtype data_type"),
     ("settings.kv_cache_dtype", Dtype, "kv_cache_dtype cache_dtype kv_dtype type_k cache_type_k"),
     ("settings.quantization", Text, "quantization quantisation quant quant_method quantize quantization_level"),
@@ -147,6 +147,7 @@ const DEVICE_KEYS: &str = "device device_name devices_name device_names devices 
     accelerators_name accelerators hardware card cards_name";
 const GPU_MARKS: &str = "nvidia geforce rtx gtx tesla quadro radeon instinct gaudi tpu a10 a10g a40 a100 a800 h20 h100 \
     h200 h800 b200 b300 gb200 gh200 l4 l40 l40s v100 t4 mi100 mi210 mi250 mi250x mi300 mi300x mi325x mi355x";
+const GPU_MAKERS: &str = "nvidia geforce tesla radeon amd_instinct amd_radeon";
 /// Below these, a field is about something other than the run's own model.
 const OTHER_SUBJECTS: &str = "draft speculative judge grader scorer reward reference ref teacher embedding embedder \
     baseline dataset datasets data tokenizer adapter lora variants default";
@@ -212,12 +213,15 @@ fn by_spelling(leaf: &Leaf, key: &Name, parents: &[Name]) -> Option<Vec<Claim>> 
             KNOWN.iter().filter_map(|(path, shape, spellings)| Some((path, shape, name.position(spellings)?)));
         rows.find_map(|(path, shape, place)| read(path, *shape, &leaf.value, rank + place))
     });
+    // A maker's name beside a number is a card, whatever the block around it is called.
+    let is_branded = leaf.value.as_str().is_some_and(|text| {
+        text.len() < 60 && !text.contains('/') && text.contains(char::is_numeric) && Name::new(text).starts(GPU_MAKERS)
+    });
+    let is_card = key.ends("name model product type") && (on_device || is_branded);
     let names_gpu = |value: &Value| Name::new(&json::plain(value)).has(GPU_MARKS);
     match (found, leaf.value.as_str()) {
         (Some(claims), _) => Some(claims),
-        _ if (joined.iter().any(|name| name.is(DEVICE_KEYS))
-            || key.is(DEVICE_KEYS)
-            || on_device && key.is("name model"))
+        _ if (joined.iter().any(|name| name.is(DEVICE_KEYS)) || key.is(DEVICE_KEYS) || is_card)
             && names_gpu(&leaf.value) =>
         {
             read("gpu.names", Gpus, &leaf.value, REQUESTED)
@@ -274,7 +278,10 @@ fn read(path: &str, shape: Shape, value: &Value, rank: usize) -> Option<Vec<Clai
         Version => vec![claim(path, text.split_whitespace().take(2).find(|word| is_version(word))?.into())],
         Dtype if text == "auto" => vec![Claim { rank: OWN_NAME, ..claim(path, text.into()) }],
         Dtype => vec![claim(path, text.parse::<Precision>().map_or(text, |known| known.to_string()).into())],
-        Gpus if text == "cpu" || text.starts_with("cuda") => return None,
+        Gpus if text == "cpu" => return None,
+        Gpus if text.starts_with("cuda") => {
+            return read(path, shape, &text.split_once('(')?.1.trim_end_matches(')').into(), rank);
+        }
         Gpus => {
             let (names, driver) = device::gpu_line(&text);
             names.first()?;

@@ -15,6 +15,8 @@ const GPU_LISTS: &str = "gpus gpu devices cuda_devices gpu_info gpu_devices gpu_
 const LABELS: [&str; 8] = ["stage", "key", "name", "task", "metric", "label", "benchmark", "phase"];
 /// A longer list is kept as its length and digest.
 const LONGEST_LIST: usize = 128;
+/// A wider map is data, such as a vocabulary, and is kept as a list is.
+const WIDEST_MAP: usize = 5000;
 
 /// A scalar, or a list without objects, and where it was.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +54,13 @@ pub(crate) fn flatten(path: &mut Vec<String>, value: Value, leaves: &mut Vec<Lea
     let value = match value {
         value if name.is(PACKAGE_LISTS) => packages(&value).map_or(value, Value::Object),
         value if name.is(GPU_LISTS) => devices(&value).map_or(value, Value::Object),
+        value => value,
+    };
+    let value = match value {
+        Value::Object(mut fields) if fields.len() > WIDEST_MAP => {
+            fields.sort_keys();
+            fields.into_iter().map(|(key, value)| vec![key.into(), value]).collect()
+        }
         value => value,
     };
     let children: Vec<(String, Value)> = match value {

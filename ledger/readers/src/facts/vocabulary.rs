@@ -12,24 +12,26 @@ const CLOCKS: &str = "timestamp datetime date started finished created updated m
 const MACHINES: &str = "host hostname nodename node_name username user_name pid ppid port cwd pwd workdir working_dir \
     ip mac uuid serial bus_id pci executable load_avg loadavg uptime slurm pbs wandb mlflow run_id job_id request_id \
     session_id response_id experiment_id eval_id invocation_id container_id span_id email url uri endpoint api_base \
-    service_tier";
+    service_tier operator created_by writer_id event_id execution_id launch_id report_id benchmark_id";
 const OUTPUT_PLACES: &str = "output out outfile outdir save log logs cache tmp temp result results report artifact";
 const LABELS: &str = "note notes comment comments description purpose title tag tags author owner reason \
     run_name experiment experiment_name exp_name schema schema_version format_version definition source";
 
 /// Words that make a number a measurement wherever it is, and those that do so outside a group of settings.
-const TIMINGS: &str = "latency latencies elapsed throughput ttft tpot itl e2e e2el tps qps per_second per_sec tok_s \
+const TIMINGS: &str = "latency latencies elapsed throughput ttft ttfts tpot tpots itl itls eval_rate token_rate e2e e2el tps qps per_second per_sec tok_s \
     toks_s tokens_s per_s it_s req_s wall walltime speedup goodput";
 const TIME_WORDS: &str = "seconds secs duration durations time times runtime speed minutes mins hours millis took dt";
 const TIME_UNITS: &str = "s sec ms us ns ts";
 const RESOURCES: &str = "bytes kb mb gb kib mib gib mem memory vram ram rss util utilization utilisation power watts \
-    energy joules cost usd clock mhz fan temp_c temperature_c celsius gpu_temp gpu_temperature cache_hit hit_rate disk swap \
+    energy joules cost usd clock mhz fan temp_c temperature_c celsius gpu_temp gpu_temperature cache_hit hit_rate disk swap max_concurrent_requests \
     acceptance flops tflops mfu";
-const COUNTS: &str = "tokens toks chars words token_count completed pending generated processed retries attempts";
+const COUNTS: &str =
+    "tokens toks chars words token_count eval_count output_lens completed pending generated processed retries attempts";
 const MEASUREMENT_GROUPS: &str = "timing timings perf performance latency throughput counts usage memory capacity_fit \
-    speed profile telemetry meta_info";
+    speed energy efficiency disk profile telemetry meta_info";
 /// Words that make a size or a time a limit that someone chose.
-const LIMITS: &str = "timeout budget limit interval target reserve";
+const LIMITS: &str =
+    "timeout budget limit interval target reserve mem_fraction memory_fraction offload speculative swap_space";
 
 const RESULTS: &str = "accuracy acc f1 bleu rouge rouge1 rouge2 rouge_l chrf em exact_match pass \
     perplexity ppl loss mae mse rmse wer cer auc auroc recall precision correct is_correct reward score scores logprob \
@@ -109,7 +111,7 @@ impl Field<'_> {
     }
 
     fn is_in_input(&self) -> bool {
-        self.parents.iter().any(|parent| parent.is(INPUTS))
+        self.parents.iter().any(|parent| parent.is(INPUTS) && !parent.is("data"))
     }
 
     fn is_configured(&self) -> bool {
@@ -126,8 +128,10 @@ impl Field<'_> {
 
     /// A bound that somebody set, as against the largest value that was seen.
     fn is_chosen(&self) -> bool {
-        let is_seen =
-            is_timing(self.key) || self.key.has("used allocated reserved rss abs diff delta error logprob score");
+        let is_seen = is_timing(self.key)
+            || self.key.has(RESOURCES)
+            || self.is_within(MEASUREMENT_GROUPS)
+            || self.key.has("used allocated reserved rss abs diff delta error logprob score");
         self.key.has(LIMITS) || self.key.has("threshold tolerance") || (self.key.starts("max min") && !is_seen)
     }
 
@@ -141,8 +145,11 @@ impl Field<'_> {
             .value
             .as_f64()
             .is_some_and(|n| is_epoch(n) && (n.fract() != 0.0 || self.key.has("time ts start end t t0 when epoch")));
-        let is_named =
-            (self.key.has(CLOCKS) || self.key.ends("at")) && !self.value.is_boolean() && !self.key.has("cutoff");
+        let is_moment = self.key.ends("at")
+            && (self.value.is_null()
+                || self.text.matches(char::is_numeric).count() >= 4
+                || self.value.as_f64().is_some_and(is_epoch));
+        let is_named = (self.key.has(CLOCKS) || is_moment) && !self.value.is_boolean() && !self.key.has("cutoff");
         is_named || is_timestamp(self.text) || (is_now && !self.key.has("ns bytes flops"))
     }
 
@@ -155,12 +162,16 @@ impl Field<'_> {
     }
 
     fn is_machine(&self) -> bool {
-        let is_named = self.key.has(MACHINES)
-            || self.key.is("node user rank local_rank id object run")
-            || self.is_within("host slurm job");
-        (is_named || is_uuid(self.text))
-            && !self.is_about("input inputs dataset data corpus")
-            && !self.parents.iter().any(|p| p.is("model tokenizer adapter"))
+        // Below any other key, `id` names that thing, and `user` is a prompt.
+        let is_of_run = self
+            .parents
+            .iter()
+            .all(|parent| parent.is("run meta metadata response body") || parent.is(ENVIRONMENT_GROUPS));
+        let is_short_name =
+            self.key.is("id object run node user rank local_rank") && is_of_run && !self.text.contains(' ');
+        let is_named = (self.key.has(MACHINES) && !self.value.is_boolean()) || self.is_within("host slurm job");
+        (is_short_name || is_named || is_uuid(self.text))
+            && !self.is_about("input inputs dataset corpus model tokenizer adapter")
     }
 
     /// A harness that saves its whole environment lists these beside the variables that matter.
@@ -203,7 +214,7 @@ impl Field<'_> {
         let key = self.key;
         let is_prose = key.is(LABELS)
             || key.ends("note notes comment definition source")
-            || (self.parents.is_empty() && key.is("name"));
+            || (key.is("name") && self.parents.iter().all(|parent| parent.is("run experiment meta metadata config")));
         // A tool's own account of its version, such as `uv 0.9.0`.
         let is_tool = self.text.split_once(' ').is_some_and(|(tool, _)| key.is(tool));
         (is_prose && !self.is_number() && !self.is_in_input())

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schemas::{Class, Facts, Finding, Outcome, Sequence, Status, json_number};
+use ledger_schemas::{Class, Facts, Finding, Manifest, Outcome, Sequence, Status, json_number};
 use serde_json::Value;
 
 use super::column::{Cell, Column};
+use super::describe::MOST_LISTED;
+use super::harvest::Found;
 use super::identity::REPEATS;
-use super::table::{MOST_LISTED, Table};
-use crate::reading::Reading;
+use super::table::Table;
 use crate::{facts, phrase};
 
 /// With more groups than this, a field names the calls and does not group them.
@@ -201,24 +202,20 @@ impl Spread {
     }
 }
 
-/// Rows that carry an error. Where rows have values, each such row also counts as a missing sequence.
-pub(super) fn judge_failures(
-    table: &Table,
-    failed: usize,
-    first: Option<&str>,
-    has_values: bool,
-    reading: &mut Reading,
-) {
-    let Some(first) = first else { return };
-    let manifest = &mut reading.run.manifest;
-    if failed == table.rows && !has_values {
+/// Reports the rows that carry an error, in a table that has no values, and says whether there are any.
+pub(super) fn judge_failures(table: &Table, found: &[Found], manifest: &mut Manifest) -> bool {
+    let errors: BTreeMap<usize, &String> =
+        found.iter().filter_map(|f| Some((f.row, f.sequence.error.as_ref()?))).collect();
+    let (failed, Some(first)) = (errors.len(), errors.values().next()) else { return false };
+    if failed == table.rows {
         manifest.outcome = Outcome::ended(Status::Failed, format!("every request failed ({failed}): {first}"));
-    } else if !has_values {
+    } else {
         manifest.facts.set(format!("result.{}.failed", table.name()), failed);
         manifest
             .notes
             .push(Finding::warning("some-failed", format!("{failed} of {} calls failed: {first}", table.rows)));
     }
+    true
 }
 
 /// Replies that ran into their limit before giving any answer, as when reasoning uses up the budget.

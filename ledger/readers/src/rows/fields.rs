@@ -32,10 +32,12 @@ impl<'a> Fields<'a> {
     }
 
     /// A bare `text` is the input where another field is the output.
-    pub fn output(&self) -> Option<(&'a str, &'a str)> {
+    pub fn output(&self) -> Option<(&'a str, String)> {
         let texts = self.of(Role::Output).filter_map(|(key, value)| match key {
-            "message" => Some((key, value["content"].as_str().filter(|_| value["role"] == "assistant")?)),
-            _ => Some((key, value.as_str()?)),
+            "message" => Some((key, value["content"].as_str().filter(|_| value["role"] == "assistant")?.to_owned())),
+            // A predicted class may be a number.
+            _ if key.contains("pred") && (value.is_u64() || value.is_boolean()) => Some((key, value.to_string())),
+            _ => Some((key, value.as_str()?.to_owned())),
         });
         texts.min_by_key(|(key, _)| *key == "text")
     }
@@ -102,7 +104,7 @@ impl<'a> Fields<'a> {
 /// Negative log-likelihoods and plain probabilities become logprobs.
 pub(super) fn as_logprob(score: Score, name: &Name) -> Score {
     match score.finite() {
-        Some(value) if name.has("nll nlls neg negative") => (0.0 - value).into(),
+        Some(value) if name.has("nll nlls neg negative surprisal surprisals loss losses") => (0.0 - value).into(),
         Some(value) if name.ends("token_probs") => value.ln().into(),
         _ => score,
     }

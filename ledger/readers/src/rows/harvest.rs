@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ledger_schemas::{FieldHints, Finding, Origin, Sequence};
+use ledger_schemas::{FieldHints, Finding, Origin, Score, Sequence};
 use serde_json::Value;
 
 use super::fields::{Fields, as_logprob};
@@ -26,8 +26,6 @@ const MOST_CACHED_NAMES: usize = 4096;
 /// What sort of value was found.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
-    /// A line of the exchange format, which is taken as it is.
-    Whole,
     /// A logprob for each token.
     Tokens,
     /// One token of a sequence that is spread over rows.
@@ -54,6 +52,11 @@ pub(crate) struct Found {
 }
 
 impl Found {
+    /// Whether it is more than an error or a null.
+    pub fn is_value(&self) -> bool {
+        self.kind != Kind::Error && !(self.kind == Kind::Sum && self.sequence.logprob_sum == Some(Score::ABSENT))
+    }
+
     pub fn new(kind: Kind, field: &str, sequence: Sequence) -> Self {
         Self { kind, row: 0, field: field.to_owned(), place: String::new(), sequence }
     }
@@ -253,6 +256,7 @@ impl<'a> Harvester<'a> {
         base.finish_reason =
             fields.of(Role::Finish).filter_map(|(_, value)| value.as_str()).next_back().map(str::to_owned);
         let output = fields.output().filter(|(_, text)| scope.is_row || !facts::is_path(text));
+        let output = output.as_ref().map(|(key, text)| (*key, text.as_str()));
         let (before, mut taken) = (found.len(), Vec::new());
 
         for (key, value) in fields.of(Role::Logprobs).chain(fields.of(Role::PromptLogprobs)) {

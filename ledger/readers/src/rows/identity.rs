@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use ledger_schemas::{Class, FieldHints};
+use ledger_schemas::Class;
 use serde_json::Value;
 
 use super::Object;
 use super::column::{Cell, Column};
+use crate::facts;
 use crate::name::Name;
-use crate::{Problem, facts};
 
 /// In order of preference. Any other name that ends in `id` follows these.
 const IDS: &str = "id custom_id uid trace_id example_id item_id question_id qid problem_id doc_id prompt_id case_id \
@@ -17,6 +17,12 @@ const INDEXES: &str = "idx index i row row_index prompt_idx prompt_index example
 /// Ids that a server or a scheduler draws afresh each time, and ids of things other than the row.
 const NOT_IDS: &str = "run job session response message token model gpu device experiment user worker slot";
 const FRESH_PREFIXES: [&str; 9] = ["chatcmpl", "cmpl-", "resp_", "msg_", "gen-", "batch_req", "req_", "vllm-", "call_"];
+/// Ranks, after those of [`IDS`]; the lower is preferred.
+const OTHER_ID: usize = 100;
+const REQUEST_ID: usize = 150;
+const INDEX: usize = 200;
+const SETTING: usize = 300;
+const REPEAT: usize = 400;
 /// Fields that count the repeats of one prompt.
 pub(super) const REPEATS: &str = "sample sample_index sample_idx epoch rep repeat repetition repeat_idx repeat_index run \
     run_idx run_index trial attempt iteration iter round seed";
@@ -25,12 +31,13 @@ pub(super) const POSITIONS: &str = "position pos step token_index token_idx toke
 
 /// Whether a field of this name identifies a row.
 pub(crate) fn is_id(name: &Name) -> bool {
-    rank(name).is_some_and(|rank| rank < 200) && !name.is("name key")
+    rank(name).is_some_and(|rank| rank < INDEX) && !name.is("name key")
 }
 
 fn rank(name: &Name) -> Option<usize> {
-    let other = || (name.ends("id") && !name.has(NOT_IDS)).then_some(if name.has("request") { 150 } else { 100 });
-    name.position(IDS).or_else(other).or_else(|| Some(200 + name.position(INDEXES)?))
+    let other =
+        || (name.ends("id") && !name.has(NOT_IDS)).then_some(if name.has("request") { REQUEST_ID } else { OTHER_ID });
+    name.position(IDS).or_else(other).or_else(|| Some(INDEX + name.position(INDEXES)?))
 }
 
 fn is_fresh(id: &str, has_prompts: bool) -> bool {
@@ -54,44 +61,51 @@ pub(super) struct Keys<'a> {
     pub rows_are_tokens: bool,
 }
 
-impl Keys<'_> {
-    /// An id for each row, from the fewest fields that tell the rows apart, and the paths of those fields.
-    pub fn choose(&self, hints: &FieldHints) -> Result<(Vec<Option<String>>, Vec<String>), Problem> {
-        let mut ids: Vec<Option<String>> = vec![None; self.rows];
-        let extend = |ids: &[Option<String>], column: &Column| -> Vec<Option<String>> {
-            let part = |row| column.at(row).map(Cell::text);
-            let join = |(row, id): (usize, &Option<String>)| match (id, part(row)) {
-                (Some(id), Some(part)) => Some(format!("{id}/{part}")),
-                (id, part) => part.or(id.clone()),
-            };
-            ids.iter().enumerate().map(join).collect()
-        };
-        if !hints.id.is_empty() {
-            for hint in &hints.id {
-                let column = self.columns.iter().find(|column| column.first.dotted() == *hint);
-                ids =
-                    extend(&ids, column.ok_or_else(|| Problem::field(hint, "was given as the id, and no row has it"))?);
-            }
-            return Ok((ids, hints.id.clone()));
-        }
+/// An id for each row, and the paths of the fields that it is made of.
+pub(super) struct Ids {
+    pub by_row: Vec<Option<String>>,
+    pub fields: Vec<String>,
+}
 
-        let (mut chosen, mut distinct) = (Vec::new(), 0);
-        for (is_main, column) in self.candidates() {
-            if distinct == self.rows
-                || (!is_main && chosen.is_empty() && (self.has_prompts || !self.rows_are_tokens && self.rows > 200))
-            {
+impl Ids {
+    fn with(&self, column: &Column) -> Self {
+        let join = |(row, id): (usize, &Option<String>)| match (id, column.at(row).map(Cell::text)) {
+            (Some(id), Some(part)) => Some(format!("{id}/{part}")),
+            (id, part) => part.or(id.clone()),
+        };
+        let fields = [&self.fields[..], &[column.first.dotted()]].concat();
+        Self { by_row: self.by_row.iter().enumerate().map(join).collect(), fields }
+    }
+}
+
+impl Keys<'_> {
+    fn blank(&self) -> Ids {
+        Ids { by_row: vec![None; self.rows], fields: Vec::new() }
+    }
+
+    /// Ids from the fields that the user named, if there are any and the table has them all.
+    pub fn hinted(&self, fields: &[String]) -> Option<Ids> {
+        let column = |field: &String| self.columns.iter().find(|column| column.first.dotted() == *field);
+        fields.first()?;
+        fields.iter().try_fold(self.blank(), |ids, field| Some(ids.with(column(field)?)))
+    }
+
+    /// Ids from the fewest fields that tell the rows apart.
+    pub fn choose(&self) -> Ids {
+        let (mut ids, mut distinct) = (self.blank(), 0);
+        for (is_proper, column) in self.candidates() {
+            // With no id proper, a prompt names a row better than its settings do.
+            if distinct == self.rows || (!is_proper && ids.fields.is_empty() && self.has_prompts) {
                 break;
             }
-            let longer = extend(&ids, column);
-            let count = longer.iter().collect::<HashSet<_>>().len();
-            if count > distinct.max(1)
-                || (chosen.is_empty() && is_main && (self.rows == 1 || column.name.is(IDS) && is_id(&column.name)))
-            {
+            let longer = ids.with(column);
+            let count = longer.by_row.iter().collect::<HashSet<_>>().len();
+            let is_sure = is_proper && (self.rows == 1 || column.name.is(IDS) && is_id(&column.name));
+            if count > distinct.max(1) || (ids.fields.is_empty() && is_sure) {
                 (ids, distinct) = (longer, count);
-                chosen.push(column.first.dotted());
             }
         }
-        Ok((ids, chosen))
+        ids
     }
 
     /// The ids proper, then the fields that may split rows of one id: a task, a variant, a repeat.
@@ -105,14 +119,20 @@ impl Keys<'_> {
         });
         let order = |column: &Column| match rank(&column.name) {
             Some(rank) => Some(rank),
-            None if column.name.is(REPEATS) => Some(400 + column.name.position(REPEATS)?),
+            None if column.name.is(REPEATS) => Some(REPEAT + column.name.position(REPEATS)?),
             None if self.rows_are_tokens || column.first.value.is_f64() && !column.name.is("temperature") => None,
-            None => matches!(column.class(), Class::Settings | Class::Input | Class::Model).then_some(300),
+            None => matches!(column.class(), Class::Settings | Class::Input | Class::Model).then_some(SETTING),
         };
         let mut ranked: Vec<_> = usable.filter_map(|column| Some((order(column)?, column))).collect();
         ranked.sort_by_key(|(order, column)| {
-            (*order >= 300, column.first.path.len(), *order, !column.first.value.is_string(), column.first.path.clone())
+            (
+                *order >= SETTING,
+                column.first.path.len(),
+                *order,
+                !column.first.value.is_string(),
+                column.first.path.clone(),
+            )
         });
-        ranked.into_iter().map(|(order, column)| (order < 300, column)).collect()
+        ranked.into_iter().map(|(order, column)| (order < SETTING, column)).collect()
     }
 }

@@ -3,13 +3,15 @@
 use crate::name::Name;
 
 const LOGPROBS: &str = "logprob logprobs log_prob log_probs logp logps log_p lp lps ll lls loglik loglikelihood \
-    loglikelihoods log_likelihood log_likelihoods logprobability log_probability log_probabilities nll nlls";
+    loglikelihoods log_likelihood log_likelihoods logprobability log_probability log_probabilities nll nlls \
+    surprisal surprisals token_losses per_token_loss";
 /// Words that make a logprob's name that of a setting, a count or a comparison.
 const NOT_LOGPROBS: &str = "max min num n k mode ids id return requested enabled available count std var delta diff \
     threshold ratio margin gain rank has include request";
 const OUTPUTS: &str = "text generated_text output_text completion_text response_text completion completions response \
     responses output outputs generation generations generated prediction predictions pred model_output model_answer \
-    model_response raw_output raw_response decoded decoded_text reply continuation hypothesis gen_text message";
+    model_response raw_output raw_response decoded decoded_text reply continuation hypothesis gen_text message \
+    generated_texts out sampled";
 
 /// The part that a field plays in a row's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +54,11 @@ pub(crate) fn role(name: &Name) -> Role {
         {
             Role::Tokens
         }
-        () if name.is(OUTPUTS) => Role::Output,
+        () if name.is(OUTPUTS)
+            || (name.has("pred predicted prediction") && name.ends("label answer choice class text")) =>
+        {
+            Role::Output
+        }
         () if name.is("finish_reason stop_reason done_reason finish") => Role::Finish,
         () => Role::None,
     }

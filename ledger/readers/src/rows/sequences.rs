@@ -148,9 +148,10 @@ pub(super) fn number_repeats(sequences: &mut [Sequence]) {
 }
 
 /// The first id and sample that two of `sequences` share.
-pub(super) fn repeated<'a>(sequences: impl Iterator<Item = &'a Sequence>) -> Option<Problem> {
+pub(super) fn repeated(sequences: &[Sequence]) -> Option<Problem> {
     let mut seen = HashSet::new();
-    let (id, sample) = sequences.filter_map(|s| Some((s.id.as_deref()?, s.sample))).find(|key| !seen.insert(*key))?;
+    let (id, sample) =
+        sequences.iter().filter_map(|s| Some((s.id.as_deref()?, s.sample))).find(|key| !seen.insert(*key))?;
     Some(Problem::Repeated { id: id.to_owned(), sample })
 }
 

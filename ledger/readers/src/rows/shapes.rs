@@ -85,7 +85,7 @@ pub(crate) fn transpose(object: &mut Object) {
     let keys: Vec<String> = object.iter().filter(is_parallel).map(|(key, _)| key.clone()).collect();
     let mut rows = vec![Object::new(); length];
     for (key, list) in keys.into_iter().filter_map(|key| object.remove_entry(&key)) {
-        let key = if matches!(key.as_str(), "ids" | "prompts") { key.trim_end_matches('s') } else { &key };
+        let key = if matches!(key.as_str(), "ids" | "prompts" | "errors") { key.trim_end_matches('s') } else { &key };
         let Value::Array(items) = list else { continue };
         rows.iter_mut().zip(items).for_each(|(row, item)| drop(row.insert(key.to_owned(), item)));
     }

@@ -143,8 +143,10 @@ fn hints_choose_the_id_and_the_scores() {
     let rows = r#"[{"id":1,"meta":{"case":"a"},"ll":-9,"fit":-1},{"id":2,"meta":{"case":"b"},"ll":-9,"fit":-2}]"#;
     let hints = |id: &str, score: &str| FieldHints { id: vec![id.into()], scores: vec![score.into()] };
     assert_eq!(outline(&try_read_with(rows, &hints("meta.case", "fit")).unwrap()), "a [-1.0]; b [-2.0]");
-    let error = try_read_with(rows, &hints("case_id", "fit")).unwrap_err().to_string();
-    assert!(error.ends_with("`case_id` was given as the id, and no row has it"), "{error}");
+    assert_eq!(
+        note(&try_read_with(rows, &hints("case_id", "fit")).unwrap(), "no-such-field").unwrap().0,
+        Level::Warning
+    );
     assert_eq!(note(&try_read_with(rows, &hints("id", "fti")).unwrap(), "no-such-field").unwrap().0, Level::Warning);
 }
 
