@@ -24,6 +24,22 @@ fn a_run_that_hashed_nothing_does_not_vouch_for_changed_code() {
     team.shift("-1.0");
     team.run("import ../old.jsonl --name eval").exits(0);
     team.fails(&["unvouched"]);
+    team.shell("rm scoring.py");
+    team.fails(&["unvouched"]);
+}
+
+#[test]
+fn a_submodule_that_is_not_checked_out_is_known_by_its_commit() {
+    let team = Team::without_baseline("");
+    team.shell(
+        "git init -q ../lib; (cd ../lib; echo 'SHIFT = 0.0' > shift.py; git add -A; git commit -qm First)
+        git -c protocol.file.allow=always submodule -q add ../lib lib; echo 'from lib.shift import SHIFT' > scoring.py",
+    );
+    team.record();
+    team.shell("git submodule -q deinit -f lib");
+    team.passes();
+    team.shell(&format!("git update-index --cacheinfo 160000,{},lib", "1".repeat(40)));
+    team.fails(&["stale"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 
 use ledger_schemas::{Fact, Finding, Progress, Run, matches_pattern};
 
-use super::commit::{Commit, git_with};
+use super::commit::{Commit, git, git_with};
 use super::{ReviewError, some_of};
 
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1";
@@ -31,6 +31,13 @@ pub(super) struct Freshness {
     intact: usize,
 }
 
+/// What is wrong with a file, which matters only if git carries it.
+enum Doubt {
+    Gone,
+    New,
+    NoDigest,
+}
+
 impl Tree<'_> {
     pub fn freshness(&self, run: &Run) -> Result<Freshness, ReviewError> {
         let mut freshness = Freshness::default();
@@ -40,24 +47,26 @@ impl Tree<'_> {
             match (digest, digest.and_then(|_| self.digest(path))) {
                 (Some(then), Some(now)) if *then == now => freshness.intact += 1,
                 (Some(_), Some(_)) => freshness.stale.push(format!("{path} has changed")),
-                (Some(_), None) => doubtful.push((path.clone(), "is gone")),
-                (None, _) => doubtful.push((path.clone(), "")),
+                (Some(_), None) if self.is_pinned_by_submodule(run, path) => freshness.intact += 1,
+                (Some(_), None) => doubtful.push((path.clone(), Doubt::Gone)),
+                (None, _) => doubtful.push((path.clone(), Doubt::NoDigest)),
             }
         }
         let added = declared_files(self.root, run).into_iter().filter(|path| self.is_watched(path));
         let is_covered = |path: &String| {
             Path::new(path).ancestors().any(|above| above.to_str().is_some_and(|above| files.contains_key(above)))
         };
-        doubtful.extend(added.filter(|path| !is_covered(path)).map(|path| (path, "is new")));
+        doubtful.extend(added.filter(|path| !is_covered(path)).map(|path| (path, Doubt::New)));
 
         let ignored = self.ignored(doubtful.iter().map(|(path, _)| path));
-        for (path, fate) in doubtful {
+        for (path, doubt) in doubtful {
             // A branch must not get rid of a file by ignoring it.
             let is_carried = !ignored.contains(&path) || self.base.map_or(Ok(false), |base| base.tracks(&path))?;
-            match (is_carried, fate) {
-                (true, "") => freshness.unknown.push(path),
-                (true, _) => freshness.stale.push(format!("{path} {fate}")),
-                (false, "is gone") => freshness.absent.push(path),
+            match (is_carried, doubt) {
+                (true, Doubt::NoDigest) => freshness.unknown.push(path),
+                (true, Doubt::Gone) => freshness.stale.push(format!("{path} is gone")),
+                (true, Doubt::New) => freshness.stale.push(format!("{path} is new")),
+                (false, Doubt::Gone) => freshness.absent.push(path),
                 (false, _) => {}
             }
         }
@@ -71,11 +80,31 @@ impl Tree<'_> {
     /// The files that have changed since `baseline` hashed them, and that `run` says nothing about.
     pub fn unvouched(&self, run: &Run, baseline: &Run) -> Vec<String> {
         let vouched = hashed(run);
-        let has_changed =
-            |path: &str, then: Option<&str>| then.is_some_and(|then| self.digest(path).is_some_and(|now| now != then));
+        let has_changed = |path: &str, then: Option<&str>| match self.digest(path) {
+            Some(now) => then.is_some_and(|then| now != then),
+            // A run of the new code shows that it does without the file; one that hashed nothing does not.
+            None => vouched.is_empty() && baseline.manifest.facts.value(&format!("code.files.{path}")).is_some(),
+        };
         let dropped =
             hashed(baseline).into_iter().filter(|(path, _)| !vouched.contains_key(path) && self.is_watched(path));
         dropped.filter(|(path, then)| has_changed(path, *then)).map(|(path, _)| path).collect()
+    }
+
+    /// Whether `path` is in a submodule that is not checked out, as is usual in CI, and that is still as `run` had it.
+    fn is_pinned_by_submodule(&self, run: &Run, path: &str) -> bool {
+        let facts = &run.manifest.facts;
+        let Some((module, commit)) =
+            facts.under("git.submodules").find(|(module, _)| Path::new(path).starts_with(module))
+        else {
+            return false;
+        };
+        let is_unedited = |patch: &String| {
+            !patch.lines().any(|line| line.starts_with("diff --git ") && line.contains(&format!("b/{module}/")))
+        };
+        let pinned = git(self.root, &["rev-parse", "--verify", &format!(":0:{module}")]);
+        !self.root.join(module).join(".git").exists()
+            && pinned.is_ok_and(|pinned| *commit == pinned)
+            && (facts.value("git.patch").is_none() || run.texts.get("git.patch").is_some_and(is_unedited))
     }
 
     fn is_watched(&self, path: &str) -> bool {
