@@ -40,7 +40,7 @@ def torch_rates(rows: list[list[int]]) -> tuple[float, float]:
     ids = torch.tensor(rows)
 
     def score() -> None:
-        for pair in ids.split(2):
+        for pair in torch.split(ids, 2):
             table = model(pair[:, :-1], use_cache=False).logits.log_softmax(-1)
             table.take_along_dim(pair[:, 1:, None], -1)
             table.topk(5)

@@ -1,10 +1,11 @@
 //! `ledger check`.
 
 use ledger_schemas::{Decision, Level};
+use ledger_verify::render::counted;
 use ledger_workflow::history;
 
 use crate::error::CommandResult;
-use crate::ui::{BOLD, PlainFormat, RED, Ui, counted, finding_lines};
+use crate::ui::{BOLD, PlainFormat, RED, Ui, finding_lines};
 
 /// Notes are harmless, and a ledger can have one for every run.
 const NOTES_SHOWN: usize = 10;

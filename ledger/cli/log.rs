@@ -1,10 +1,10 @@
 //! `ledger log`.
 
-use ledger_verify::render::printable;
+use ledger_verify::render::{counted, printable};
 use ledger_workflow::history::{self, Logged};
 
 use crate::error::CommandResult;
-use crate::ui::{BOLD, DIM, PlainFormat, RED, Ui, counted};
+use crate::ui::{BOLD, DIM, PlainFormat, RED, Ui};
 
 /// List the runs in the ledger, newest first
 #[derive(clap::Args)]

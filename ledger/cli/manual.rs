@@ -8,11 +8,12 @@ use clap::CommandFactory;
 use clap::builder::Resettable;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
+use ledger_verify::render::counted;
 use ledger_workflow::Error;
 
 use crate::Cli;
 use crate::error::{CommandError, CommandResult};
-use crate::ui::{Ui, counted};
+use crate::ui::Ui;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use ledger_schemas::Level;
+use ledger_verify::render::counted;
 use ledger_workflow::merge::{merge, shares};
 
 use crate::error::CommandResult;
 use crate::record::describe;
-use crate::ui::{Ui, counted};
+use crate::ui::Ui;
 
 const EXAMPLES: &str = "\
 Examples:

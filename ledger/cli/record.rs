@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use ledger_schemas::{Finding, Level, Mode, Recipe, Report, Run, Seed, Verdict};
+use ledger_verify::render::counted;
 use ledger_verify::render::{Document, Format, render};
 use ledger_workflow::endpoint::Endpoint;
 use ledger_workflow::record::{self, Recorded, Request};
@@ -11,7 +12,7 @@ use ledger_workflow::{Project, check_name};
 
 use crate::error::CommandResult;
 use crate::report::style;
-use crate::ui::{Ui, counted, working_folder};
+use crate::ui::{Ui, working_folder};
 
 /// The exit code when the command succeeded, or never ran, and `ledger` failed; as in `env` and `timeout`.
 pub const LEDGER_FAILED: u8 = 125;

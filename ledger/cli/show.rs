@@ -1,15 +1,15 @@
 //! `ledger show`.
 
-use ledger_schemas::{Class, Digest, Finding, Manifest, Readouts, Run, Summary};
+use ledger_schemas::{Class, Digest, Facts, Finding, Manifest, Readouts, Run, Summary};
 use ledger_verify::facts::{Classes, side};
-use ledger_verify::render::printable;
+use ledger_verify::render::{counted, figure, printable};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::error::CommandResult;
 use crate::log::when;
 use crate::report::style;
-use crate::ui::{BOLD, DIM, PlainFormat, RED, Ui, counted, finding_lines};
+use crate::ui::{BOLD, DIM, PlainFormat, RED, Ui, finding_lines};
 use crate::verify::ReadArgs;
 
 /// With the fixed lines, this much of each list fits one screen.
@@ -75,14 +75,6 @@ fn text(run: &Run, summary: &Summary, classes: &Classes, all: bool) -> String {
     for (name, value) in overview(run, summary) {
         text += &row(name, &value);
     }
-    for (name, class) in [("result", Class::Result), ("measured", Class::Measurement)].into_iter().filter(|_| !all) {
-        let facts = manifest.facts.seen().filter(|(path, _)| classes.of(path) == class);
-        let lines: Vec<_> = facts.map(|(path, value)| format!("{} = {}", without_group(path), plain(value))).collect();
-        let names = std::iter::once(name).chain(std::iter::repeat(""));
-        text.extend(names.zip(lines.iter().take(FACTS_SHOWN)).map(|(name, line)| row(name, line)));
-        text.extend(more(lines.len(), FACTS_SHOWN).map(|line| row("", &line)));
-    }
-
     let failures =
         manifest.capture_failures.iter().map(|why| Finding::warning("capture", format!("not captured: {why}")));
     let mut notes: Vec<Finding> = failures.chain(manifest.notes.iter().cloned()).collect();
@@ -94,6 +86,14 @@ fn text(run: &Run, summary: &Summary, classes: &Classes, all: bool) -> String {
 
     let facts = &manifest.facts;
     if !all {
+        // A call log's note has its results and timings already, as a table.
+        if notes.iter().all(|note| note.id != "calls") {
+            let lists = [("result", Class::Result), ("measured", Class::Measurement)].map(|(name, class)| {
+                let names = std::iter::once(name).chain(std::iter::repeat(""));
+                names.zip(excerpt(facts, class, classes)).map(|(name, line)| row(name, &line)).collect::<String>()
+            });
+            text.extend(Some(lists.concat()).filter(|lists| !lists.is_empty()).map(|lists| format!("\n{lists}")));
+        }
         let (seen, unknown) = (facts.seen().count() as u64, facts.unknown().count());
         return text + &format!("\n{DIM}{}, {unknown} unknown; --all lists them{DIM:#}\n", counted(seen, "fact"));
     }
@@ -105,12 +105,24 @@ fn text(run: &Run, summary: &Summary, classes: &Classes, all: bool) -> String {
     text
 }
 
+/// A few facts of one class. The least nested come first, being the headline figures.
+fn excerpt(facts: &Facts, class: Class, classes: &Classes) -> Vec<String> {
+    let mut of_class: Vec<_> = facts.seen().filter(|(path, _)| classes.of(path) == class).collect();
+    of_class.sort_by_key(|(path, _)| path.matches('.').count());
+    let line = |(path, value): &(&str, &Value)| {
+        let rounded = value.as_f64().filter(|number| number.fract() != 0.0).map(figure);
+        format!("{} = {}", without_group(path), rounded.unwrap_or_else(|| plain(value)))
+    };
+    of_class.iter().take(FACTS_SHOWN).map(line).chain(more(of_class.len(), FACTS_SHOWN)).collect()
+}
+
 /// The main facts, by a label. What is unknown is said to be, and what does not apply is left out.
 fn overview(run: &Run, summary: &Summary) -> Vec<(&'static str, String)> {
     let facts = &run.manifest.facts;
     let list = |parts: Vec<String>| Some(parts.join(", ")).filter(|text| !text.is_empty());
     let labelled = |pairs: &[(&str, &str)]| -> Vec<String> {
-        pairs.iter().filter_map(|(label, path)| Some(format!("{label}{}", plain(facts.value(path)?)))).collect()
+        let in_use = |path| facts.value(path).filter(|value| !value.is_null());
+        pairs.iter().filter_map(|(label, path)| Some(format!("{label}{}", plain(in_use(path)?)))).collect()
     };
     let unknown = |value: Option<String>| value.or_else(|| Some("unknown".to_owned()));
 

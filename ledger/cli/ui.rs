@@ -109,12 +109,9 @@ pub fn finding_lines(finding: &Finding, indent: &str) -> String {
         Level::Note => (DIM, "note"),
     };
     let advice = finding.advice.as_ref().map(|advice| format!("{indent}{DIM}next:{DIM:#} {}\n", printable(advice)));
-    format!("{style}{word}:{style:#} {}\n{}", printable(&finding.message), advice.unwrap_or_default())
-}
-
-/// `count` and `noun`, in the plural if need be.
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+    // A later line is marked, so that no quoted text can pose as a line of ours or as a command to a CI runner.
+    let lines: Vec<_> = finding.message.lines().map(printable).collect();
+    format!("{style}{word}:{style:#} {}\n{}", lines.join(&format!("\n{indent}- ")), advice.unwrap_or_default())
 }
 
 /// `ledger log | head` is no failure.

@@ -3,7 +3,6 @@
 mod engine;
 mod foreign;
 mod history;
-mod hook;
 mod merge;
 mod project;
 mod record;
@@ -11,4 +10,5 @@ mod reports;
 mod rerun;
 mod review;
 mod servers;
+mod version_1;
 mod wrapper;

@@ -104,6 +104,18 @@ fn a_readout_left_from_an_earlier_run_never_passes() {
 }
 
 #[test]
+fn a_python_that_shuts_out_the_hook_is_no_pass() {
+    let project = TestProject::new();
+    project.write("run.sh", "PYTHONPATH=src python3 -c pass\n");
+    for command in ["python3 -I -c pass", "sh run.sh"] {
+        project.run(&format!("record -- {command}")).exits(0).says("the Python hook did not run");
+        project.run("verify @ @").exits(3);
+    }
+    project.write("run.sh", "PYTHONPATH=$PYTHONPATH:src python3 -c pass\n").run("record -- sh run.sh").exits(0);
+    project.run("verify @ @").exits(0);
+}
+
+#[test]
 fn a_bad_readout_line_is_named_and_loses_no_other() {
     let project = TestProject::new();
     let script = r#"printf '{"logprobs":[-1]}\n{"logprobs":[-2\n{"logprobs":[-3]}\n' > "$LEDGER_READOUTS""#;

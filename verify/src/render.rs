@@ -19,7 +19,7 @@ use ledger_schemas::{GateReport, GroupReport, Report};
 
 use outline::Outline;
 pub use printable::printable;
-pub(crate) use wording::{counted, figure};
+pub use wording::{counted, figure};
 
 /// A way to write a report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -17,7 +17,7 @@ pub enum Depth {
 #[derive(Debug, thiserror::Error)]
 pub enum Mismatch {
     /// A result differs.
-    #[error("{case}: value {index} has the bits {found:x?}, where the definition gives {expected:x?}")]
+    #[error("{case}: value {index} has {}, where the definition gives {}", spelt(*found), spelt(*expected))]
     Value {
         /// The operation, its sizes and the kind of values.
         case: String,
@@ -31,6 +31,10 @@ pub enum Mismatch {
     /// There was no result.
     #[error(transparent)]
     Backend(#[from] BackendError),
+}
+
+fn spelt(bits: Option<u32>) -> String {
+    bits.map_or_else(|| "no value".to_owned(), |bits| format!("the bits {bits:08x} ({:e})", f32::from_bits(bits)))
 }
 
 /// Runs every case, and reports the first that differs.

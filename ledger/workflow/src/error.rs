@@ -28,7 +28,9 @@ pub enum Error {
     Ambiguous { spec: String, count: usize },
     #[error("{spec} holds {count} runs; name one of them, such as {first}")]
     SeveralRuns { spec: String, count: usize, first: String },
-    #[error("there is nothing to compare {spec} with; give a second run, or set a baseline for its name")]
+    #[error(
+        "there is nothing to compare {spec} with; give a second run, or set a baseline for its name. `ledger show` describes one run"
+    )]
     NoPartner { spec: String },
     #[error("{0:?} cannot name a run: a name has 1 to 64 bytes and no control characters, and does not begin with @")]
     BadName(String),

@@ -188,10 +188,15 @@ impl<'a> Recorder<'a> {
         }
         let gathered = scratch.map(|scratch| gather::from_scratch(scratch, &mut run, progress));
         let (mut trace, inside) = gathered.unwrap_or_default();
-        gather::without_hook(&mut trace, &ended, &mut run);
+        if trace.interpreters.is_empty() {
+            trace.libraries.clone_from(&ended.libraries);
+        }
         before.after(&trace, progress).add_to(&mut run);
         inside.add_to(&mut run);
         run.manifest.facts.extend(own_facts);
+        if trace.interpreters.is_empty() && !matches!(ended.exit_code, 126 | 127) {
+            gather::miss_the_hook(&mut run);
+        }
         declared.add_to(&mut run, &project.policy().read, progress);
         gather::refuse_repeated_ids(&mut run);
         amend(&mut run);

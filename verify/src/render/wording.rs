@@ -21,12 +21,12 @@ pub(super) fn grouped(number: u64) -> String {
 }
 
 /// `1 run`, `2 runs`.
-pub(crate) fn counted(number: u64, noun: &str) -> String {
+pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
 /// Three significant digits, or the whole part if that is longer.
-pub(crate) fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     significant(value, 3)
 }
 

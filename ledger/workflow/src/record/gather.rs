@@ -5,7 +5,6 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ledger_record::wrapper::Ended;
 use ledger_record::{hook, server};
 use ledger_schemas::{Fact, FieldHints, Finding, Observations, Progress, Readouts, Run, Sequence, Trace};
 
@@ -47,17 +46,18 @@ pub(super) fn from_scratch(scratch: &Path, run: &mut Run, progress: &dyn Progres
     (trace, observations)
 }
 
-/// Where no Python reported, falls back on what the wrapper saw, and warns if one should have.
-pub(super) fn without_hook(trace: &mut Trace, ended: &Ended, run: &mut Run) {
-    if !trace.interpreters.is_empty() || matches!(ended.exit_code, 126 | 127) {
-        return;
-    }
-    trace.libraries.clone_from(&ended.libraries);
+/// For a command in which no Python reported: warns if one should have.
+pub(super) fn miss_the_hook(run: &mut Run) {
     let Some(recipe) = &run.manifest.recipe else { return };
-    if super::name::runs_python(&recipe.command) {
+    // A script that only names Python may not have run it. One that replaces the variable has shut the hook out.
+    let shuts_out = |line: &str| line.matches("PYTHONPATH").count() == 1 && line.contains("PYTHONPATH=");
+    let scripts = run.texts.iter().filter(|(path, _)| path.starts_with("code.files.")).map(|(_, text)| text);
+    if super::name::runs_python(&recipe.command)
+        || recipe.command.iter().chain(scripts).flat_map(|text| text.lines()).any(shuts_out)
+    {
         let message = "the Python hook did not run, so nothing was seeded, traced or captured";
         let advice = "Python's -I, -E and -S flags, a replaced PYTHONPATH and a container all skip the hook. \
-                      Run ledger inside the container, or write readouts to $LEDGER_READOUTS.";
+                      Write PYTHONPATH=$PYTHONPATH:src, or run ledger inside the container.";
         let has_other_source = !run.sequences().is_empty() || !recipe.readouts.is_empty();
         if recipe.capture && !has_other_source {
             run.manifest.capture_failures.push("the Python hook did not run".to_owned());

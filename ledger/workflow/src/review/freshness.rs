@@ -185,7 +185,7 @@ impl Freshness {
         } else if findings.is_empty() && self.intact == 0 {
             findings.push(Finding::note(
                 "not-watched",
-                "the run hashed no file of this project, so no change can make it stale",
+                "the run hashed no watched file of this project, so no change can make it stale",
             ));
         }
         findings
