@@ -44,6 +44,7 @@ def test_log_likelihoods_equal_lm_evals_own(recorded):
     assert {name: row["logprob_sum"] for name, row in rows.items()} == {name: float(own[name][0]) for name in own}
     for row in rows.values():
         assert sum(row["logprobs"]) == pytest.approx(row["logprob_sum"], rel=1e-6)
+        assert len(row["tokens"]) == len(row["token_ids"])
 
 
 def test_the_windows_of_a_long_text_add_up_to_lm_evals_own(recorded):

@@ -52,6 +52,7 @@ def test_the_scripts_own_scores_and_answers_are_captured(recorded, smollm2):
     answers = [row["text"].removesuffix("<|im_end|>") for row in rows if row["id"].startswith("generate/")]
     assert scored == pytest.approx([result["logprob"] for result in results], rel=1e-6)
     assert answers == [result["answer"] for result in results]
+    assert all("Answer briefly." in "".join(row["tokens"]) for row in rows if row["id"].startswith("score/"))
 
     summary = recorded.report("show", "../base.json")["summary"]
     assert (summary["model"], summary["revision"]) == ("HuggingFaceTB/SmolLM2-135M-Instruct", smollm2.name)

@@ -43,7 +43,7 @@ pub(super) fn numbers(tally: &mut Tally<'_>, joined: &Joined<'_>, available: usi
         first_divergence: tally.forks().min_by_key(|(_, fork)| fork.position).map(|(row, fork)| {
             let Pair { a, b, .. } = row.pair;
             let [a, b] = [(a, b), (b, a)].map(|(own, other)| match own.token_ids.is_some() || own.tokens.is_some() {
-                true => token(own, fork.position).unwrap_or_else(|| "(end)".to_owned()),
+                true => token(own, other, fork.position).unwrap_or_else(|| "(end)".to_owned()),
                 false => excerpt(own, other, 0, 24).to_owned(),
             });
             Divergence { sequence: row.pair.label(), position: fork.position as u64, a, b, margin: fork.margin }
@@ -106,9 +106,11 @@ fn histogram(deltas: &[f32]) -> Vec<Bin> {
     (first..=last).map(|bin| Bin { from: edge(bin), to: edge(bin + 1), count: counts[bin] }).collect()
 }
 
-fn token(row: &Sequence, position: usize) -> Option<String> {
-    let text = row.tokens.as_ref().and_then(|texts| texts.get(position)).cloned();
-    text.or_else(|| row.token_ids.as_ref()?.get(position).map(u32::to_string))
+/// The token's text, which `other` may lend if it has the same token; else its id.
+fn token(own: &Sequence, other: &Sequence, position: usize) -> Option<String> {
+    let text = |row: &Sequence| row.tokens.as_ref()?.get(position).cloned();
+    let id = |row: &Sequence| row.token_ids.as_ref()?.get(position).copied();
+    text(own).or_else(|| id(own).map(|own| text(other).filter(|_| id(other) == Some(own)).unwrap_or(own.to_string())))
 }
 
 fn stretch(row: &Row<'_>, standing: &Standing) -> WorstSequence {
@@ -119,8 +121,8 @@ fn stretch(row: &Row<'_>, standing: &Standing) -> WorstSequence {
     let positions = (centre.saturating_sub(SHOWN_TOKENS / 2)..).take(SHOWN_TOKENS);
     let tokens = positions.map(|position| TokenPair {
         position: position as u64,
-        token_a: token(a, position),
-        token_b: token(b, position),
+        token_a: token(a, b, position),
+        token_b: token(b, a, position),
         a: value_at(a, position),
         b: value_at(b, position),
     });

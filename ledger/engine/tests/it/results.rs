@@ -128,3 +128,14 @@ fn imitating_a_coarser_precision_moves_the_values_more() {
     let (half, brain) = (mean_error(Dtype::F16), mean_error(Dtype::Bf16));
     assert!(half > 1e-4 && (3.0 * half..0.2).contains(&brain), "{half} and {brain}");
 }
+
+/// The commands' digests are pinned too; this pin is for processors on which only this crate is built.
+#[test]
+fn every_model_keeps_its_bits() {
+    let sampler = Sampler { temperature: 0.8, top_p: 0.9, min_p: 0.01, repetition_penalty: 1.1, ..Sampler::default() };
+    let task = Task::Generate { sampler, noise: Noise::new(0, "row", 0), max_tokens: 10, stop: Vec::new() };
+    let mut jobs = inputs();
+    jobs.push(Job { prompt: vec![5, 6], task, others: Others::Top(2) });
+    let outputs = MODELS.map(|name| bits(&run(&*load(name, Cpu::new(2), None), &jobs, Batching::CPU)).concat());
+    assert_eq!(&blake3::hash(outputs.concat().as_bytes()).to_hex()[..16], "9fdccf3dbbb9da5f");
+}

@@ -215,13 +215,15 @@ def _score(call: Call, setup: str, logits: Any, cached: Cached, past: int) -> No
     values = score(logits, wanted, targets)
 
     numbers: list[int | None] = []
+    tokenizer = prompts.tokenizer_of(models.contents(call.args[0]).weights)
     for row, (prompt_length, start, end) in zip(rows, spans):
         has_next = end > start and targets[end - 1] == LIKELIEST
         numbers.append(next(_numbers) if has_next else None)
         name = prompts.encodings.of(tuple(row))
         if end - has_next > start:
+            part = values.part(start, end - has_next)
             sequence = {"id": f"score/{name}", "origin": "forced", "meaning": "raw"}
-            readouts.write(setup, sequence, row[:prompt_length], values.part(start, end - has_next))
+            readouts.write(setup, {**sequence, **prompts.spell(tokenizer, part.tokens)}, row[:prompt_length], part)
         if has_next:
             sequence = {"id": f"next/{name}", "origin": "generated", "meaning": "raw"}
             readouts.write(setup, sequence, row, values.part(end - 1, end), number=numbers[-1])

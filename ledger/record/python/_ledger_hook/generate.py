@@ -120,7 +120,7 @@ def _decode(call: Call, kind: type[Listener]) -> Observation:
             "meaning": "raw",
             "sampling": sampling,
             "finish_reason": "stop" if stopped and not at_limit else "length",
-            **prompts.decode(models.contents(model).weights, list(values.tokens)),
+            **prompts.decode(prompts.tokenizer_of(models.contents(model).weights), values.tokens),
         }
         readouts.write(setup, sequence, prompt, values)
 

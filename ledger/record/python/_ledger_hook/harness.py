@@ -44,7 +44,9 @@ class Batch:
             # As the transformers back end cuts what is too long.
             spare = 0 if self.backend.backend == "seq2seq" else 1 - len(continuation)
             context = context[-(self.backend.max_length + spare) :]
-        readouts.write(scope.setup, sequence, context, values or Values(continuation))
+        values = values or Values(continuation)
+        sequence.update(prompts.spell(getattr(self.backend, "tokenizer", None), values.tokens))
+        readouts.write(scope.setup, sequence, context, values)
 
 
 class Current(threading.local):

@@ -20,6 +20,9 @@ from .patch import Call, Observation, observe
 
 # About 200 MB. A script that tokenizes more than this has its later prompts named by their tokens.
 _MOST_NAMES = 1_000_000
+# A token's text takes as much memory as all its values, so a large run has ids alone after this many.
+_MOST_SPELT = 200_000
+_spelt = 0
 
 
 def digest(text: str) -> str:
@@ -80,15 +83,27 @@ def row_id(kind: str, tokens: Sequence[int], text: str | None = None) -> str:
     return reserved[name].pop(0) if reserved.get(name) else f"{kind}/{name}"
 
 
-def decode(weights: sources.Origin, tokens: list[int]) -> dict[str, Any]:
-    """A sequence's `text` and `tokens`, if it is clear which tokenizer goes with `weights`."""
+def tokenizer_of(weights: sources.Origin) -> Any:
+    """The tokenizer that goes with `weights`, or None if that is not clear."""
     loaded = dict(_tokenizers)
-    tokenizer: Any = next(iter(loaded.values())) if len(loaded) == 1 else loaded.get(weights["path"])
+    return next(iter(loaded.values())) if len(loaded) == 1 else loaded.get(weights["path"])
+
+
+def decode(tokenizer: Any, tokens: Sequence[int]) -> dict[str, Any]:
+    """A sequence's `text` and `tokens`."""
     # They only help to read a report, and only a native tokenizer is sure to give them quickly and in silence.
     with contextlib.suppress(Exception):
         text_of = functools.partial(tokenizer.backend_tokenizer.decode, skip_special_tokens=False)
-        return {"text": text_of(tokens), "tokens": [text_of([token]) for token in tokens]}
+        return {"text": text_of(list(tokens)), "tokens": [text_of([token]) for token in tokens]}
     return {}
+
+
+def spell(tokenizer: Any, tokens: Sequence[int]) -> dict[str, Any]:
+    """The `tokens` of a sequence that was scored, for the first few of a process."""
+    global _spelt
+    _spelt += len(tokens)
+    texts = decode(tokenizer, tokens).get("tokens") if _spelt <= _MOST_SPELT else None
+    return {"tokens": texts} if texts else {}
 
 
 def watch_tokenizers(module: Any) -> None:

@@ -319,3 +319,12 @@ fn no_rows_however_odd_panic_or_drift_from_themselves() {
         assert!(!matches!(itself.verdict, Verdict::Drift), "{}\n{a:?}", itself.reason);
     }
 }
+
+#[test]
+fn a_token_is_shown_by_its_text_where_either_side_has_it() {
+    let a = parse(json!([{"id": "q", "token_ids": [1, 2], "tokens": ["a", "b"], "logprobs": [-1.0, -2.0]}]));
+    let b = parse(json!([{"id": "q", "token_ids": [1, 3], "logprobs": [-1.5, -2.0]}]));
+    let shown: Vec<_> =
+        verify(&a, &b).detail.worst[0].tokens.iter().map(|pair| pair.token_b.clone().unwrap()).collect();
+    assert_eq!(shown, ["a", "3"]);
+}
