@@ -83,15 +83,17 @@ pub(crate) fn report(text: &str) -> Option<Vec<(String, Value)>> {
 
 /// `nvidia-smi --query-gpu=... --format=csv`, with its header.
 fn query(text: &str) -> Option<Vec<(String, Value)>> {
-    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
-    let header: Vec<&str> = lines.next()?.split(", ").map(str::trim).collect();
-    let column = |name| header.iter().position(|field| *field == name);
+    text.lines().find(|line| !line.trim().is_empty()).filter(|header| header.contains(", "))?;
+    let mut table = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(text.trim().as_bytes());
+    let header = table.headers().ok()?.clone();
+    let column = |name| header.iter().position(|field| field == name);
     let (name, driver) = (column("name")?, column("driver_version"));
     driver.or(column("memory.total [MiB]"))?;
-    let rows: Vec<Vec<&str>> = lines.map(|line| line.split(", ").map(str::trim).collect()).collect();
-    let names: Vec<&str> = rows.iter().map(|row| row.get(name).copied()).collect::<Option<_>>()?;
+    // A row of another length than the header is an error, since its columns would be misread.
+    let rows: Vec<_> = table.records().collect::<Result<_, _>>().ok()?;
+    let names: Vec<&str> = rows.iter().map(|row| &row[name]).collect();
     let driver = driver.and_then(|column| rows.first()?.get(column));
-    let driver = driver.map(|version| ("gpu.driver".to_owned(), Value::from(*version)));
+    let driver = driver.map(|version| ("gpu.driver".to_owned(), Value::from(version)));
     Some([("gpu.names".to_owned(), names.into())].into_iter().chain(driver).collect())
 }
 

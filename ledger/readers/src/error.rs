@@ -37,6 +37,9 @@ pub enum Problem {
     /// It begins as JSON, and is not.
     #[error("column {}: {}", .0.column, .0.cause)]
     Json(JsonError),
+    /// A program's messages were saved along with its result.
+    #[error("JSON begins here, after text that is not JSON; remove the lines before it")]
+    TextBeforeJson,
     /// A field does not hold what its name promises.
     #[error("`{field}` {complaint}")]
     Field {

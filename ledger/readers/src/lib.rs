@@ -4,6 +4,7 @@
 //! reply (`wire`), a known harness's output (`harness`), or home-made (`document`, `rows`). What is left when the
 //! values have been taken out becomes facts (`facts`). `docs/reading.md` states the rules.
 
+mod delimited;
 mod device;
 mod document;
 mod error;

@@ -6,10 +6,9 @@ use ledger_schemas::PRODUCER_LOCK;
 use serde_json::{Map, Value};
 use yaml_rust2::{Yaml, YamlLoader};
 
-use crate::name::Name;
+use crate::delimited::Table;
 use crate::reading::Reader;
-use crate::rows::{self, Role};
-use crate::{Problem, ReadError, device, facts, json, locks, phrase};
+use crate::{Problem, ReadError, device, facts, json, locks, phrase, records, rows};
 
 /// The `producer` of what `nvidia-smi` and its like print.
 pub(crate) const PRODUCER_DEVICE: &str = "device report";
@@ -25,15 +24,21 @@ pub(crate) fn read(text: &str, reader: &mut Reader, path: &Path) -> Result<(), R
         return Ok(());
     }
     let settings = toml(text).or_else(|| yaml(text)).filter(describes_a_run);
-    let report = device::report(text).filter(|_| settings.is_none() || text.contains("Is debug build"));
-    if let Some(facts) = report {
-        reader.reading.set_facts(facts, PRODUCER_DEVICE);
-        return Ok(());
+    if let Some(document) = settings.filter(|_| !is_collect_env(text)) {
+        return reader.document(document).map_err(in_file);
     }
-    match settings {
-        Some(document) => reader.document(document).map_err(in_file),
-        None => table(text, reader, path),
+    // A device report that is pasted in a cell or a field must not pass for the whole file.
+    let table = Table::open(text);
+    if !table.as_ref().is_some_and(Table::holds_values) {
+        if let Some(index) = text.lines().position(|line| records::opens_json(line.as_bytes())) {
+            return Err(Problem::TextBeforeJson.at(path, index + 1));
+        }
+        if let Some(facts) = device::report(text) {
+            reader.reading.set_facts(facts, PRODUCER_DEVICE);
+            return Ok(());
+        }
     }
+    table.ok_or_else(|| in_file(Problem::Unrecognised))?.read(reader, path)
 }
 
 /// Reads `text` if it is a lock file.
@@ -45,6 +50,11 @@ pub(crate) fn lock(text: &str, reader: &mut Reader) -> Result<bool, Problem> {
     manifest.facts.set("locks.file.sha256", phrase::sha256(text));
     manifest.producer = PRODUCER_LOCK.to_owned();
     Ok(true)
+}
+
+/// The output of `collect_env` may be valid YAML.
+fn is_collect_env(text: &str) -> bool {
+    text.contains("Is debug build") && device::report(text).is_some()
 }
 
 /// Much prose is valid YAML, so a file must name something that runs have.
@@ -94,63 +104,5 @@ fn yaml(text: &str) -> Option<Map<String, Value>> {
     match convert(YamlLoader::load_from_str(text).ok()?.first()?) {
         Value::Object(document) => Some(document),
         _ => None,
-    }
-}
-
-/// CSV or TSV with a header of names. Prose has commas too, but spaces after them.
-fn table(text: &str, reader: &mut Reader, path: &Path) -> Result<(), ReadError> {
-    let header = text.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#')).unwrap_or_default();
-    let delimiter =
-        [b',', b';', b'\t'].into_iter().max_by_key(|&mark| memchr::memchr_iter(mark, header.as_bytes()).count());
-    let delimiter = delimiter.unwrap_or(b',');
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(delimiter).flexible(true).trim(csv::Trim::Headers);
-    let start = text.find(header).unwrap_or_default();
-    let mut table = builder.from_reader(&text.as_bytes()[start..]);
-    let keys: Vec<String> = table.headers().into_iter().flatten().map(str::to_owned).collect();
-    let is_name = |key: &String| {
-        key.split(' ').count() <= 4 && key.parse::<f64>().is_err() && !key.contains(['=', '{', '<', '#', '"'])
-    };
-    let is_telling = |key: &String| rows::role(&Name::new(key)) != Role::None;
-    let is_prose = (keys.len() < 2 || header.contains(", ")) && !keys.iter().any(is_telling);
-    if is_prose || (keys.len() < 2 && header.contains(' ')) || !keys.iter().all(is_name) {
-        return Err(Problem::Unrecognised.in_file(path));
-    }
-    let skipped = text[..start].matches('\n').count();
-    for record in table.records() {
-        let record = record.map_err(|error| Problem::Malformed(error.to_string()).in_file(path))?;
-        let line = skipped + record.position().map_or(1, |position| position.line() as usize);
-        if record.iter().all(|field| field.trim().is_empty()) {
-            continue;
-        }
-        if record.len() != keys.len() {
-            let message =
-                format!("the row has {}, and the header {}", phrase::count(record.len(), "field"), keys.len());
-            return Err(Problem::Malformed(message).at(path, line));
-        }
-        let row = keys
-            .iter()
-            .cloned()
-            .zip(record.iter().map(|field| cell(field, delimiter)))
-            .filter(|(key, _)| !key.is_empty());
-        reader.value(row.collect()).map_err(|problem| problem.at(path, line))?;
-    }
-    Ok(())
-}
-
-fn cell(field: &str, delimiter: u8) -> Value {
-    let bare = field.trim().replace('−', "-");
-    // Where commas do not part the fields, they are the decimal mark.
-    let bare = if delimiter == b';' && !bare.starts_with('[') { bare.replacen(',', ".", 1) } else { bare };
-    match bare.to_ascii_lowercase().as_str() {
-        "" => Value::Null,
-        "true" => true.into(),
-        "false" => false.into(),
-        "nan" => "NaN".into(),
-        _ => {
-            let python =
-                if bare.starts_with('[') { bare.replace("nan", "NaN").replace("inf", "Infinity") } else { bare };
-            json::parse(&python).ok().filter(|value| value.is_number() || value.is_array()).unwrap_or(field.into())
-        }
     }
 }

@@ -25,6 +25,9 @@ pub(crate) fn each(reader: &mut dyn BufRead, path: &Path, take: Take) -> Result<
     if !source.advance()? {
         return Err(Problem::Empty.in_file(path));
     }
+    if let Some(text) = source.skip_remarks()? {
+        return text::into_text(text, path).map(Some);
+    }
     let first = source.line.trim_ascii();
     match first {
         [b'{', ..] if is_one_value(first) => source.lines(take)?,
@@ -37,6 +40,17 @@ pub(crate) fn each(reader: &mut dyn BufRead, path: &Path, take: Take) -> Result<
         _ => return source.rest().and_then(|bytes| text::into_text(bytes, path)).map(Some),
     }
     Ok(None)
+}
+
+/// A comment, or the fence around a block that was copied out of Markdown.
+fn is_remark(line: &[u8]) -> bool {
+    matches!(line.trim_ascii_start(), [b'#', ..] | [b'/', b'/', ..] | [b'`', b'`', b'`', ..])
+}
+
+/// Whether no other format has such a line.
+pub(crate) fn opens_json(line: &[u8]) -> bool {
+    let inside = line.strip_prefix(b"[").unwrap_or(line).trim_ascii().strip_prefix(b"{");
+    line.trim_ascii_end() == b"[" || inside.is_some_and(|keys| matches!(keys.trim_ascii(), [] | [b'"', ..]))
 }
 
 fn is_section(line: &[u8]) -> bool {
@@ -85,6 +99,33 @@ impl Source<'_> {
         }
     }
 
+    /// Moves past the remarks at the top, if JSON follows them. If anything else does, returns the whole stream.
+    fn skip_remarks(&mut self) -> Result<Option<Vec<u8>>, ReadError> {
+        let (mut head, mut lines, mut more) = (Vec::new(), 1, true);
+        while more && is_remark(&self.line) && head.len() < MOST_REMARK_BYTES {
+            head.extend(std::iter::repeat_n(b'\n', self.number - lines));
+            head.append(&mut self.line);
+            lines = self.number;
+            more = self.advance()?;
+        }
+        if head.is_empty() || opens_json(self.line.trim_ascii()) {
+            return Ok(None);
+        }
+        let rest = self.rest()?;
+        head.extend(&rest[lines - 1..]);
+        Ok(Some(head))
+    }
+
+    /// Moves to the next line that is neither blank nor a remark.
+    fn next_record(&mut self) -> Result<bool, ReadError> {
+        while self.advance()? {
+            if !is_remark(&self.line) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// This line and all after it, with the blank lines before it so that positions stay true.
     fn rest(&mut self) -> Result<Vec<u8>, ReadError> {
         let mut bytes = std::mem::take(&mut self.line);
@@ -96,11 +137,11 @@ impl Source<'_> {
 
     fn lines(&mut self, take: Take) -> Result<(), ReadError> {
         let (first, number) = (std::mem::take(&mut self.line), self.number);
-        let mut more = self.advance()?;
+        let mut more = self.next_record()?;
         take(if more { Record::Json(&first) } else { Record::Sole(&first) }).map_err(|p| p.at(self.path, number))?;
         while more {
             take(Record::Json(&self.line)).map_err(|problem| problem.at(self.path, self.number))?;
-            more = self.advance()?;
+            more = self.next_record()?;
         }
         Ok(())
     }
@@ -143,6 +184,7 @@ impl Source<'_> {
     fn documents(&mut self, take: Take) -> Result<(), ReadError> {
         let bytes = self.rest()?;
         let bytes = bytes.trim_ascii_end();
+        let bytes = bytes.strip_suffix(b"```").unwrap_or(bytes).trim_ascii_end();
         let bytes =
             if memchr::memmem::find(bytes, br"\u").is_some() { json::mend_surrogates(bytes) } else { bytes.into() };
         let ranges = split(&bytes).map_err(|error| Problem::from(JsonError::new(&error, &bytes)).in_file(self.path))?;
@@ -156,6 +198,8 @@ impl Source<'_> {
     }
 }
 
+/// A file with more comments than this at its top is not JSON.
+const MOST_REMARK_BYTES: usize = 64 << 10;
 /// An event that is still not whole at this size is given to the parser, since each further line would scan it again.
 const MOST_EVENT_BYTES: usize = 64 << 10;
 

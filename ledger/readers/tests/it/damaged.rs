@@ -7,7 +7,7 @@ fn each_fault_is_named() {
     let deep =
         |open: &str, close: &str, depth: usize| format!("{}1{}", open.repeat(depth), close.repeat(depth)).into_bytes();
     let zstd = zstd::encode_all("{\"logprobs\":[-1]}\n".repeat(99).as_bytes(), 1).unwrap();
-    let cases: [(Vec<u8>, &str); 16] = [
+    let cases: [(Vec<u8>, &str); 18] = [
         (b"".into(), "file: it is empty"),
         (b" \r\n\n".into(), "file: it is empty"),
         (b"{}".into(), "file: it holds no fact and no value"),
@@ -23,6 +23,8 @@ fn each_fault_is_named() {
         (zstd[..zstd.len() - 4].into(), "the zstd data is cut short or damaged"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n".into(), "`git lfs pull`"),
         (b"Dear reader, this is a letter.\nYours, truly\n".into(), "it is not a run record"),
+        (b"Loading\n{\"smi\": \"NVIDIA-SMI Driver Version: 550.1\"}".into(), "line 2: JSON begins here"),
+        (b"# scores\n\n{\"logprobs\":[-1]}\n# more\n{\"logprobs\":[-".into(), "line 5, column 14"),
         (b"id,logprob\na,-1\nb\n".into(), "line 3: the row has 1 field, and the header 2"),
     ];
     for (content, expected) in cases {

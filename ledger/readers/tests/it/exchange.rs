@@ -113,3 +113,24 @@ fn a_file_reads_the_same_however_it_was_saved() {
         }
     }
 }
+
+#[test]
+fn comments_and_fences_around_json_are_passed_over() {
+    for name in ["readouts.jsonl", "calls.jsonl", "receipt/result.json"] {
+        let text = std::fs::read_to_string(fixture(name)).unwrap();
+        for variant in [format!("# saved by hand\n\n// twice\n{text}"), format!("```json\n{text}\n```\n")] {
+            assert_eq!(read(variant), read(&text), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_table_keeps_its_cells_whatever_they_hold() {
+    let expected = r#"a [-1.0] "x"; b [-2.0] " y""#;
+    crate::assert_outlines(&[
+        ("id,logprob,output\na,-1,x\nb,-2, y\n", expected),
+        ("id, logprob, output\na, -1, x\nb, -2,  y\n", expected),
+        ("sep=;\nid;logprob;output\na;-1;x\nb;-2; y\n", expected),
+        ("id,logprob,output\na,-1,\"so\n{\nModel name: x\"\n", r#"a [-1.0] "so\n{\nModel name: x""#),
+    ]);
+}
