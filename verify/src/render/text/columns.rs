@@ -60,13 +60,12 @@ fn bytes_within(characters: impl Iterator<Item = char>, columns: usize) -> usize
     fitting.map(char::len_utf8).sum()
 }
 
-/// The first line of `text` and the rest, broken at a space if there is one.
+/// The first line of `text` and the rest, broken at a space if there is one, else between the parts of a path.
 fn break_line(text: &str, columns: usize) -> (&str, &str) {
     let end = bytes_within(text.chars(), columns);
-    let at = match text[..end].rfind(' ') {
-        Some(space) if end < text.len() && !text[end..].starts_with(' ') && space > end / 4 => space,
-        _ => end,
-    };
+    let splits_a_word = end < text.len() && !text[end..].starts_with(' ');
+    let breaks = [text[..end].rfind(' '), text[..end].rfind('/').map(|slash| slash + 1)];
+    let at = breaks.into_iter().flatten().find(|&at| splits_a_word && at > end / 4).unwrap_or(end);
     (&text[..at], text[at..].trim_start())
 }
 
