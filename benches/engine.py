@@ -97,13 +97,18 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        # A virtual machine's share of its cores varies, so the limits are the best seen between the other timings.
+        seen = [limits(folder)]
         score = SEQUENCES * LENGTH / engine_seconds(ledger, folder, [{"token_ids": row} for row in rows], "score")
+        seen.append(limits(folder))
         greedy = ["generate", "--temperature", "0", "--ignore-eos", "--max-tokens", str(DECODED)]
         prompts = [{"prompt_token_ids": row[:PROMPT]} for row in rows]
         decode = DECODED / engine_seconds(ledger, folder, prompts[:1], *greedy)
         batched = SEQUENCES * DECODED / engine_seconds(ledger, folder, prompts, *greedy)
-        peak, bandwidth = limits(folder)
-    peer_score, peer_decode = script_rates(arguments.peer) if arguments.peer else torch_rates(rows)
+        seen.append(limits(folder))
+        peer_score, peer_decode = script_rates(arguments.peer) if arguments.peer else torch_rates(rows)
+        seen.append(limits(folder))
+    peak, bandwidth = map(max, zip(*seen))
 
     flops = score * (2 * WEIGHTS + 2 * LAYERS * HIDDEN * LENGTH)
     traffic = decode * 2 * WEIGHTS
