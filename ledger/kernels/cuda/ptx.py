@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import ctypes
+import hashlib
 import re
 import subprocess
 import sys
@@ -64,6 +65,16 @@ def generate(tools: Path) -> str:
     return "".join(line.rstrip() + "\n" for line in fetch("PTX").splitlines() if line.strip())
 
 
+def stamp(body: str) -> str:
+    """A first line that ties the PTX to the sources and options that gave it.
+
+    Two compilations cannot be compared instead: NVRTC orders some instructions by where they lie in its heap.
+    """
+    sources = [path.read_text() for path in sorted(HERE.glob("*.cu*"))]
+    digest = hashlib.sha256(repr([OPTIONS, sources, body]).encode()).hexdigest()
+    return f"// SHA-256 of the options, the sources and the lines below: {digest}"
+
+
 def lint(ptx: str) -> list[str]:
     """The instructions that might not give the same bits everywhere."""
     faults = []
@@ -94,11 +105,13 @@ def main() -> None:
 
     fresh = generate(arguments.tools)
     if arguments.write:
-        PTX.write_text(fresh)
+        PTX.write_text(f"{stamp(fresh)}\n{fresh}")
     faults = [f"the lint misses {example}" for _, _, example in RULES if not lint(f"@%p1 {example} %f1, %f2;")]
-    if PTX.read_text() != fresh:
-        faults.append("kernels.ptx is not what the sources give: run .ci/ptx --write")
-    faults += lint(PTX.read_text())
+    shipped = PTX.read_text()
+    first_line, _, body = shipped.partition("\n")
+    if first_line != stamp(body):
+        faults.append("kernels.ptx or a source has changed since it was generated: run .ci/ptx --write")
+    faults += lint(shipped)
     for architecture in ARCHITECTURES:
         faults += assemble(arguments.tools, architecture)
     if faults:
