@@ -70,7 +70,7 @@ def stamp(body: str) -> str:
 
     Two compilations cannot be compared instead: NVRTC orders some instructions by where they lie in its heap.
     """
-    sources = [path.read_text() for path in sorted(HERE.glob("*.cu*"))]
+    sources = [path.read_bytes() for path in sorted(HERE.glob("*.cu*"))]
     digest = hashlib.sha256(repr([OPTIONS, sources, body]).encode()).hexdigest()
     return f"// SHA-256 of the options, the sources and the lines below: {digest}"
 
