@@ -295,7 +295,10 @@ impl<'a> Harvester<'a> {
         }
         if found[before..].iter().any(|found| found.kind != Kind::Sum) {
             taken.extend(output.map(|(key, _)| key.to_owned()));
-            let lists = fields.of(Role::Tokens).chain(fields.of(Role::Top)).filter(|(_, value)| value.is_array());
+            // Ids that no sequence took, such as a gold answer's, stay behind and become a fact.
+            let is_held = |ids: Vec<u32>| found[before..].iter().any(|f| f.sequence.token_ids.as_ref() == Some(&ids));
+            let tokens = fields.of(Role::Tokens).filter(|(_, value)| json::wholes(value).is_none_or(is_held));
+            let lists = tokens.chain(fields.of(Role::Top)).filter(|(_, value)| value.is_array());
             taken.extend(lists.map(|(key, _)| key.to_owned()));
         }
         taken.iter().for_each(|key| drop(object.remove(key)));

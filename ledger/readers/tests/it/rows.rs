@@ -167,3 +167,12 @@ fn a_benchmark_in_which_every_call_failed_has_failed() {
         assert_eq!(read(file).manifest.outcome.status, Status::Failed, "{file}");
     }
 }
+
+#[test]
+fn token_ids_that_belong_to_no_sequence_are_not_lost() {
+    let run = |gold: u32| {
+        let row = |id| format!(r#"{{"task":"{id}","output":"x","ll_sum":-1.5,"gold_token_ids":[{gold},{id}]}}"#);
+        read(format!("{}\n{}\n", row(1), row(2)))
+    };
+    assert_ne!(run(7).manifest.facts, run(8).manifest.facts);
+}
