@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import resource
 import shutil
 import statistics
 import subprocess
@@ -18,19 +17,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCRIPTS = Path(__file__).resolve().parent.parent / "tests" / "real" / "scripts"
 WEIGHTS_BYTES = 2**30
-
-
-class Cost(NamedTuple):
-    """Seconds on the clock, and of processor time."""
-
-    wall: float
-    cpu: float
 
 
 class Bench:
@@ -48,23 +40,37 @@ class Bench:
         for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Start"]):
             self.time(["git", *arguments])
 
-    def time(self, command: Sequence[str]) -> Cost:
-        before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    def time(self, command: Sequence[str]) -> float:
+        """Seconds on the clock."""
+        start = time.perf_counter()
         ran = subprocess.run(command, cwd=self.project, env=self.variables, capture_output=True, check=False)
-        wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
         if ran.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{ran.stderr.decode()}")
-        return Cost(wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+        return time.perf_counter() - start
+
+    def side_by_side(self, rounds: int, *commands: Sequence[str]) -> list[list[float]]:
+        """Runs the commands at once, each on one core, and rotates the cores. The first round warms up.
+
+        A virtual machine's speed wanders by a tenth from one minute to the next, and this lets that fall on all alike.
+        """
+        cores = sorted(os.sched_getaffinity(0))[: len(commands)]
+        costs = []
+        with ThreadPoolExecutor(len(commands)) as pool:
+            for _ in range(rounds + 1):
+                cores.append(cores.pop(0))
+                pins = (["env", "OMP_NUM_THREADS=1", "taskset", "--cpu-list", str(core)] for core in cores)
+                costs.append(list(pool.map(self.time, ([*pin, *words] for pin, words in zip(pins, commands)))))
+        return costs[1:]
 
     def medians(
         self, rounds: int, *commands: Sequence[str], between: Callable[[], object] = lambda: None
-    ) -> list[Cost]:
+    ) -> list[float]:
         """Takes the commands in turn, so that a change in the machine's load falls on all. The first round warms up."""
         costs = []
         for _ in range(rounds + 1):
             between()
             costs.append([self.time(command) for command in commands])
-        return [Cost(*map(statistics.median, zip(*column))) for column in zip(*costs[1:])]
+        return [statistics.median(column) for column in zip(*costs[1:])]
 
 
 def verdict(line: str, met: bool) -> bool:
@@ -79,10 +85,8 @@ def wrapper(bench: Bench, rounds: int) -> bool:
     in_toto = [str(Path(sys.executable).with_name("in-toto-run")), "-n", "step", "--signing-key", key]
     in_toto += ["-m", ".", "-p", ".", "--exclude", "runs", ".git", "*.link", "--", *python]
     plain, ours, theirs = bench.medians(rounds * 10, python, [*bench.record, "--", *python], in_toto)
-    added, peer = ours.wall - plain.wall, theirs.wall - plain.wall
-    print(
-        f"python -c pass: {plain.wall * 1e3:.1f} ms; ledger adds {added * 1e3:.1f} ms, in-toto-run {peer * 1e3:.1f} ms"
-    )
+    added, peer = ours - plain, theirs - plain
+    print(f"python -c pass: {plain * 1e3:.1f} ms; ledger adds {added * 1e3:.1f} ms, in-toto-run {peer * 1e3:.1f} ms")
     return verdict(f"  {added / peer:.3f} of in-toto-run's, against at most 0.2", added <= peer / 5)
 
 
@@ -97,10 +101,11 @@ def evaluation(bench: Bench, rounds: int) -> bool:
     harness += ["--include_path", "tasks", "--tasks", "choice", "--batch_size", "8"]
     met = True
     for name, command in (("transformers", [sys.executable, "evaluate.py", "--batch-size", "8"]), ("lm_eval", harness)):
-        plain, ours = bench.medians(rounds, command, [*bench.record, "--", *command])
-        print(f"{name}, 48 questions: {plain.wall:.2f} s plain, {ours.wall:.2f} s recorded")
-        wall, cpu = ours.wall / plain.wall - 1, ours.cpu / plain.cpu - 1
-        met &= verdict(f"  {wall:+.1%} ({cpu:+.1%} of processor time), against at most 5%", wall <= 0.05)
+        pairs = bench.side_by_side(rounds, command, [*bench.record, "--", *command])
+        added = sorted(ours / plain - 1 for plain, ours in pairs)
+        print(f"{name}, 48 questions on one core: {statistics.median(plain for plain, _ in pairs):.1f} s plain")
+        middle = statistics.median(added)
+        met &= verdict(f"  {middle:+.1%} ({added[0]:+.1%} to {added[-1]:+.1%}), against at most 5%", middle <= 0.05)
     return met
 
 
@@ -123,10 +128,10 @@ def hashing(bench: Bench, rounds: int) -> bool:
         ["openssl", "dgst", "-sha256", str(weights)],
         between=lambda: shutil.rmtree(bench.folder / "cache", ignore_errors=True),
     )
-    ours, cached = first.wall - idle.wall, again.wall - idle.wall
-    speeds = [WEIGHTS_BYTES / 1e6 / seconds for seconds in (ours, openssl.wall)]
+    ours, cached = first - idle, again - idle
+    speeds = [WEIGHTS_BYTES / 1e6 / seconds for seconds in (ours, openssl)]
     print(f"1 GiB of weights: ledger {speeds[0]:.0f} MB/s, openssl {speeds[1]:.0f} MB/s; again {cached * 1e3:.1f} ms")
-    fast = verdict(f"  {ours / openssl.wall:.2f} of openssl's time, against at most 1", ours <= openssl.wall)
+    fast = verdict(f"  {ours / openssl:.2f} of openssl's time, against at most 1", ours <= openssl)
     return verdict("  hashed only once", cached < ours / 20) and fast
 
 
@@ -135,7 +140,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Measures what `ledger record` costs.")
     parser.add_argument("ledger", type=Path, help="the release binary")
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; all by default")
-    parser.add_argument("--rounds", type=int, default=3, help="timed runs of each slow command")
+    parser.add_argument("--rounds", type=int, default=4, help="timed runs of each slow command")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")

@@ -92,7 +92,7 @@ fn numbers(numbers: &Numbers) -> Section {
     ];
     let fork = numbers.first_divergence.as_ref().map(|fork| {
         let margin = fork.margin.map(|margin| format!(", margin {}", figure(margin))).unwrap_or_default();
-        let (a, b) = (token(&fork.a), token(&fork.b));
+        let [a, b] = tokens([&fork.a, &fork.b]);
         format!("first in {} at position {}: {a} → {b}{margin}", fork.sequence, fork.position)
     });
     let forks = [(sequences.forked > 0).then(|| counted(sequences.forked, "sequence")), fork];
@@ -109,9 +109,10 @@ fn numbers(numbers: &Numbers) -> Section {
     Section::new(Topic::Numbers, "Numbers", Body::Notes(lines.into_iter().flatten().collect()))
 }
 
-/// A token in quotes, unless it is an id or the end of its sequence.
-fn token(text: &str) -> String {
-    if text == "(end)" || text.parse::<u32>().is_ok() { text.to_owned() } else { quoted(text) }
+/// Two tokens in quotes, unless they are ids or the end of a sequence. Digits beside other text are text too.
+fn tokens(pair: [&str; 2]) -> [String; 2] {
+    let are_ids = pair.iter().all(|&text| text == "(end)" || text.parse::<u32>().is_ok());
+    pair.map(|text| if are_ids || text == "(end)" { text.to_owned() } else { quoted(text) })
 }
 
 fn limit(limit: &Limit) -> Section {
