@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ledger_schemas::{Finding, Level, Origin, Readouts, Run, Score, ScoreKind, Scores, Sequence};
+use ledger_schemas::{Finding, Level, Meaning, Origin, Readouts, Run, Score, ScoreKind, Scores, Sequence};
 
 use super::alternatives::List;
 use super::rows::{has_alternatives, has_generation, has_output, has_scores, is_metric, value_count};
@@ -15,6 +15,8 @@ const LARGEST_LOGPROB: f64 = 1e-4;
 const LONG_STRETCH: usize = 16;
 /// Where alternatives were asked for and are missing or contradict the zeros, a few are proof enough.
 const SHORT_STRETCH: usize = 4;
+/// The last few float32 logprobs before 0 are within this of it.
+const NEARLY_CERTAIN: f64 = 1e-6;
 /// A uniform distribution over any real vocabulary gives every token less than this.
 const UNIFORM_LOGPROB: f64 = -9.0;
 
@@ -275,9 +277,13 @@ fn check_lengths(row: &Sequence, index: usize, breaches: &mut Breaches) {
 fn check_stretches(row: &Sequence, index: usize, breaches: &mut Breaches) {
     let Some(values) = &row.logprobs else { return };
 
+    // Top-p often leaves one token, and a model that comes within rounding of certainty also reaches it.
+    let reaches_zero = !has_alternatives(row)
+        && (row.meaning == Some(Meaning::Processed)
+            || values.iter().map(Score::value).any(|value| value != 0.0 && value.abs() < NEARLY_CERTAIN));
     let mut list = List::default();
     let mut is_suspect = |position: usize, value: f64| {
-        if value != 0.0 {
+        if value != 0.0 || reaches_zero {
             return value < UNIFORM_LOGPROB && value > -9999.0;
         }
         list.load(row, position);

@@ -58,6 +58,9 @@ fn zeros_need_support() {
     let listed = |count: usize, list: Value| [vec![json!([[1, -0.5]])], vec![list; count]].concat();
     passes(json!([{"logprobs": zeros(15)}]));
     passes(json!([{"logprobs": zeros(99), "top_logprobs": listed(99, json!([[1, 0.0], [2, -19.0]]))}]));
+    passes(json!([{"logprobs": zeros(99), "meaning": "processed"}]));
+    let saturated = [zeros(99), vec![-2.4e-7]].concat();
+    passes(json!([{"logprobs": saturated}]));
     fails(&parse(json!([{"logprobs": zeros(16)}])), "placeholder", "from position 1");
     fails(&parse(json!([{"logprobs": zeros(7), "top_logprobs": listed(7, json!([]))}])), "placeholder", "7 logprobs");
     let contradicted = json!([{"logprobs": zeros(7), "top_logprobs": listed(7, json!([[1, -0.7], [2, -1.0]]))}]);
