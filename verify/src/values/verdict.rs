@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use ledger_schemas::{Change, Decision, Finding, LimitKind, PRODUCER_LOCK, Readouts, Report, Run, Verdict};
+use ledger_schemas::{Change, Decision, Finding, LimitKind, Numbers, PRODUCER_LOCK, Readouts, Report, Run, Verdict};
 
 use super::Options;
 use super::fork::Kind;
@@ -33,7 +33,7 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
     reason.extend(objection.map(|objection| format!("; {objection}")));
     let explain = verdict == Verdict::Drift && case.has_values() != [false; 2];
     let causes = if explain { case.values.causes(&case.facts.changes, case.rewritten_prompts()) } else { Vec::new() };
-    let (findings, detail) = (case.findings(), case.values.detail());
+    let (findings, detail, has_lock) = (case.findings(), case.values.detail(), case.has_lock());
     let Case { mut facts, values, .. } = case;
     if let Some(cause) = causes.first() {
         let ranks: HashMap<&String, usize> = cause.facts.iter().zip(0..).collect();
@@ -45,7 +45,7 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
         decision,
         a: side(a),
         b: side(b),
-        numbers: values.numbers,
+        numbers: if has_lock { Numbers::default() } else { values.numbers },
         limit: values.limit,
         causes,
         changes: facts.changes,

@@ -65,6 +65,7 @@ fn a_lock_is_compared_by_facts_whatever_the_run_holds() {
     lock.manifest.producer = PRODUCER_LOCK.to_owned();
     expect(&verify(&lock, &with_facts(FLOAT32.run(1), &[("packages.torch", "2.1")])), "consistent", "no number");
     expect(&verify(&lock, &with_facts(FLOAT32.run(1), &[("packages.torch", "2.2")])), "drift", "no number");
+    assert_eq!(verify(&lock, &FLOAT32.run(1)).numbers.sequences.only_b, 0);
 }
 
 #[test]
