@@ -29,4 +29,5 @@ mod wire;
 pub use error::{Problem, ReadError};
 pub use folder::read_runs;
 pub use readouts::read_readouts_lossy;
+pub use records::read_objects;
 pub use wire::{Reply, read_reply};

@@ -59,7 +59,7 @@ pub(crate) fn read_file(path: &Path, hints: &FieldHints, progress: &dyn Progress
         harness::inspect::unzip(Cursor::new(bytes)).and_then(|log| reader.document(log)).map_err(in_file)?;
     } else {
         let mut lines = text::decode(stream).map_err(in_file)?;
-        if let Some(text) = records::each(&mut lines, path, &mut |record| reader.record(record))? {
+        if let Some(text) = records::each(&mut lines, path, &mut |record, _| reader.record(record))? {
             other_text::read(&text, &mut reader, path)?;
         }
     }

@@ -4,6 +4,8 @@ use std::io::BufRead;
 use std::path::Path;
 
 use jiter::{Jiter, JiterError, Peek};
+use ledger_schemas::Silent;
+use serde_json::{Map, Value};
 
 use crate::json::{self, JsonError};
 use crate::{Problem, ReadError, text};
@@ -17,7 +19,8 @@ pub(crate) enum Record<'a> {
     EndOfStream,
 }
 
-type Take<'t> = &'t mut dyn FnMut(Record) -> Result<(), Problem>;
+/// Takes a record, and the line on which it starts.
+type Take<'t> = &'t mut dyn FnMut(Record, usize) -> Result<(), Problem>;
 
 /// Gives each record to `take`. A stream that is not JSON is returned instead, as text.
 pub(crate) fn each(reader: &mut dyn BufRead, path: &Path, take: Take) -> Result<Option<String>, ReadError> {
@@ -40,6 +43,21 @@ pub(crate) fn each(reader: &mut dyn BufRead, path: &Path, take: Take) -> Result<
         _ => return source.rest().and_then(|bytes| text::into_text(bytes, path)).map(Some),
     }
     Ok(None)
+}
+
+/// Gives `take` each object of a file of JSON lines or of one JSON array, and the line on which it starts.
+pub fn read_objects(
+    path: &Path,
+    take: &mut dyn FnMut(Map<String, Value>, usize) -> Result<(), Problem>,
+) -> Result<(), ReadError> {
+    let no_object = || Problem::Malformed("expected a JSON object on each line, or one array of objects".to_owned());
+    let mut reader = text::open(path, &Silent).map_err(|problem| problem.in_file(path))?;
+    let other_text = each(&mut reader, path, &mut |record, line| {
+        let (Record::Json(bytes) | Record::Sole(bytes)) = record else { return Ok(()) };
+        let Value::Object(object) = json::parse_bytes(bytes)? else { return Err(no_object()) };
+        take(object, line)
+    })?;
+    other_text.map_or(Ok(()), |_| Err(no_object().in_file(path)))
 }
 
 /// A comment, or the fence around a block that was copied out of Markdown.
@@ -135,12 +153,16 @@ impl Source<'_> {
         Ok(bytes)
     }
 
+    fn give(&self, take: Take, record: Record, line: usize) -> Result<(), ReadError> {
+        take(record, line).map_err(|problem| problem.at(self.path, line))
+    }
+
     fn lines(&mut self, take: Take) -> Result<(), ReadError> {
         let (first, number) = (std::mem::take(&mut self.line), self.number);
         let mut more = self.next_record()?;
-        take(if more { Record::Json(&first) } else { Record::Sole(&first) }).map_err(|p| p.at(self.path, number))?;
+        self.give(take, if more { Record::Json(&first) } else { Record::Sole(&first) }, number)?;
         while more {
-            take(Record::Json(&self.line)).map_err(|problem| problem.at(self.path, self.number))?;
+            self.give(take, Record::Json(&self.line), self.number)?;
             more = self.next_record()?;
         }
         Ok(())
@@ -156,7 +178,7 @@ impl Source<'_> {
                 line.strip_prefix(b"data:").or(line.starts_with(b"{").then_some(line)).map(<[u8]>::trim_ascii);
             let is_field = [":", "event:", "id:", "retry:"].iter().any(|field| line.starts_with(field.as_bytes()));
             match payload {
-                Some(b"[DONE]") if data.is_empty() => take(Record::EndOfStream).map_err(|p| p.at(self.path, start))?,
+                Some(b"[DONE]") if data.is_empty() => self.give(take, Record::EndOfStream, start)?,
                 Some(payload) if !payload.is_empty() => {
                     if data.is_empty() {
                         start = self.number;
@@ -164,7 +186,7 @@ impl Source<'_> {
                     data.extend_from_slice(payload);
                     let may_be_whole = data.len() == payload.len() || payload.ends_with(b"}");
                     if data.len() > MOST_EVENT_BYTES || (may_be_whole && is_one_value(&data)) {
-                        take(Record::Json(&data)).map_err(|problem| problem.at(self.path, start))?;
+                        self.give(take, Record::Json(&data), start)?;
                         data.clear();
                     }
                 }
@@ -178,7 +200,7 @@ impl Source<'_> {
                 break;
             }
         }
-        if data.is_empty() { Ok(()) } else { take(Record::Json(&data)).map_err(|p| p.at(self.path, start)) }
+        if data.is_empty() { Ok(()) } else { self.give(take, Record::Json(&data), start) }
     }
 
     fn documents(&mut self, take: Take) -> Result<(), ReadError> {
@@ -189,10 +211,11 @@ impl Source<'_> {
             if memchr::memmem::find(bytes, br"\u").is_some() { json::mend_surrogates(bytes) } else { bytes.into() };
         let ranges = split(&bytes).map_err(|error| Problem::from(JsonError::new(&error, &bytes)).in_file(self.path))?;
         let record = if ranges.len() == 1 { Record::Sole } else { Record::Json };
+        let (mut line, mut counted) = (1, 0);
         for range in ranges {
-            take(record(&bytes[range.clone()])).map_err(|problem| {
-                problem.at(self.path, 1 + memchr::memchr_iter(b'\n', &bytes[..range.start]).count())
-            })?;
+            line += memchr::memchr_iter(b'\n', &bytes[counted..range.start]).count();
+            counted = range.start;
+            self.give(take, record(&bytes[range]), line)?;
         }
         Ok(())
     }

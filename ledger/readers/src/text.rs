@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ledger_schemas::{Progress, Silent};
 
@@ -24,38 +24,15 @@ pub fn read_text(path: &Path) -> Result<String, ReadError> {
     into_text(read().map_err(|problem: Problem| problem.in_file(path))?, path)
 }
 
-/// The lines of a file that are not blank, each with its number from 1, read as they are needed.
-pub fn lines(path: &Path) -> Result<Lines, ReadError> {
-    let reader = open(path, &Silent).map_err(|problem| problem.in_file(path))?;
-    Ok(Lines { reader: Some(reader), path: path.to_owned(), number: 0 })
-}
-
-/// See [`lines`]. It ends after its first error.
-pub struct Lines {
-    reader: Option<Box<dyn BufRead>>,
-    path: PathBuf,
-    number: usize,
-}
-
-impl Iterator for Lines {
-    type Item = Result<(usize, String), ReadError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let mut line = Vec::new();
-        let read = loop {
-            self.number += 1;
-            match read_line(self.reader.as_mut()?, &mut line) {
-                Ok(false) => return None,
-                Ok(true) if line.trim_ascii().is_empty() => {}
-                Ok(true) => break String::from_utf8(line).map_err(|_| Problem::Encoding("UTF-8")),
-                Err(problem) => break Err(problem),
-            }
-        };
-        if read.is_err() {
-            self.reader = None;
+/// The first line of a file that is not blank, if it can be read.
+pub fn first_line(path: &Path) -> Option<String> {
+    let (mut reader, mut line) = (open(path, &Silent).ok()?, Vec::new());
+    while read_line(&mut reader, &mut line).ok()? {
+        if !line.trim_ascii().is_empty() {
+            return String::from_utf8(line).ok();
         }
-        Some(read.map(|line| (self.number, line)).map_err(|problem| problem.at(&self.path, self.number)))
     }
+    None
 }
 
 pub(crate) fn into_text(bytes: Vec<u8>, path: &Path) -> Result<String, ReadError> {

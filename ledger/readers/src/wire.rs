@@ -47,7 +47,7 @@ pub fn read_reply(body: &[u8], request: Option<&Value>) -> Result<Reply, ReadErr
     let mut streams = Streams::default();
     let mut whole = Vec::new();
     let reader = crate::text::decompress(Box::new(body)).map_err(Problem::from).and_then(crate::text::decode);
-    let read = records::each(&mut reader.map_err(|problem| problem.in_file(path))?, path, &mut |record| {
+    let read = records::each(&mut reader.map_err(|problem| problem.in_file(path))?, path, &mut |record, _| {
         let (Record::Json(bytes) | Record::Sole(bytes)) = record else { return Ok(()) };
         if let Value::Object(mut object) = json::parse_bytes(bytes)?
             && let Some(message) = parse(&mut object)?.or_else(|| error_body(&object))

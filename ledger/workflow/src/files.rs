@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use ledger_readers::text::{lines, read_text};
+use ledger_readers::text::{first_line, read_text};
 use ledger_schemas::{FieldHints, Progress, Run};
 use ledger_store::{FORMAT, Place, Sealed, StoreError};
 
@@ -53,8 +53,4 @@ fn stored_in(file: &Path) -> Result<Option<Sealed>, Error> {
         }
         _ => Ok(Some(run)),
     }
-}
-
-fn first_line(file: &Path) -> Option<String> {
-    lines(file).ok()?.next()?.ok().map(|line| line.1)
 }

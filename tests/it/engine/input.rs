@@ -59,8 +59,10 @@ fn an_input_reads_the_same_however_it_was_saved() {
     project
         .write("windows.jsonl", &text)
         .write("wide.jsonl", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    let digests =
-        ["in", "windows", "wide"].map(|name| digest(&project, &format!("score --model tiny/qwen3 {name}.jsonl")));
+    let rows: Vec<Value> = project.read("in.jsonl").lines().map(|line| line.parse().unwrap()).collect();
+    project.write("array.jsonl", format!("{:#}", Value::from(rows)));
+    let digests = ["in", "windows", "wide", "array"]
+        .map(|name| digest(&project, &format!("score --model tiny/qwen3 {name}.jsonl")));
     assert!(digests.iter().all(|digest| *digest == digests[0]));
 }
 
@@ -75,13 +77,20 @@ fn a_bad_line_is_named_and_nothing_is_recorded() {
         (r#"{"prompt_token_ids": [1]}"#, "there is no token to score"),
         (r#"{"question": "why"}"#, "there is no prompt"),
         (r#"{"prompt": "why"}"#, "tiny/gpt2: there is no tokenizer.json"),
-        (r#"{"prompt_token_ids": [1"#, "the JSON is cut short"),
-        ("[1, 2]", "each line must be a JSON object"),
+        ("[1, 2]", "expected a JSON object"),
     ];
     for (line, words) in cases {
         project.write("bad.jsonl", format!("{{\"id\": \"a\", \"token_ids\": [1, 2]}}\n\n{line}\n"));
         project.run("score --model tiny/gpt2 bad.jsonl").exits(2).says(&format!("bad.jsonl, line 3: {words}"));
     }
-    project.write("bad.jsonl", "\n").run("score --model tiny/gpt2 bad.jsonl").exits(2).says("holds no sequence");
+    for (content, words) in [
+        ("\n", "bad.jsonl: it is empty"),
+        ("[]", "line 1: expected a JSON object"),
+        ("Once upon a time", "bad.jsonl: expected a JSON object"),
+        ("{\"token_ids\": [1, 2]}\n{\"token_ids\": [1", "line 2, column 16: the JSON is cut short"),
+        ("[\n{\"token_ids\": [1, 2]},\n{\"token_ids\": [1, 267]}\n]", "line 3: token id 267"),
+    ] {
+        project.write("bad.jsonl", content).run("score --model tiny/gpt2 bad.jsonl").exits(2).says(words);
+    }
     assert!(!project.path("runs").exists());
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use ledger_engine::{EngineError, Job, Noise, Others, Package, Task, Text};
+use ledger_readers::Problem;
 use ledger_schemas::{Digest, Facts, Origin, Progress, Sequence, Unit};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -87,20 +88,11 @@ fn at_line(path: &Path, line: usize) -> impl Fn(Fault) -> Error {
 
 pub fn read(path: &Path, progress: &dyn Progress) -> Result<Vec<Row>, Error> {
     let (mut rows, mut unknown) = (Vec::new(), BTreeSet::new());
-    for line in ledger_readers::text::lines(path)? {
-        let (number, text) = line?;
-        let fields = match ledger_readers::json::parse(&text) {
-            Ok(Value::Object(fields)) => Ok(fields),
-            Ok(_) => Err("each line must be a JSON object".into()),
-            Err(error) => Err(Fault(format!("{} (column {})", error.cause, error.column))),
-        };
-        let mut fields = fields.map_err(at_line(path, number))?;
-        rows.push(Row::take(number, &mut fields).map_err(at_line(path, number))?);
+    ledger_readers::read_objects(path, &mut |mut fields, line| {
+        rows.push(Row::take(line, &mut fields).map_err(|Fault(cause)| Problem::Malformed(cause))?);
         unknown.extend(fields.into_iter().map(|(key, _)| key).filter(|key| !RESULTS.contains(&key.as_str())));
-    }
-    if rows.is_empty() {
-        return Err(Error::Input { place: path.display().to_string(), cause: "it holds no sequence".to_owned() });
-    }
+        Ok(())
+    })?;
     if !unknown.is_empty() {
         let keys: Vec<_> = unknown.into_iter().take(8).collect();
         progress.note(&format!("{}: these keys are not used: {}", path.display(), keys.join(", ")));
