@@ -150,7 +150,9 @@ impl Table {
         }
 
         let groups = (is_timed && !has_values).then(|| calls::Groups::new(&self));
-        let is_fact = |column: &&Column| self.rows == 1 || !id_fields.contains(&column.first.dotted());
+        // The fields that name the rows are compared as ids only where there are sequences to bear them.
+        let is_fact =
+            |column: &&Column| self.rows == 1 || sequences.is_empty() || !id_fields.contains(&column.first.dotted());
         for column in self.columns.values().filter(is_fact) {
             self.describe(column, &ids, groups.as_ref(), reading);
         }

@@ -176,3 +176,9 @@ fn token_ids_that_belong_to_no_sequence_are_not_lost() {
     };
     assert_ne!(run(7).manifest.facts, run(8).manifest.facts);
 }
+
+#[test]
+fn the_fields_that_name_rows_with_no_values_are_facts() {
+    let run = |last: &str| read(format!("{{\"task\":\"a\",\"depth\":2}}\n{{\"task\":\"{last}\",\"depth\":2}}\n"));
+    assert_ne!(run("b").manifest.facts, run("c").manifest.facts);
+}
