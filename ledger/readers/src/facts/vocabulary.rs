@@ -51,7 +51,9 @@ const HASHES: &str = "sha256 sha sha1 md5 hash hashes digest checksum blake3";
 
 /// Whether a number under this name is a time or a speed.
 pub(crate) fn is_timing(key: &Name) -> bool {
-    (key.has(TIMINGS) || key.has(TIME_WORDS) || key.ends(TIME_UNITS)) && !key.has(LIMITS)
+    (key.has(TIMINGS) || key.has(TIME_WORDS) || key.ends(TIME_UNITS))
+        && !key.has(LIMITS)
+        && !key.ends("cuda_runtime version")
 }
 
 /// Whether a number under these keys is a mark for a row, such as a reward or an error.
@@ -149,7 +151,11 @@ impl Field<'_> {
             && (self.value.is_null()
                 || self.text.matches(char::is_numeric).count() >= 4
                 || self.value.as_f64().is_some_and(is_epoch));
-        let is_named = (self.key.has(CLOCKS) || is_moment) && !self.value.is_boolean() && !self.key.has("cutoff");
+        // `finished: 0.93` is a share, and `finished: 480` a count.
+        let is_tally = self.key.is("started finished ended")
+            && self.value.as_f64().is_some_and(|n| n <= 1.0 || (n.fract() == 0.0 && !is_epoch(n)));
+        let is_named =
+            (self.key.has(CLOCKS) || is_moment) && !self.value.is_boolean() && !self.key.has("cutoff") && !is_tally;
         is_named || is_timestamp(self.text) || (is_now && !self.key.has("ns bytes flops"))
     }
 

@@ -36,7 +36,8 @@ fn other_fields_are_classed_by_name_and_value() {
             "run_id": "r-17", "base_url": "http://n1:8000/v1", "ref": "0d4c9a52-6f0e-4f0c-9d1e-3b8f6a7c2e11"},
         "measurement": {"wall_s": 3.5, "p99LatencyMs": 80, "peak_vram_gb": 20.1, "total_tokens": 900, "took": "3.2s", "gpu_temp": 60},
         "result": {"accuracy": 0.5, "pass@1": 0.5, "ppl": 9.1, "completion_head": "Once", "output_sha256": "ab"},
-        "settings": {"timeout_s": 30, "request_rate": 4, "stop": ["\n"], "zork": 3, "trust_remote_code": true},
+        "settings": {"timeout_s": 30, "request_rate": 4, "stop": ["\n"], "zork": 3, "trust_remote_code": true,
+            "finished": 0.93, "old_runtime_version": "1.2"},
         "input": {"dataset": "gsm8k", "system_prompt": "Be brief", "data_sha256": "ab"},
         "minor": {"notes": "second try", "schema_version": 2},
     });
