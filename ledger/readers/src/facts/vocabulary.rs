@@ -12,7 +12,7 @@ const CLOCKS: &str = "timestamp datetime date started finished created updated m
 const MACHINES: &str = "host hostname nodename node_name username user_name pid ppid port cwd pwd workdir working_dir \
     ip mac uuid serial bus_id pci executable load_avg loadavg uptime slurm pbs wandb mlflow run_id job_id request_id \
     session_id response_id experiment_id eval_id invocation_id container_id span_id email url uri endpoint api_base \
-    service_tier operator created_by writer_id event_id execution_id launch_id report_id benchmark_id";
+    service_tier created_by writer_id event_id execution_id launch_id report_id benchmark_id";
 const OUTPUT_PLACES: &str = "output out outfile outdir save log logs cache tmp temp result results report artifact";
 const LABELS: &str = "note notes comment comments description purpose title tag tags author owner reason \
     run_name experiment experiment_name exp_name schema schema_version format_version definition source";
@@ -51,9 +51,7 @@ const HASHES: &str = "sha256 sha sha1 md5 hash hashes digest checksum blake3";
 
 /// Whether a number under this name is a time or a speed.
 pub(crate) fn is_timing(key: &Name) -> bool {
-    (key.has(TIMINGS) || key.has(TIME_WORDS) || key.ends(TIME_UNITS))
-        && !key.has(LIMITS)
-        && !key.ends("cuda_runtime version")
+    (key.has(TIMINGS) || key.has(TIME_WORDS) || key.ends(TIME_UNITS)) && !key.has(LIMITS) && !key.ends("cuda_runtime")
 }
 
 /// Whether a number under these keys is a mark for a row, such as a reward or an error.
@@ -173,8 +171,10 @@ impl Field<'_> {
             .parents
             .iter()
             .all(|parent| parent.is("run meta metadata response body") || parent.is(ENVIRONMENT_GROUPS));
-        let is_short_name =
-            self.key.is("id object run node user rank local_rank") && is_of_run && !self.text.contains(' ');
+        // A bare `rank` is as likely an adapter's as a process's.
+        let is_rank = self.key.is("rank") && !self.parents.is_empty();
+        let is_short = self.key.is("id object run node user operator local_rank") || is_rank;
+        let is_short_name = is_short && is_of_run && !self.text.contains(' ');
         let is_named = (self.key.has(MACHINES) && !self.value.is_boolean()) || self.is_within("host slurm job");
         (is_short_name || is_named || is_uuid(self.text))
             && !self.is_about("input inputs dataset corpus model tokenizer adapter")

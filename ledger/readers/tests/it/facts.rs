@@ -37,7 +37,7 @@ fn other_fields_are_classed_by_name_and_value() {
         "measurement": {"wall_s": 3.5, "p99LatencyMs": 80, "peak_vram_gb": 20.1, "total_tokens": 900, "took": "3.2s", "gpu_temp": 60},
         "result": {"accuracy": 0.5, "pass@1": 0.5, "ppl": 9.1, "completion_head": "Once", "output_sha256": "ab"},
         "settings": {"timeout_s": 30, "request_rate": 4, "stop": ["\n"], "zork": 3, "trust_remote_code": true,
-            "finished": 0.93, "old_runtime_version": "1.2"},
+            "finished": 0.93, "rank": 16, "operator_count": 3},
         "input": {"dataset": "gsm8k", "system_prompt": "Be brief", "data_sha256": "ab"},
         "minor": {"notes": "second try", "schema_version": 2},
     });
@@ -175,4 +175,10 @@ fn a_resumed_or_unfinished_run_is_noted() {
         note(&read(r#"{"pending_samples":9,"generated_samples":8}"#), "missing-rows").unwrap().0,
         Level::Failure
     );
+}
+
+#[test]
+fn a_second_cuda_runtime_is_no_timing() {
+    let run = read(r#"{"cuda_runtime": "12.9", "saved": {"environment": {"cuda_runtime": "11.8"}}}"#);
+    assert_eq!(fact(&run, "environment.saved.environment.cuda_runtime"), "11.8");
 }
