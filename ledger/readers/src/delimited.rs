@@ -78,10 +78,8 @@ fn cell(field: &str, delimiter: u8) -> Value {
         "true" => true.into(),
         "false" => false.into(),
         "nan" => "NaN".into(),
-        _ => {
-            let python =
-                if bare.starts_with('[') { bare.replace("nan", "NaN").replace("inf", "Infinity") } else { bare };
-            json::parse(&python).ok().filter(|value| value.is_number() || value.is_array()).unwrap_or(field.into())
-        }
+        _ => json::printed_list(&bare)
+            .or_else(|| json::parse(&bare).ok().filter(Value::is_number))
+            .unwrap_or(field.into()),
     }
 }

@@ -54,6 +54,11 @@ pub fn parse(text: &str) -> Result<Value, JsonError> {
     parse_bytes(text.trim_start_matches('\u{feff}').as_bytes())
 }
 
+/// A list that was saved as text, by JSON or by Python's `str`, which spells non-finite numbers `nan` and `inf`.
+pub(crate) fn printed_list(text: &str) -> Option<Value> {
+    text.starts_with('[').then(|| parse(&text.replace("nan", "NaN").replace("inf", "Infinity")).ok())?
+}
+
 pub(crate) fn parse_bytes(bytes: &[u8]) -> Result<Value, JsonError> {
     let whole = |bytes: &[u8]| {
         let mut jiter = Jiter::new(bytes).with_allow_inf_nan();

@@ -64,7 +64,8 @@ impl<'a> Fields<'a> {
 
     /// The scored tokens under `key`; `None` if it holds something else that is no fault, such as a map of choices.
     pub fn steps(&self, key: &str, name: &Name, sequence: &Sequence) -> Result<Option<Vec<Step>>, Problem> {
-        let value = &self.object[key];
+        let printed = self.object[key].as_str().and_then(json::printed_list);
+        let value = printed.as_ref().unwrap_or(&self.object[key]);
         let length = value.as_array().map_or(0, Vec::len);
         let is_prompt = role(name) == Role::PromptLogprobs;
         let ids = if is_prompt {

@@ -51,8 +51,24 @@ pub(crate) fn holds_values(value: &Value) -> bool {
     }
 }
 
+/// Turns `columns` and `data`, as pandas and Weights & Biases write a table, into a list of objects under `rows`.
+fn name_cells(object: &mut Object) -> Option<()> {
+    let columns: Vec<&str> = object.get("columns")?.as_array()?.iter().map(Value::as_str).collect::<Option<_>>()?;
+    let row = |cells: &Value| {
+        let cells = cells.as_array().filter(|cells| cells.len() == columns.len())?;
+        Some(columns.iter().copied().zip(cells.iter().cloned()).collect::<Value>())
+    };
+    let rows: Value = object.get("data")?.as_array()?.iter().map(row).collect::<Option<_>>()?;
+    let is_distinct = rows[0].as_object()?.len() == columns.len();
+    (is_distinct && !object.contains_key("rows")).then(|| {
+        object.retain(|key, _| key != "columns" && key != "data");
+        object.insert("rows".into(), rows);
+    })
+}
+
 /// Turns parallel lists, such as `prompts` and a list of `logprobs` for each, into a list of objects under `each`.
 pub(crate) fn transpose(object: &mut Object) {
+    name_cells(object);
     let is_numbers = |item: &Value| {
         let list =
             item.as_array().filter(|list| list.iter().all(|x| steps::score(x).is_some() || x.get("logprob").is_some()));

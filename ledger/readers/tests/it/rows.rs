@@ -13,6 +13,8 @@ pub const LAYOUTS: &[&str] = &[
     r#"{"id":"run-7","eval":{"items":[{"id":"a","nll":[0.5,1.5]},{"id":"b","nll":[2.5]}]}}"#,
     r#"{"a":{"logprobs":[-0.5,-1.5]},"b":{"logprobs":[-2.5]}}"#,
     r#"{"a":[-0.5,-1.5],"b":[-2.5]}"#,
+    r#"{"columns":["id","logprobs"],"index":[0,1],"data":[["a",[-0.5,-1.5]],["b",[-2.5]]]}"#,
+    r#"[{"id":"a","logprobs":"[-0.5, -1.5]"},{"id":"b","logprobs":"[-2.5]"}]"#,
     r#"{"model":"m","logprobs":{"a":[-0.5,-1.5],"b":[-2.5]}}"#,
     r#"{"model":"m","ids":["a","b"],"logprobs":[[-0.5,-1.5],[-2.5]]}"#,
     r#"[{"id":"a","scores":[-0.5,-1.5]},{"id":"b","scores":[-2.5]}]"#,
