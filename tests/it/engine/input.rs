@@ -85,6 +85,7 @@ fn a_bad_line_is_named_and_nothing_is_recorded() {
     }
     for (content, words) in [
         ("\n", "bad.jsonl: it is empty"),
+        ("event: ping\n", "holds no sequence"),
         ("[]", "line 1: expected a JSON object"),
         ("Once upon a time", "bad.jsonl: expected a JSON object"),
         ("{\"token_ids\": [1, 2]}\n{\"token_ids\": [1", "line 2, column 16: the JSON is cut short"),

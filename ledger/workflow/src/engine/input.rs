@@ -93,6 +93,9 @@ pub fn read(path: &Path, progress: &dyn Progress) -> Result<Vec<Row>, Error> {
         unknown.extend(fields.into_iter().map(|(key, _)| key).filter(|key| !RESULTS.contains(&key.as_str())));
         Ok(())
     })?;
+    if rows.is_empty() {
+        return Err(Error::Input { place: path.display().to_string(), cause: "it holds no sequence".to_owned() });
+    }
     if !unknown.is_empty() {
         let keys: Vec<_> = unknown.into_iter().take(8).collect();
         progress.note(&format!("{}: these keys are not used: {}", path.display(), keys.join(", ")));
