@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use ledger_schemas::{Finding, Level, Mode, Recipe, Report, Run, Seed, Verdict};
-use ledger_verify::render::counted;
-use ledger_verify::render::{Document, Format, render};
+use ledger_verify::render::{Document, Format, counted, render};
 use ledger_workflow::endpoint::Endpoint;
 use ledger_workflow::record::{self, Recorded, Request};
 use ledger_workflow::{Project, check_name};

@@ -1,5 +1,7 @@
 //! Which shapes of JSON hold scores and outputs.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::roles::{Role, role};
@@ -53,17 +55,21 @@ pub(crate) fn holds_values(value: &Value) -> bool {
 
 /// Turns `columns` and `data`, as pandas and Weights & Biases write a table, into a list of objects under `rows`.
 fn name_cells(object: &mut Object) -> Option<()> {
-    let columns: Vec<&str> = object.get("columns")?.as_array()?.iter().map(Value::as_str).collect::<Option<_>>()?;
-    let row = |cells: &Value| {
-        let cells = cells.as_array().filter(|cells| cells.len() == columns.len())?;
-        Some(columns.iter().copied().zip(cells.iter().cloned()).collect::<Value>())
-    };
-    let rows: Value = object.get("data")?.as_array()?.iter().map(row).collect::<Option<_>>()?;
-    let is_distinct = rows[0].as_object()?.len() == columns.len();
-    (is_distinct && !object.contains_key("rows")).then(|| {
-        object.retain(|key, _| key != "columns" && key != "data");
-        object.insert("rows".into(), rows);
-    })
+    let names = object.get("columns")?.as_array()?.iter().map(|name| name.as_str().map(str::to_owned));
+    let columns: Vec<String> = names.collect::<Option<_>>()?;
+    let is_distinct = columns.iter().collect::<HashSet<_>>().len() == columns.len();
+    let is_row = |cells: &Value| cells.as_array().is_some_and(|cells| cells.len() == columns.len());
+    let data = object.get("data")?.as_array()?;
+    if !is_distinct || data.is_empty() || !data.iter().all(is_row) || object.contains_key("rows") {
+        return None;
+    }
+    let mut rows = object.shift_remove("data")?;
+    for row in rows.as_array_mut()? {
+        *row = columns.iter().cloned().zip(std::mem::take(row.as_array_mut()?)).collect();
+    }
+    object.shift_remove("columns");
+    object.insert("rows".into(), rows);
+    Some(())
 }
 
 /// Turns parallel lists, such as `prompts` and a list of `logprobs` for each, into a list of objects under `each`.

@@ -101,10 +101,9 @@ impl Tree<'_> {
         let is_unedited = |patch: &String| {
             !patch.lines().any(|line| line.starts_with("diff --git ") && line.contains(&format!("b/{module}/")))
         };
-        let pinned = git(self.root, &["rev-parse", "--verify", &format!(":0:{module}")]);
         !self.root.join(module).join(".git").exists()
-            && pinned.is_ok_and(|pinned| *commit == pinned)
             && (facts.value("git.patch").is_none() || run.texts.get("git.patch").is_some_and(is_unedited))
+            && git(self.root, &["rev-parse", "--verify", &format!(":0:{module}")]).is_ok_and(|pinned| *commit == pinned)
     }
 
     fn is_watched(&self, path: &str) -> bool {
