@@ -7,7 +7,9 @@ use clap::builder::RangedU64ValueParser;
 use ledger_schemas::{Level, Run};
 use ledger_verify::render::{Document, printable};
 use ledger_workflow::Project;
-use ledger_workflow::engine::{self, Compute, Device, Generation, ReplayRequest, Request, Sampler, Share};
+use ledger_workflow::engine::{
+    self, Compute, Device, Generation, ReplayRequest, Request, Sampler, Share,
+};
 use serde_json::{Map, Value};
 
 use crate::error::CommandResult;
@@ -191,13 +193,24 @@ fn up_to(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     (least..=most).into()
 }
 
-fn number(range: &'static str, fits: fn(f64) -> bool) -> impl Fn(&str) -> Result<f64, String> + Clone {
-    move |text| text.parse().ok().filter(|&value| fits(value)).ok_or_else(|| format!("give a number {range}"))
+fn number(
+    range: &'static str,
+    fits: fn(f64) -> bool,
+) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        text.parse()
+            .ok()
+            .filter(|&value| fits(value))
+            .ok_or_else(|| format!("give a number {range}"))
+    }
 }
 
 fn template_argument(text: &str) -> Result<(String, Value), &'static str> {
     let (name, value) = text.split_once('=').ok_or("give NAME=VALUE")?;
-    Ok((name.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+    Ok((
+        name.to_owned(),
+        serde_json::from_str(value).unwrap_or_else(|_| value.into()),
+    ))
 }
 
 impl From<ComputeArgs> for Compute {
@@ -207,13 +220,25 @@ impl From<ComputeArgs> for Compute {
             DeviceName::Cpu => Device::Cpu,
             DeviceName::Cuda => Device::Cuda,
         };
-        Self { device, threads: args.threads, batch_size: args.batch_size.map(usize::from), share: args.shard }
+        Self {
+            device,
+            threads: args.threads,
+            batch_size: args.batch_size.map(usize::from),
+            share: args.shard,
+        }
     }
 }
 
 impl From<SamplingArgs> for Generation {
     fn from(args: SamplingArgs) -> Self {
-        let SamplingArgs { temperature, top_p, min_p, presence_penalty, repetition_penalty, .. } = args;
+        let SamplingArgs {
+            temperature,
+            top_p,
+            min_p,
+            presence_penalty,
+            repetition_penalty,
+            ..
+        } = args;
         Self {
             sampler: Sampler {
                 temperature,
@@ -237,20 +262,46 @@ pub fn run(ui: &Ui, command: Command) -> CommandResult {
         Command::Score(args) => (args, None),
         Command::Generate { run, sampling } => (run, Some(sampling.into())),
     };
-    let RunArgs { input, model, revision, adapter, logprobs, name, out, .. } = args;
+    let RunArgs {
+        input,
+        model,
+        revision,
+        adapter,
+        logprobs,
+        name,
+        out,
+        ..
+    } = args;
     let mut template_arguments = Map::from_iter(args.template_arg);
-    template_arguments
-        .extend(args.thinking.map(|switch| ("enable_thinking".to_owned(), (switch == Switch::On).into())));
+    template_arguments.extend(
+        args.thinking
+            .map(|switch| ("enable_thinking".to_owned(), (switch == Switch::On).into())),
+    );
     let compute = args.compute.into();
-    let request =
-        Request { model, revision, adapter, input, logprobs, template_arguments, generation, name, out, compute };
+    let request = Request {
+        model,
+        revision,
+        adapter,
+        input,
+        logprobs,
+        template_arguments,
+        generation,
+        name,
+        out,
+        compute,
+    };
     let run = engine::run(&ui.project()?, &request, ui)?;
 
     if request.generation.is_some() {
         let lines = run.sequences().iter().enumerate().map(|(index, row)| {
-            let output =
-                row.text.clone().unwrap_or_else(|| format!("{:?}", row.token_ids.as_deref().unwrap_or_default()));
-            format!("{}\n", printable(&format!("{}: {output}", row.label(index))))
+            let output = row
+                .text
+                .clone()
+                .unwrap_or_else(|| format!("{:?}", row.token_ids.as_deref().unwrap_or_default()));
+            format!(
+                "{}\n",
+                printable(&format!("{}: {output}", row.label(index)))
+            )
         });
         ui.print(&lines.collect::<String>())?;
     }
@@ -267,19 +318,35 @@ fn tell_saved(ui: &Ui, run: &Run) -> u8 {
         ui.say(&format!("its values have the digest {}", readouts.digest));
     }
     let findings = ledger_verify::judge(run, false).findings;
-    findings.iter().filter(|finding| finding.level == Level::Failure).for_each(|finding| ui.finding(finding));
+    findings
+        .iter()
+        .filter(|finding| finding.level == Level::Failure)
+        .for_each(|finding| ui.finding(finding));
     0
 }
 
 impl From<EngineArgs> for ReplayRequest {
     fn from(args: EngineArgs) -> Self {
-        Self { adapter: args.adapter, no_adapter: args.no_adapter, compute: args.compute.into(), ..Self::default() }
+        Self {
+            adapter: args.adapter,
+            no_adapter: args.no_adapter,
+            compute: args.compute.into(),
+            ..Self::default()
+        }
     }
 }
 
 /// Replays `run` on the exact engine, and prints the report.
-pub fn replay(ui: &Ui, project: &Project, run: &Run, request: &ReplayRequest, report: &ReportArgs) -> CommandResult {
+pub fn replay(
+    ui: &Ui,
+    project: &Project,
+    run: &Run,
+    request: &ReplayRequest,
+    report: &ReportArgs,
+) -> CommandResult {
     let replayed = engine::replay(project, run, request, ui)?;
     let code = tell_saved(ui, &replayed.run);
-    replayed.report.map_or(Ok(code), |compared| report.print(ui, Document::Comparison(&compared)))
+    replayed.report.map_or(Ok(code), |compared| {
+        report.print(ui, Document::Comparison(&compared))
+    })
 }

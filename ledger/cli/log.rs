@@ -25,14 +25,28 @@ pub struct LogArgs {
 
 pub fn cmd_log(ui: &Ui, args: LogArgs) -> CommandResult {
     let mut log = history::log(&ui.project()?, ui)?;
-    log.runs.retain(|run| args.name.as_ref().is_none_or(|name| run.head.name == *name));
+    log.runs
+        .retain(|run| args.name.as_ref().is_none_or(|name| run.head.name == *name));
     log.runs.truncate(args.limit.unwrap_or(usize::MAX));
     match args.format {
         PlainFormat::Json => ui.print_json(&log)?,
-        PlainFormat::Text if log.runs.is_empty() => ui.say("no runs; `ledger record -- COMMAND` makes one"),
+        PlainFormat::Text if log.runs.is_empty() => {
+            ui.say("no runs; `ledger record -- COMMAND` makes one")
+        }
         PlainFormat::Text => {
-            let width = log.runs.iter().map(|run| run.head.name.chars().count()).max().unwrap_or(0).min(32);
-            ui.print(&log.runs.iter().map(|run| line(run, width)).collect::<String>())?;
+            let width = log
+                .runs
+                .iter()
+                .map(|run| run.head.name.chars().count())
+                .max()
+                .unwrap_or(0)
+                .min(32);
+            ui.print(
+                &log.runs
+                    .iter()
+                    .map(|run| line(run, width))
+                    .collect::<String>(),
+            )?;
         }
     }
     log.unreadable.iter().for_each(|error| ui.error(error));
@@ -42,16 +56,28 @@ pub fn cmd_log(ui: &Ui, args: LogArgs) -> CommandResult {
 fn line(run: &Logged, name_width: usize) -> String {
     let head = &run.head;
     let status = head.outcome.status;
-    let alarm = if status.is_failure() { RED } else { anstyle::Style::new() };
+    let alarm = if status.is_failure() {
+        RED
+    } else {
+        anstyle::Style::new()
+    };
     let values = match &head.readouts {
         None => "no logprobs".to_owned(),
         Some(held) if held.non_finite > 0 => {
-            format!("{}, {RED}{} not finite{RED:#}", counted(held.logprobs, "logprob"), held.non_finite)
+            format!(
+                "{}, {RED}{} not finite{RED:#}",
+                counted(held.logprobs, "logprob"),
+                held.non_finite
+            )
         }
         Some(held) if held.logprobs == 0 => counted(held.sequences, "sequence"),
         Some(held) => counted(held.logprobs, "logprob"),
     };
-    let baselines: String = run.baseline_of.iter().map(|name| format!("  baseline of {}", printable(name))).collect();
+    let baselines: String = run
+        .baseline_of
+        .iter()
+        .map(|name| format!("  baseline of {}", printable(name)))
+        .collect();
     format!(
         "{DIM}{}{DIM:#}  {}  {:name_width$}  {alarm}{:9}{alarm:#}  {values}{BOLD}{baselines}{BOLD:#}\n",
         head.id.short(),

@@ -83,13 +83,19 @@ fn run(ui: &Ui, command: Command) -> CommandResult {
 
 fn main() -> ExitCode {
     // Under `record`, 2 would be taken for the command's own exit code.
-    let is_record = std::env::args_os().nth(1).is_some_and(|word| word == "record");
+    let is_record = std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == "record");
     let trouble = if is_record { record::LEDGER_FAILED } else { 2 };
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            return if error.use_stderr() { trouble.into() } else { ExitCode::SUCCESS };
+            return if error.use_stderr() {
+                trouble.into()
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     let ui = Ui::default();

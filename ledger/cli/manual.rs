@@ -23,7 +23,9 @@ pub enum Command {
 
 /// Print a shell's completion script
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ledger completions bash > ~/.local/share/bash-completion/completions/ledger")]
+#[command(
+    after_help = "Example:\n  ledger completions bash > ~/.local/share/bash-completion/completions/ledger"
+)]
 pub struct CompletionsArgs {
     /// The shell that will read it
     shell: clap_complete::Shell,
@@ -31,7 +33,9 @@ pub struct CompletionsArgs {
 
 /// Print a manual page, or write them all to a folder
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ledger man verify | man -l -\n  ledger man --out ~/.local/share/man/man1")]
+#[command(
+    after_help = "Example:\n  ledger man verify | man -l -\n  ledger man --out ~/.local/share/man/man1"
+)]
 pub struct ManArgs {
     /// The command whose page to print [default: the page of `ledger` itself]
     command: Option<String>,
@@ -58,24 +62,39 @@ fn cmd_completions(ui: &Ui, args: CompletionsArgs) -> CommandResult {
 
 fn cmd_man(ui: &Ui, args: ManArgs) -> CommandResult {
     // Pages take their names from the display name, which `--version` needs to be the package's.
-    let mut ledger = Cli::command().display_name("ledger").disable_help_subcommand(true);
+    let mut ledger = Cli::command()
+        .display_name("ledger")
+        .disable_help_subcommand(true);
     ledger.build();
     if let Some(folder) = args.out {
-        let commands: Vec<_> = [&ledger].into_iter().chain(ledger.get_subcommands()).collect();
+        let commands: Vec<_> = [&ledger]
+            .into_iter()
+            .chain(ledger.get_subcommands())
+            .collect();
         let write = |command: &&clap::Command| {
             let name = Man::new((*command).clone()).get_filename();
             write_page(command, &mut fs::File::create(folder.join(name))?)
         };
-        let written = fs::create_dir_all(&folder).and_then(|()| commands.iter().try_for_each(write));
-        written.map_err(Error::io(format!("write the pages to {}", folder.display())))?;
-        ui.say(&format!("wrote {} to {}", counted(commands.len() as u64, "page"), folder.display()));
+        let written =
+            fs::create_dir_all(&folder).and_then(|()| commands.iter().try_for_each(write));
+        written.map_err(Error::io(format!(
+            "write the pages to {}",
+            folder.display()
+        )))?;
+        ui.say(&format!(
+            "wrote {} to {}",
+            counted(commands.len() as u64, "page"),
+            folder.display()
+        ));
         return Ok(0);
     }
     let command = match &args.command {
         None => &ledger,
-        Some(name) => ledger
-            .find_subcommand(name)
-            .ok_or_else(|| CommandError::usage(format!("there is no command {name:?}; `ledger --help` lists them")))?,
+        Some(name) => ledger.find_subcommand(name).ok_or_else(|| {
+            CommandError::usage(format!(
+                "there is no command {name:?}; `ledger --help` lists them"
+            ))
+        })?,
     };
     ui.print_with(|out| write_page(command, out))?;
     Ok(0)
@@ -83,13 +102,20 @@ fn cmd_man(ui: &Ui, args: ManArgs) -> CommandResult {
 
 fn write_page(command: &clap::Command, out: &mut dyn Write) -> io::Result<()> {
     let page = Man::new(command.clone().after_help(Resettable::Reset));
-    page.source(concat!("inference-ledger ", env!("CARGO_PKG_VERSION"))).render(out)?;
+    page.source(concat!("inference-ledger ", env!("CARGO_PKG_VERSION")))
+        .render(out)?;
 
     // The generator would run the examples' lines together as one paragraph.
-    let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    let examples = command
+        .get_after_help()
+        .map(ToString::to_string)
+        .unwrap_or_default();
     let mut roff = Roff::new();
     roff.control("SH", ["EXAMPLES"]).control("nf", []);
-    for line in examples.lines().skip_while(|line| line.starts_with("Example")) {
+    for line in examples
+        .lines()
+        .skip_while(|line| line.starts_with("Example"))
+    {
         roff.text([roman(line)]);
     }
     roff.control("fi", []).to_writer(out)

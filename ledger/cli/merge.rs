@@ -43,8 +43,16 @@ pub fn cmd_merge(ui: &Ui, args: MergeArgs) -> CommandResult {
         }
     };
     project.save(&mut run, args.out.as_deref())?;
-    ui.say(&format!("merged {} of {}", counted(count, "share"), describe(&run)));
-    run.manifest.notes.iter().filter(|note| note.level > Level::Note).for_each(|note| ui.finding(note));
+    ui.say(&format!(
+        "merged {} of {}",
+        counted(count, "share"),
+        describe(&run)
+    ));
+    run.manifest
+        .notes
+        .iter()
+        .filter(|note| note.level > Level::Note)
+        .for_each(|note| ui.finding(note));
     ui.print(&run.id.map(|id| format!("{id}\n")).unwrap_or_default())?;
     Ok(0)
 }

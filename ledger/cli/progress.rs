@@ -24,9 +24,18 @@ struct Task {
 impl Meter {
     pub fn start(&self, task: &str, total: Option<u64>, unit: Unit) {
         self.finish();
-        let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden()).with_message(task.to_owned());
-        let wait = if io::stderr().is_terminal() { BEFORE_A_BAR } else { BEFORE_A_LINE };
-        *self.task() = Some(Task { bar, unit, due: Some(Instant::now() + wait) });
+        let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden())
+            .with_message(task.to_owned());
+        let wait = if io::stderr().is_terminal() {
+            BEFORE_A_BAR
+        } else {
+            BEFORE_A_LINE
+        };
+        *self.task() = Some(Task {
+            bar,
+            unit,
+            due: Some(Instant::now() + wait),
+        });
     }
 
     pub fn advance(&self, units: u64) {
@@ -86,8 +95,20 @@ impl Task {
             Unit::Bytes => HumanBytes(units).to_string(),
             Unit::Tokens | Unit::Items => HumanCount(units).to_string(),
         };
-        let total = self.bar.length().map(|total| format!(" of {}", amount(total))).unwrap_or_default();
-        let unit = if self.unit == Unit::Tokens { " tokens" } else { "" };
-        format!("{}: {}{total}{unit}", self.bar.message(), amount(self.bar.position()))
+        let total = self
+            .bar
+            .length()
+            .map(|total| format!(" of {}", amount(total)))
+            .unwrap_or_default();
+        let unit = if self.unit == Unit::Tokens {
+            " tokens"
+        } else {
+            ""
+        };
+        format!(
+            "{}: {}{total}{unit}",
+            self.bar.message(),
+            amount(self.bar.position())
+        )
     }
 }

@@ -86,7 +86,10 @@ pub struct RecordArgs {
 pub fn cmd_record(ui: &Ui, args: RecordArgs) -> CommandResult {
     let project = ui.project().or_else(|error| {
         // The run goes on. Since the policy may have asked for privacy, nothing of it goes where git would see it.
-        ui.finding(&Finding::warning("policy", format!("this run's blobs stay out of git, because of {error}")));
+        ui.finding(&Finding::warning(
+            "policy",
+            format!("this run's blobs stay out of git, because of {error}"),
+        ));
         let mut project = Project::without_policy(&working_folder()?);
         project.policy_mut().store.private = true;
         Ok::<_, ledger_workflow::Error>(project)
@@ -103,16 +106,35 @@ pub fn cmd_record(ui: &Ui, args: RecordArgs) -> CommandResult {
         inputs: args.input,
         outputs: args.output,
         readouts: args.readout,
-        endpoint: args.endpoint.map(|url| url.parse::<Endpoint>()).transpose()?.map(|url| url.to_string()),
+        endpoint: args
+            .endpoint
+            .map(|url| url.parse::<Endpoint>())
+            .transpose()?
+            .map(|url| url.to_string()),
         ..Recipe::default()
     };
-    let request = Request { name: args.name, command: args.command, recipe, out: args.out };
-    let (last, repeats) = record::record(&project, &request, args.repeat, &mut |run| tell_recorded(ui, run), ui)?;
+    let request = Request {
+        name: args.name,
+        command: args.command,
+        recipe,
+        out: args.out,
+    };
+    let (last, repeats) = record::record(
+        &project,
+        &request,
+        args.repeat,
+        &mut |run| tell_recorded(ui, run),
+        ui,
+    )?;
     tell_repeats(ui, &repeats);
     if last.ended.interrupted {
         record::die_of_interrupt()?;
     }
-    Ok(if last.ended.exit_code == 0 && last.saved.is_err() { LEDGER_FAILED } else { last.ended.exit_code })
+    Ok(if last.ended.exit_code == 0 && last.saved.is_err() {
+        LEDGER_FAILED
+    } else {
+        last.ended.exit_code
+    })
 }
 
 /// Says what was saved, and what a gate would hold against it.
@@ -124,7 +146,10 @@ pub fn tell_recorded(ui: &Ui, recorded: &Recorded) {
     }
     if !run.manifest.outcome.status.is_failure() {
         let findings = ledger_verify::judge(run, false).findings;
-        findings.iter().filter(|finding| finding.level > Level::Note).for_each(|finding| ui.finding(finding));
+        findings
+            .iter()
+            .filter(|finding| finding.level > Level::Note)
+            .for_each(|finding| ui.finding(finding));
     }
 }
 
@@ -132,21 +157,47 @@ pub fn tell_recorded(ui: &Ui, recorded: &Recorded) {
 pub fn describe(run: &Run) -> String {
     let manifest = &run.manifest;
     let values = match &manifest.readouts {
-        Some(held) => format!("{}, {}", counted(held.sequences, "sequence"), counted(held.logprobs, "logprob")),
+        Some(held) => format!(
+            "{}, {}",
+            counted(held.sequences, "sequence"),
+            counted(held.logprobs, "logprob")
+        ),
         None => "no logprobs".to_owned(),
     };
-    let failure = manifest.outcome.detail.as_ref().filter(|_| manifest.outcome.status.is_failure());
-    let failure = failure.map(|detail| format!("; {}: {detail}", manifest.outcome.status.name())).unwrap_or_default();
-    format!("{} as {} ({values}){failure}", manifest.name, run.id.as_ref().map_or("", |id| id.short()))
+    let failure = manifest
+        .outcome
+        .detail
+        .as_ref()
+        .filter(|_| manifest.outcome.status.is_failure());
+    let failure = failure
+        .map(|detail| format!("; {}: {detail}", manifest.outcome.status.name()))
+        .unwrap_or_default();
+    format!(
+        "{} as {} ({values}){failure}",
+        manifest.name,
+        run.id.as_ref().map_or("", |id| id.short())
+    )
 }
 
 fn tell_repeats(ui: &Ui, reports: &[Report]) {
-    let Some(worst) = reports.iter().max_by_key(|report| report.verdict) else { return };
+    let Some(worst) = reports.iter().max_by_key(|report| report.verdict) else {
+        return;
+    };
     let runs = reports.len() + 1;
     if worst.verdict == Verdict::Identical {
         return ui.say(&format!("the run repeats: all {runs} runs are identical"));
     }
-    let what = if worst.numbers.compared > 0 { "do not repeat exactly" } else { "cannot be shown to repeat" };
-    ui.say(&format!("the {runs} runs {what}. The one furthest from the first:"));
-    ui.aside(&render(Document::Comparison(worst), Format::Text, &style(false)));
+    let what = if worst.numbers.compared > 0 {
+        "do not repeat exactly"
+    } else {
+        "cannot be shown to repeat"
+    };
+    ui.say(&format!(
+        "the {runs} runs {what}. The one furthest from the first:"
+    ));
+    ui.aside(&render(
+        Document::Comparison(worst),
+        Format::Text,
+        &style(false),
+    ));
 }

@@ -77,15 +77,43 @@ pub fn cmd_replay(ui: &Ui, args: ReplayArgs) -> CommandResult {
     let project = ui.project()?;
     let original = project.resolve(&args.run, ui)?;
     let Some(url) = &args.server.endpoint else {
-        let ReplayArgs { model, dtype, tolerance, out, .. } = args;
-        let request = ReplayRequest { model, dtype, tolerance, out, ..args.engine.into() };
+        let ReplayArgs {
+            model,
+            dtype,
+            tolerance,
+            out,
+            ..
+        } = args;
+        let request = ReplayRequest {
+            model,
+            dtype,
+            tolerance,
+            out,
+            ..args.engine.into()
+        };
         return engine::replay(ui, &project, &original, &request, &args.report);
     };
     let (model, out) = (args.model.as_deref(), args.out.as_deref());
-    let ServerArgs { concurrency, timeout, .. } = args.server;
-    let limits = Limits { concurrency: concurrency.into(), timeout: Duration::from_secs(timeout.into()) };
-    let request = endpoint::Request { endpoint: &url.parse()?, model, limits, out };
-    let options = Options { dtype: args.dtype, tolerance: args.tolerance, ..project.options() };
+    let ServerArgs {
+        concurrency,
+        timeout,
+        ..
+    } = args.server;
+    let limits = Limits {
+        concurrency: concurrency.into(),
+        timeout: Duration::from_secs(timeout.into()),
+    };
+    let request = endpoint::Request {
+        endpoint: &url.parse()?,
+        model,
+        limits,
+        out,
+    };
+    let options = Options {
+        dtype: args.dtype,
+        tolerance: args.tolerance,
+        ..project.options()
+    };
     let (run, report) = endpoint::replay(&project, &original, &request, &options, ui)?;
     ui.say(&format!("recorded {}", describe(&run)));
     args.report.print(ui, Document::Comparison(&report))

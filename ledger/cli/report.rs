@@ -55,8 +55,12 @@ impl ReportArgs {
 }
 
 pub fn style(all: bool) -> Style {
-    let columns = rustix::termios::tcgetwinsize(std::io::stdout()).map(|size| usize::from(size.ws_col));
-    let width = columns.ok().filter(|&columns| columns > 0).map_or(Style::default().width, |c| c.clamp(60, 120));
+    let columns =
+        rustix::termios::tcgetwinsize(std::io::stdout()).map(|size| usize::from(size.ws_col));
+    let width = columns
+        .ok()
+        .filter(|&columns| columns > 0)
+        .map_or(Style::default().width, |c| c.clamp(60, 120));
     Style { all, width }
 }
 
@@ -67,8 +71,13 @@ fn tell_github(ui: &Ui, document: Document) {
     }
     if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
         let file = File::options().append(true).create(true).open(&path);
-        if let Err(error) = file.and_then(|mut file| file.write_all(render::step_summary(document).as_bytes())) {
-            ui.say(&format!("cannot write the step summary {}: {error}", path.display()));
+        if let Err(error) =
+            file.and_then(|mut file| file.write_all(render::step_summary(document).as_bytes()))
+        {
+            ui.say(&format!(
+                "cannot write the step summary {}: {error}",
+                path.display()
+            ));
         }
     }
 }

@@ -47,20 +47,29 @@ pub fn cmd_rerun(ui: &Ui, args: RerunArgs) -> CommandResult {
         (Some(commit), None) => format!("commit {commit:.12}"),
         (None, _) => "its recorded source".to_owned(),
     };
-    ui.say(&format!("in a scratch copy of {tree}: {}", plan.command_line()));
+    ui.say(&format!(
+        "in a scratch copy of {tree}: {}",
+        plan.command_line()
+    ));
     if !args.yes && !plan.is_own() {
         ask(ui)?;
     }
     let (recorded, report) = plan.run(&project, args.out, ui)?;
     tell_recorded(ui, &recorded);
     let code = args.report.print(ui, Document::Comparison(&report))?;
-    Ok(if recorded.saved.is_err() && code == 0 { 2 } else { code })
+    Ok(if recorded.saved.is_err() && code == 0 {
+        2
+    } else {
+        code
+    })
 }
 
 fn ask(ui: &Ui) -> Result<(), CommandError> {
     const RISK: &str = "this machine did not record that run, and its code would run as you";
     if !io::stdin().is_terminal() {
-        return Err(CommandError::usage(format!("{RISK}; pass --yes if you trust it")));
+        return Err(CommandError::usage(format!(
+            "{RISK}; pass --yes if you trust it"
+        )));
     }
     ui.aside(&format!("ledger: {RISK}. Run it? [y/N] "));
     let mut answer = String::new();

@@ -93,33 +93,59 @@ pub fn run(ui: &Ui, command: Command) -> CommandResult {
 }
 
 fn cmd_gate(ui: &Ui, args: GateArgs) -> CommandResult {
-    let request = GateRequest { runs: args.runs, base: args.base, require_scores: args.require_scores };
+    let request = GateRequest {
+        runs: args.runs,
+        base: args.base,
+        require_scores: args.require_scores,
+    };
     let report = review::gate(&args.read.project(ui)?, &request, ui)?;
     args.report.print(ui, Document::Gate(&report))
 }
 
 fn cmd_baseline(ui: &Ui, args: BaselineArgs) -> CommandResult {
-    let moved = review::set_baseline(&ui.project()?, &args.name, &args.run, args.reason.as_deref(), ui)?;
-    let replaced = moved.baseline.replaces.map(|old| format!(", in place of {}", old.short())).unwrap_or_default();
+    let moved = review::set_baseline(
+        &ui.project()?,
+        &args.name,
+        &args.run,
+        args.reason.as_deref(),
+        ui,
+    )?;
+    let replaced = moved
+        .baseline
+        .replaces
+        .map(|old| format!(", in place of {}", old.short()))
+        .unwrap_or_default();
     ui.say(&format!(
         "the baseline of {} is {}{replaced}; commit runs/ to share it",
         args.name,
         moved.baseline.run.short()
     ));
-    moved.warnings.iter().for_each(|warning| ui.finding(warning));
+    moved
+        .warnings
+        .iter()
+        .for_each(|warning| ui.finding(warning));
     Ok(0)
 }
 
 fn cmd_sign(ui: &Ui, args: SignArgs) -> CommandResult {
     let signed = review::sign(&ui.project()?, &args.run, args.key.as_deref(), ui)?;
-    ui.say(&format!("signed {} with key {}; commit runs/ to share the signature", signed.run.short(), signed.key));
+    ui.say(&format!(
+        "signed {} with key {}; commit runs/ to share the signature",
+        signed.run.short(),
+        signed.key
+    ));
     Ok(0)
 }
 
 fn cmd_init(ui: &Ui) -> CommandResult {
     match review::init(&Project::without_policy(&working_folder()?))? {
-        Some(path) => ui.say(&format!("wrote {}; every rule in it is commented out", path.display())),
-        None => ui.say(&format!("{POLICY_FILE} exists already, and was left as it is")),
+        Some(path) => ui.say(&format!(
+            "wrote {}; every rule in it is commented out",
+            path.display()
+        )),
+        None => ui.say(&format!(
+            "{POLICY_FILE} exists already, and was left as it is"
+        )),
     }
     Ok(0)
 }

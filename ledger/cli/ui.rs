@@ -42,7 +42,10 @@ impl Ui {
     }
 
     /// Prints data, which passes unchanged.
-    pub fn print_with(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), CommandError> {
+    pub fn print_with(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), CommandError> {
         self.meter.finish();
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         forgive_closed_pipe(write(&mut out).and_then(|()| out.flush()))
@@ -58,7 +61,8 @@ impl Ui {
     /// Writes text that is already safe to stderr.
     pub fn aside(&self, text: &str) {
         // With stderr gone there is nobody to tell, and the work must go on.
-        self.meter.suspend(|| drop(anstream::stderr().lock().write_all(text.as_bytes())));
+        self.meter
+            .suspend(|| drop(anstream::stderr().lock().write_all(text.as_bytes())));
     }
 
     /// Says what happened, on stderr. The message may hold anyone's text.
@@ -68,14 +72,24 @@ impl Ui {
 
     /// Tells of a finding, on stderr.
     pub fn finding(&self, finding: &Finding) {
-        self.aside(&format!("{DIM}ledger:{DIM:#} {}", finding_lines(finding, "        ")));
+        self.aside(&format!(
+            "{DIM}ledger:{DIM:#} {}",
+            finding_lines(finding, "        ")
+        ));
     }
 
     pub fn error(&self, error: &dyn std::fmt::Display) {
         self.meter.finish();
         // A later line is marked, so that no quoted text can pose as a line of ours or as a command to a CI runner.
-        let lines: Vec<String> = error.to_string().lines().map(|line| printable(line).into_owned()).collect();
-        self.aside(&format!("{DIM}ledger:{DIM:#} {RED}error:{RED:#} {}\n", lines.join("\n  > ")));
+        let lines: Vec<String> = error
+            .to_string()
+            .lines()
+            .map(|line| printable(line).into_owned())
+            .collect();
+        self.aside(&format!(
+            "{DIM}ledger:{DIM:#} {RED}error:{RED:#} {}\n",
+            lines.join("\n  > ")
+        ));
     }
 }
 
@@ -108,16 +122,25 @@ pub fn finding_lines(finding: &Finding, indent: &str) -> String {
         Level::Warning => (YELLOW, "warning"),
         Level::Note => (DIM, "note"),
     };
-    let advice = finding.advice.as_ref().map(|advice| format!("{indent}{DIM}next:{DIM:#} {}\n", printable(advice)));
+    let advice = finding
+        .advice
+        .as_ref()
+        .map(|advice| format!("{indent}{DIM}next:{DIM:#} {}\n", printable(advice)));
     // A later line is marked, so that no quoted text can pose as a line of ours or as a command to a CI runner.
     let lines: Vec<_> = finding.message.lines().map(printable).collect();
-    format!("{style}{word}:{style:#} {}\n{}", lines.join(&format!("\n{indent}- ")), advice.unwrap_or_default())
+    format!(
+        "{style}{word}:{style:#} {}\n{}",
+        lines.join(&format!("\n{indent}- ")),
+        advice.unwrap_or_default()
+    )
 }
 
 /// `ledger log | head` is no failure.
 fn forgive_closed_pipe(result: io::Result<()>) -> Result<(), CommandError> {
     match result {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::io("write to stdout")(error).into()),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::io("write to stdout")(error).into())
+        }
         _ => Ok(()),
     }
 }

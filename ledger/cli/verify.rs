@@ -82,7 +82,10 @@ impl ReadArgs {
         let mut project = ui.project()?;
         let policy = project.policy_mut();
         policy.classes.extend(self.class);
-        for (flags, hints) in [(self.id_field, &mut policy.read.id), (self.score_field, &mut policy.read.scores)] {
+        for (flags, hints) in [
+            (self.id_field, &mut policy.read.id),
+            (self.score_field, &mut policy.read.scores),
+        ] {
             if !flags.is_empty() {
                 *hints = flags;
             }
@@ -93,10 +96,29 @@ impl ReadArgs {
 
 pub fn cmd_verify(ui: &Ui, args: VerifyArgs) -> CommandResult {
     let project = args.read.project(ui)?;
-    let noise = args.noise.iter().map(|spec| project.resolve_all(spec, ui)).collect::<Result<Vec<_>, _>>()?;
+    let noise = args
+        .noise
+        .iter()
+        .map(|spec| project.resolve_all(spec, ui))
+        .collect::<Result<Vec<_>, _>>()?;
     let noise: Vec<_> = noise.into_iter().flatten().collect();
-    let VerifyArgs { dtype, tolerance, exact, strict, expect_change, .. } = args;
-    let options = Options { dtype, tolerance, noise: &noise, exact, strict, expect_change, ..project.options() };
+    let VerifyArgs {
+        dtype,
+        tolerance,
+        exact,
+        strict,
+        expect_change,
+        ..
+    } = args;
+    let options = Options {
+        dtype,
+        tolerance,
+        noise: &noise,
+        exact,
+        strict,
+        expect_change,
+        ..project.options()
+    };
     match verify(&project, &args.runs, &options, ui)? {
         Verified::Pair(report) => args.report.print(ui, Document::Comparison(&report)),
         Verified::Group(report) => args.report.print(ui, Document::Group(&report)),
@@ -105,10 +127,18 @@ pub fn cmd_verify(ui: &Ui, args: VerifyArgs) -> CommandResult {
 
 /// NaN would make every comparison false, and so pass anything.
 pub fn nats(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|nats: &f64| nats.is_finite() && *nats >= 0.0).ok_or("it must be a number, 0 or more")
+    text.parse()
+        .ok()
+        .filter(|nats: &f64| nats.is_finite() && *nats >= 0.0)
+        .ok_or("it must be a number, 0 or more")
 }
 
 fn class_rule(text: &str) -> Result<(String, Class), String> {
-    let (path, class) = text.rsplit_once('=').ok_or("it must be a path, an equals sign and a class")?;
-    Ok((path.to_owned(), serde_json::from_value(class.into()).map_err(|error| error.to_string())?))
+    let (path, class) = text
+        .rsplit_once('=')
+        .ok_or("it must be a path, an equals sign and a class")?;
+    Ok((
+        path.to_owned(),
+        serde_json::from_value(class.into()).map_err(|error| error.to_string())?,
+    ))
 }

@@ -31,10 +31,14 @@ pub struct Alternatives {
 
 impl Alternatives {
     /// From the token ids and scores of each position.
-    pub fn from_ids<S: Into<Score>>(positions: impl IntoIterator<Item = impl IntoIterator<Item = (u32, S)>>) -> Self {
+    pub fn from_ids<S: Into<Score>>(
+        positions: impl IntoIterator<Item = impl IntoIterator<Item = (u32, S)>>,
+    ) -> Self {
         let mut all = Self::default();
         for position in positions {
-            position.into_iter().for_each(|(id, score)| all.push(id, score.into()));
+            position
+                .into_iter()
+                .for_each(|(id, score)| all.push(id, score.into()));
             all.end_position();
         }
         all.shrink_to_fit();
@@ -42,7 +46,9 @@ impl Alternatives {
     }
 
     /// From the token texts and scores of each position.
-    pub fn from_texts(positions: impl IntoIterator<Item = impl IntoIterator<Item = (String, Score)>>) -> Self {
+    pub fn from_texts(
+        positions: impl IntoIterator<Item = impl IntoIterator<Item = (String, Score)>>,
+    ) -> Self {
         let mut all = Self::default();
         let mut keys: HashMap<String, u32> = HashMap::new();
         for position in positions {
@@ -60,12 +66,22 @@ impl Alternatives {
     }
 
     /// From stored columns, or `None` if they disagree with each other.
-    pub fn from_columns(ends: Vec<u32>, keys: Vec<u32>, scores: Scores, texts: Vec<String>) -> Option<Self> {
+    pub fn from_columns(
+        ends: Vec<u32>,
+        keys: Vec<u32>,
+        scores: Scores,
+        texts: Vec<String>,
+    ) -> Option<Self> {
         let agree = ends.is_sorted()
             && ends.last().map_or(0, |&end| end as usize) == keys.len()
             && keys.len() == scores.len()
             && (texts.is_empty() || keys.iter().all(|&key| (key as usize) < texts.len()));
-        agree.then_some(Self { ends, keys, scores, texts })
+        agree.then_some(Self {
+            ends,
+            keys,
+            scores,
+            texts,
+        })
     }
 
     /// The arguments of [`Self::from_columns`].
@@ -103,28 +119,40 @@ impl Alternatives {
     pub fn at(&self, position: usize) -> impl ExactSizeIterator<Item = (Token<'_>, Score)> + Clone {
         self.range(position).map(|index| {
             let key = self.keys[index];
-            let token = self.texts.get(key as usize).map_or(Token::Id(key), |text| Token::Text(text));
+            let token = self
+                .texts
+                .get(key as usize)
+                .map_or(Token::Id(key), |text| Token::Text(text));
             (token, self.scores.get(index).unwrap_or(Score::ABSENT))
         })
     }
 
     #[inline]
     fn range(&self, position: usize) -> Range<usize> {
-        let Some(&end) = self.ends.get(position) else { return 0..0 };
-        position.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..end as usize
+        let Some(&end) = self.ends.get(position) else {
+            return 0..0;
+        };
+        position
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before] as usize)..end as usize
     }
 }
 
 impl Serialize for Alternatives {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq((0..self.positions()).map(|position| self.at(position).collect::<Vec<_>>()))
+        serializer.collect_seq(
+            (0..self.positions()).map(|position| self.at(position).collect::<Vec<_>>()),
+        )
     }
 }
 
 impl<'de> Deserialize<'de> for Alternatives {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
-        #[serde(untagged, expecting = "a list of [token, logprob] pairs for each position")]
+        #[serde(
+            untagged,
+            expecting = "a list of [token, logprob] pairs for each position"
+        )]
         enum Rows {
             Ids(Vec<Vec<(u32, Score)>>),
             Texts(Vec<Vec<(String, Score)>>),

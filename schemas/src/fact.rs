@@ -11,7 +11,9 @@ use serde_json::Value;
 const LARGEST_EXACT_INTEGER: u128 = (1 << 53) - 1;
 
 /// What a fact is about, which decides how much a change in it matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
     /// The model's id, revision, weights, adapter, tokenizer or chat template.
@@ -90,7 +92,9 @@ impl Facts {
     /// Records each leaf of a JSON object below `path`. Arrays stay whole.
     pub fn set_tree(&mut self, path: &str, value: Value) {
         match value {
-            Value::Object(fields) => fields.into_iter().for_each(|(k, v)| self.set_tree(&format!("{path}.{k}"), v)),
+            Value::Object(fields) => fields
+                .into_iter()
+                .for_each(|(k, v)| self.set_tree(&format!("{path}.{k}"), v)),
             leaf => self.set(path, leaf),
         }
     }
@@ -110,8 +114,14 @@ impl Facts {
 
     /// Adds the facts of `other`, which win where both have a path.
     pub fn extend(&mut self, other: Facts) {
-        other.unknown.into_iter().for_each(|(path, reason)| self.set_unknown(path, reason));
-        other.seen.into_iter().for_each(|(path, value)| self.set(path, value));
+        other
+            .unknown
+            .into_iter()
+            .for_each(|(path, reason)| self.set_unknown(path, reason));
+        other
+            .seen
+            .into_iter()
+            .for_each(|(path, value)| self.set(path, value));
     }
 
     /// What is known about `path`.
@@ -120,7 +130,9 @@ impl Facts {
             return Fact::Seen(value);
         }
         let ancestors = path.rmatch_indices('.').map(|(at, _)| &path[..at]);
-        let reason = std::iter::once(path).chain(ancestors).find_map(|path| self.unknown.get(path));
+        let reason = std::iter::once(path)
+            .chain(ancestors)
+            .find_map(|path| self.unknown.get(path));
         reason.map_or(Fact::Absent, |reason| Fact::Unknown(reason))
     }
 
@@ -141,13 +153,17 @@ impl Facts {
 
     /// Every path that could not be observed, with the reason.
     pub fn unknown(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.unknown.iter().map(|(path, reason)| (path.as_str(), reason.as_str()))
+        self.unknown
+            .iter()
+            .map(|(path, reason)| (path.as_str(), reason.as_str()))
     }
 
     /// The observations below `parent`, by the rest of their path: `under("packages")` yields `("torch", …)`.
     pub fn under(&self, parent: &str) -> impl Iterator<Item = (&str, &Value)> + use<'_> {
         let prefix = format!("{parent}.");
-        let tail = self.seen.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
+        let tail = self
+            .seen
+            .range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
         tail.map_while(move |(path, value)| Some((path.strip_prefix(&prefix)?, value)))
     }
 }
@@ -162,7 +178,11 @@ pub fn json_number(value: f64) -> Value {
 
 fn quote_large_integers(value: &mut Value) {
     match value {
-        Value::Number(number) if number.as_i128().is_some_and(|n| n.unsigned_abs() > LARGEST_EXACT_INTEGER) => {
+        Value::Number(number)
+            if number
+                .as_i128()
+                .is_some_and(|n| n.unsigned_abs() > LARGEST_EXACT_INTEGER) =>
+        {
             *value = number.to_string().into();
         }
         Value::Array(items) => items.iter_mut().for_each(quote_large_integers),
@@ -180,7 +200,10 @@ mod tests {
         let mut facts = Facts::default();
         facts.set_unknown("gpu", "the driver hung");
         facts.set("gpu.driver", "550");
-        assert!(matches!(facts.get("gpu.names"), Fact::Unknown("the driver hung")));
+        assert!(matches!(
+            facts.get("gpu.names"),
+            Fact::Unknown("the driver hung")
+        ));
         assert!(matches!(facts.get("gpu.driver"), Fact::Seen(_)));
         assert!(matches!(facts.get("gpus"), Fact::Absent));
     }
@@ -189,7 +212,10 @@ mod tests {
     fn neighbouring_large_seeds_stay_apart() {
         let mut facts = Facts::default();
         facts.set("seeds", vec![7, (1u64 << 53) + 1]);
-        assert_eq!(facts.value("seeds"), Some(&serde_json::json!([7, "9007199254740993"])));
+        assert_eq!(
+            facts.value("seeds"),
+            Some(&serde_json::json!([7, "9007199254740993"]))
+        );
     }
 
     #[test]
@@ -198,6 +224,12 @@ mod tests {
         for path in ["model", "model.id", "models.2.id"] {
             facts.set(path, 1);
         }
-        assert_eq!(facts.under("model").map(|(rest, _)| rest).collect::<Vec<_>>(), ["id"]);
+        assert_eq!(
+            facts
+                .under("model")
+                .map(|(rest, _)| rest)
+                .collect::<Vec<_>>(),
+            ["id"]
+        );
     }
 }

@@ -106,12 +106,19 @@ pub struct Outcome {
 impl Outcome {
     /// A run that did its work.
     pub fn succeeded() -> Self {
-        Self { status: Status::Succeeded, ..Self::default() }
+        Self {
+            status: Status::Succeeded,
+            ..Self::default()
+        }
     }
 
     /// A run that did not, with the reason.
     pub fn ended(status: Status, detail: impl Into<String>) -> Self {
-        Self { status, detail: Some(detail.into()), ..Self::default() }
+        Self {
+            status,
+            detail: Some(detail.into()),
+            ..Self::default()
+        }
     }
 }
 
@@ -251,15 +258,29 @@ impl ReadoutsSummary {
     pub fn of(sequences: &[Sequence]) -> Self {
         let mut hashes: Vec<[u8; 32]> = sequences.iter().map(|s| s.values_hash().into()).collect();
         hashes.sort_unstable();
-        let digest = blake3::Hasher::new().update(b"ledger-readouts-v1\0").update(hashes.as_flattened()).finalize();
+        let digest = blake3::Hasher::new()
+            .update(b"ledger-readouts-v1\0")
+            .update(hashes.as_flattened())
+            .finalize();
         let (logprobs, non_finite) = Self::count(sequences);
-        Self { digest: digest.into(), sequences: sequences.len() as u64, logprobs, non_finite }
+        Self {
+            digest: digest.into(),
+            sequences: sequences.len() as u64,
+            logprobs,
+            non_finite,
+        }
     }
 
     /// `logprobs` and `non_finite`, without the cost of the digest.
     pub fn count(sequences: &[Sequence]) -> (u64, u64) {
-        let logprobs = sequences.iter().filter(|s| s.meaning != Some(Meaning::Metric)).flat_map(Sequence::scores);
-        let kinds = sequences.iter().flat_map(Sequence::scores).map(|score| score.kind());
+        let logprobs = sequences
+            .iter()
+            .filter(|s| s.meaning != Some(Meaning::Metric))
+            .flat_map(Sequence::scores);
+        let kinds = sequences
+            .iter()
+            .flat_map(Sequence::scores)
+            .map(|score| score.kind());
         let non_finite = kinds.filter(|kind| matches!(kind, ScoreKind::NaN | ScoreKind::Infinite));
         (logprobs.count() as u64, non_finite.count() as u64)
     }

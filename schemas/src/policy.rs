@@ -26,18 +26,34 @@ pub struct Policy {
 impl Policy {
     /// The rules for runs called `name`, if any table covers it.
     pub fn rules(&self, name: &str) -> Option<Rules> {
-        let mut tables: Vec<_> = self.runs.iter().filter(|(pattern, _)| matches_pattern(pattern, name)).collect();
+        let mut tables: Vec<_> = self
+            .runs
+            .iter()
+            .filter(|(pattern, _)| matches_pattern(pattern, name))
+            .collect();
         tables.sort_by_key(|(pattern, _)| (*pattern == name, pattern.len()));
-        tables.into_iter().map(|(_, rules)| rules.clone()).reduce(|general, specific| specific.over(general))
+        tables
+            .into_iter()
+            .map(|(_, rules)| rules.clone())
+            .reduce(|general, specific| specific.over(general))
     }
 }
 
 /// Whether `text` is `pattern`, in which `*` stands for any text.
 pub fn matches_pattern(pattern: &str, text: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == text };
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(start).and_then(|text| text.strip_suffix(end));
-    between.is_some_and(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)).is_some())
+    let between = text
+        .strip_prefix(start)
+        .and_then(|text| text.strip_suffix(end));
+    between.is_some_and(|text| {
+        middle
+            .split('*')
+            .try_fold(text, |text, part| Some(text.split_once(part)?.1))
+            .is_some()
+    })
 }
 
 /// What the gate asks of the runs of one name, beyond success and real scores.
@@ -83,7 +99,11 @@ impl Rules {
     /// These rules, and those of `general` where these are silent.
     fn over(self, general: Self) -> Self {
         // A tolerance and exactness answer one question, so a table that gives either replaces both.
-        let bound = if self.tolerance.is_some() || self.exact.is_some() { &self } else { &general };
+        let bound = if self.tolerance.is_some() || self.exact.is_some() {
+            &self
+        } else {
+            &general
+        };
         Self {
             tolerance: bound.tolerance,
             exact: bound.exact,
@@ -115,7 +135,11 @@ impl TryFrom<f64> for Nats {
     type Error = &'static str;
 
     fn try_from(nats: f64) -> Result<Self, Self::Error> {
-        if nats.is_finite() && nats >= 0.0 { Ok(Self(nats)) } else { Err("it must be a finite number, 0 or more") }
+        if nats.is_finite() && nats >= 0.0 {
+            Ok(Self(nats))
+        } else {
+            Err("it must be a finite number, 0 or more")
+        }
     }
 }
 
@@ -143,7 +167,9 @@ pub struct SigningPolicy {
 
 impl Default for SigningPolicy {
     fn default() -> Self {
-        Self { allowed_signers: "allowed_signers".to_owned() }
+        Self {
+            allowed_signers: "allowed_signers".to_owned(),
+        }
     }
 }
 
@@ -169,7 +195,10 @@ pub struct StorePolicy {
 
 impl Default for StorePolicy {
     fn default() -> Self {
-        Self { commit_limit: 8 << 20, private: false }
+        Self {
+            commit_limit: 8 << 20,
+            private: false,
+        }
     }
 }
 
@@ -193,7 +222,12 @@ mod tests {
     fn the_most_specific_table_wins_each_key() {
         let runs = json!({"*": {"rows": 1, "exact": true, "clean_tree": true}, "eval*": {"rows": 2}, "eval": {"rows": 3, "tolerance": 0.5}});
         let policy: Policy = serde_json::from_value(json!({ "runs": runs })).unwrap();
-        let expected = Rules { rows: Some(3), tolerance: Some(Nats(0.5)), clean_tree: Some(true), ..Rules::default() };
+        let expected = Rules {
+            rows: Some(3),
+            tolerance: Some(Nats(0.5)),
+            clean_tree: Some(true),
+            ..Rules::default()
+        };
         assert_eq!(policy.rules("eval"), Some(expected));
         assert_eq!(policy.rules("eval-2").unwrap().rows, Some(2));
     }

@@ -21,7 +21,8 @@ impl<'de> Deserialize<'de> for Seed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = serde_json::Value::deserialize(deserializer)?;
         let seed = value.as_u64().or_else(|| value.as_str()?.parse().ok());
-        seed.map(Self).ok_or_else(|| serde::de::Error::custom(format!("{value} is not a seed")))
+        seed.map(Self)
+            .ok_or_else(|| serde::de::Error::custom(format!("{value} is not a seed")))
     }
 }
 
@@ -126,7 +127,11 @@ pub struct Sequence {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alternatives: Option<AlternativesKind>,
     /// One score for the whole sequence, where there is none for each token.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "null_is_absent")]
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "null_is_absent"
+    )]
     pub logprob_sum: Option<Score>,
     /// How many tokens the producer says that it scored or generated.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -165,8 +170,15 @@ impl Sequence {
 
     /// The name that a report uses for this sequence, which is row `index` (from 0) of its run.
     pub fn label(&self, index: usize) -> String {
-        let id = self.id.clone().unwrap_or_else(|| format!("row {}", index + 1));
-        if self.sample == 0 { id } else { format!("{id} (sample {})", self.sample) }
+        let id = self
+            .id
+            .clone()
+            .unwrap_or_else(|| format!("row {}", index + 1));
+        if self.sample == 0 {
+            id
+        } else {
+            format!("{id} (sample {})", self.sample)
+        }
     }
 
     /// The hash of the id, tokens and values; not of how they came about, so scoring a generation gives the same.
@@ -180,29 +192,49 @@ impl Sequence {
             bytes.extend(((bytes.len() - start) as u64).to_le_bytes());
             bytes.push(tag);
         };
-        let put_ids = |out: &mut Vec<u8>, ids: &[u32]| ids.iter().for_each(|id| out.extend(id.to_le_bytes()));
+        let put_ids =
+            |out: &mut Vec<u8>, ids: &[u32]| ids.iter().for_each(|id| out.extend(id.to_le_bytes()));
         let put_text = |out: &mut Vec<u8>, text: &str| {
             out.extend((text.len() as u64).to_le_bytes());
             out.extend(text.as_bytes());
         };
 
-        field(b'i', &mut |out| self.id.iter().for_each(|id| put_text(out, id)));
+        field(b'i', &mut |out| {
+            self.id.iter().for_each(|id| put_text(out, id))
+        });
         field(b's', &mut |out| put_ids(out, &[self.sample]));
         match &self.prompt_token_ids {
             Some(ids) => field(b'p', &mut |out| put_ids(out, ids)),
-            None => field(b'P', &mut |out| self.prompt.iter().for_each(|text| put_text(out, text))),
+            None => field(b'P', &mut |out| {
+                self.prompt.iter().for_each(|text| put_text(out, text))
+            }),
         }
         match (&self.token_ids, &self.tokens) {
             (Some(ids), _) => field(b't', &mut |out| put_ids(out, ids)),
-            (None, Some(texts)) => field(b'T', &mut |out| texts.iter().for_each(|text| put_text(out, text))),
-            (None, None) => field(b'x', &mut |out| self.text.iter().for_each(|text| put_text(out, text))),
+            (None, Some(texts)) => field(b'T', &mut |out| {
+                texts.iter().for_each(|text| put_text(out, text))
+            }),
+            (None, None) => field(b'x', &mut |out| {
+                self.text.iter().for_each(|text| put_text(out, text))
+            }),
         }
-        field(b'l', &mut |out| self.scores().for_each(|score| out.extend(score.to_bits().to_le_bytes())));
-        if let Some((ends, keys, scores, texts)) = self.top_logprobs.as_ref().map(Alternatives::columns) {
+        field(b'l', &mut |out| {
+            self.scores()
+                .for_each(|score| out.extend(score.to_bits().to_le_bytes()))
+        });
+        if let Some((ends, keys, scores, texts)) =
+            self.top_logprobs.as_ref().map(Alternatives::columns)
+        {
             field(b'e', &mut |out| put_ids(out, ends));
             field(b'k', &mut |out| put_ids(out, keys));
-            field(b'a', &mut |out| scores.iter().for_each(|score| out.extend(score.to_bits().to_le_bytes())));
-            field(b'n', &mut |out| texts.iter().for_each(|text| put_text(out, text)));
+            field(b'a', &mut |out| {
+                scores
+                    .iter()
+                    .for_each(|score| out.extend(score.to_bits().to_le_bytes()))
+            });
+            field(b'n', &mut |out| {
+                texts.iter().for_each(|text| put_text(out, text))
+            });
         }
         blake3::hash(&bytes)
     }

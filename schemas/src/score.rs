@@ -38,7 +38,11 @@ impl Score {
     /// Keeps the exact bits of any value but NaN.
     #[inline]
     pub fn new(value: f64) -> Self {
-        Self(if value.is_nan() { NAN_BITS } else { value.to_bits() })
+        Self(if value.is_nan() {
+            NAN_BITS
+        } else {
+            value.to_bits()
+        })
     }
 
     /// The stored bits.
@@ -50,7 +54,11 @@ impl Score {
     /// The inverse of [`Self::to_bits`].
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
-        if bits == ABSENT_BITS { Self::ABSENT } else { Self::new(f64::from_bits(bits)) }
+        if bits == ABSENT_BITS {
+            Self::ABSENT
+        } else {
+            Self::new(f64::from_bits(bits))
+        }
     }
 
     /// The stored bits of a narrow column, if nothing is lost by narrowing.
@@ -69,7 +77,11 @@ impl Score {
     /// The inverse of [`Self::to_narrow_bits`].
     #[inline]
     pub fn from_narrow_bits(bits: u32) -> Self {
-        if bits == NARROW_ABSENT_BITS { Self::ABSENT } else { f32::from_bits(bits).into() }
+        if bits == NARROW_ABSENT_BITS {
+            Self::ABSENT
+        } else {
+            f32::from_bits(bits).into()
+        }
     }
 
     /// The value as a float; NaN if absent.
@@ -127,7 +139,11 @@ impl From<f32> for Score {
 
 impl std::fmt::Debug for Score {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if *self == Self::ABSENT { f.write_str("null") } else { self.value().fmt(f) }
+        if *self == Self::ABSENT {
+            f.write_str("null")
+        } else {
+            self.value().fmt(f)
+        }
     }
 }
 
@@ -148,7 +164,9 @@ impl<'de> Deserialize<'de> for Score {
             return Ok(Self::ABSENT);
         }
         let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
-        number.map(Self::new).ok_or_else(|| serde::de::Error::custom(format!("{value} is not a score")))
+        number
+            .map(Self::new)
+            .ok_or_else(|| serde::de::Error::custom(format!("{value} is not a score")))
     }
 }
 
@@ -178,7 +196,10 @@ impl Scores {
             if let Some(bits) = score.to_narrow_bits() {
                 return self.narrow.push(bits);
             }
-            self.wide = std::mem::take(&mut self.narrow).into_iter().map(Score::from_narrow_bits).collect();
+            self.wide = std::mem::take(&mut self.narrow)
+                .into_iter()
+                .map(Score::from_narrow_bits)
+                .collect();
         }
         self.wide.push(score);
     }
@@ -202,12 +223,18 @@ impl Scores {
     /// The value at `index`.
     #[inline]
     pub fn get(&self, index: usize) -> Option<Score> {
-        self.narrow.get(index).map(|&bits| Score::from_narrow_bits(bits)).or_else(|| self.wide.get(index).copied())
+        self.narrow
+            .get(index)
+            .map(|&bits| Score::from_narrow_bits(bits))
+            .or_else(|| self.wide.get(index).copied())
     }
 
     /// The values in order.
     pub fn iter(&self) -> impl Iterator<Item = Score> + Clone + '_ {
-        self.narrow.iter().map(|&bits| Score::from_narrow_bits(bits)).chain(self.wide.iter().copied())
+        self.narrow
+            .iter()
+            .map(|&bits| Score::from_narrow_bits(bits))
+            .chain(self.wide.iter().copied())
     }
 
     /// Gives back unused capacity.
@@ -220,7 +247,10 @@ impl Scores {
 impl<T: Into<Score>> FromIterator<T> for Scores {
     fn from_iter<I: IntoIterator<Item = T>>(values: I) -> Self {
         let values = values.into_iter();
-        let mut column = Self { narrow: Vec::with_capacity(values.size_hint().0), wide: Vec::new() };
+        let mut column = Self {
+            narrow: Vec::with_capacity(values.size_hint().0),
+            wide: Vec::new(),
+        };
         values.for_each(|value| column.push(value.into()));
         column
     }
@@ -234,7 +264,9 @@ impl Serialize for Scores {
 
 impl<'de> Deserialize<'de> for Scores {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Vec::<Score>::deserialize(deserializer)?.into_iter().collect())
+        Ok(Vec::<Score>::deserialize(deserializer)?
+            .into_iter()
+            .collect())
     }
 }
 
@@ -244,7 +276,13 @@ mod tests {
 
     #[test]
     fn a_column_keeps_every_bit_when_it_widens() {
-        let values = [Score::new(-0.0), Score::ABSENT, Score::new(f64::NAN), (-1.5f32).into(), Score::new(-0.1)];
+        let values = [
+            Score::new(-0.0),
+            Score::ABSENT,
+            Score::new(f64::NAN),
+            (-1.5f32).into(),
+            Score::new(-0.1),
+        ];
         for count in 0..=values.len() {
             let column: Scores = values[..count].iter().copied().collect();
             assert_eq!(column.iter().collect::<Vec<_>>(), values[..count]);

@@ -7,7 +7,10 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, schema_for};
 
 fn written<T: JsonSchema>() -> Schema {
-    SchemaSettings::default().for_serialize().into_generator().into_root_schema_for::<T>()
+    SchemaSettings::default()
+        .for_serialize()
+        .into_generator()
+        .into_root_schema_for::<T>()
 }
 
 #[test]
@@ -27,6 +30,10 @@ fn every_schema_is_current() {
             std::fs::write(&path, &generated).unwrap();
         }
         let committed = std::fs::read_to_string(&path).unwrap_or_default();
-        assert!(committed == generated, "{} is stale: run this test with UPDATE_SCHEMAS=1", path.display());
+        assert!(
+            committed == generated,
+            "{} is stale: run this test with UPDATE_SCHEMAS=1",
+            path.display()
+        );
     }
 }

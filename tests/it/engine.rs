@@ -24,8 +24,13 @@ fn digest(project: &TestProject, line: &str) -> String {
 }
 
 fn readouts(project: &TestProject, run: &str) -> Vec<Value> {
-    let text = project.run(&format!("export {run} --format readouts")).exits(0).stdout;
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    let text = project
+        .run(&format!("export {run} --format readouts"))
+        .exits(0)
+        .stdout;
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn jsonl(rows: &[Value]) -> String {
@@ -39,7 +44,11 @@ fn pinned_digests_hold() {
     let pins = project.read("tiny/digests.txt");
     assert_eq!(pins.lines().count(), 14);
     for (pinned, arguments) in pins.lines().map(|line| line.split_once(' ').unwrap()) {
-        assert_eq!(digest(&project, &format!("{arguments} in.jsonl --device cpu")), pinned, "{arguments}");
+        assert_eq!(
+            digest(&project, &format!("{arguments} in.jsonl --device cpu")),
+            pinned,
+            "{arguments}"
+        );
     }
 }
 
@@ -47,15 +56,25 @@ fn pinned_digests_hold() {
 fn a_sample_depends_on_its_seed_and_id_but_not_on_its_neighbours() {
     let project = project();
     let generate = |flags: &str| {
-        digest(&project, &format!("generate --model tiny/qwen3_5 --max-tokens 9 -n 2 --top-p 0.9 {flags}"))
+        digest(
+            &project,
+            &format!("generate --model tiny/qwen3_5 --max-tokens 9 -n 2 --top-p 0.9 {flags}"),
+        )
     };
-    let lines = project.read("in.jsonl") + "{\"prompt_token_ids\": [5, 6]}\n{\"prompt_token_ids\": [5, 6]}\n";
-    project.write("a.jsonl", &lines).write("b.jsonl", lines.lines().rev().collect::<Vec<_>>().join("\n"));
+    let lines = project.read("in.jsonl")
+        + "{\"prompt_token_ids\": [5, 6]}\n{\"prompt_token_ids\": [5, 6]}\n";
+    project.write("a.jsonl", &lines).write(
+        "b.jsonl",
+        lines.lines().rev().collect::<Vec<_>>().join("\n"),
+    );
     let usual = generate("a.jsonl");
     let all = readouts(&project, "@");
     assert_eq!(all.len(), 12);
     assert_ne!(all[0]["token_ids"], all[1]["token_ids"]);
-    assert_eq!(generate("b.jsonl --threads 7 --batch-size 1 --seed 0"), usual);
+    assert_eq!(
+        generate("b.jsonl --threads 7 --batch-size 1 --seed 0"),
+        usual
+    );
     assert_ne!(generate("a.jsonl --seed 1"), usual);
 
     project.write("one.jsonl", lines.lines().nth(2).unwrap());
@@ -68,24 +87,42 @@ fn generation_ends_at_a_stop_token_or_its_length() {
     let project = project();
     project.write("p.jsonl", r#"{"id": 1, "prompt": "the rain"}"#);
     let generate = |flags: &str| {
-        project.run(&format!("generate --model tiny/llama p.jsonl --top-k 40 {flags}")).exits(0).says("1: ");
+        project
+            .run(&format!(
+                "generate --model tiny/llama p.jsonl --top-k 40 {flags}"
+            ))
+            .exits(0)
+            .says("1: ");
         readouts(&project, "@").remove(0)
     };
     let full = generate("--max-tokens 6 --ignore-eos");
     let tokens = full["token_ids"].as_array().unwrap();
-    assert_eq!((tokens.len(), full["finish_reason"].as_str()), (6, Some("length")));
+    assert_eq!(
+        (tokens.len(), full["finish_reason"].as_str()),
+        (6, Some("length"))
+    );
     let stopped = generate(&format!("--stop-id {}", tokens[2]));
     assert_eq!(
-        (&stopped["token_ids"].as_array().unwrap()[..], stopped["finish_reason"].as_str()),
+        (
+            &stopped["token_ids"].as_array().unwrap()[..],
+            stopped["finish_reason"].as_str()
+        ),
         (&tokens[..3], Some("stop"))
     );
 
     // At this temperature, 1,500 tokens hold the end token about six times.
     let ends = |flags: &str| {
         project
-            .run(&format!("generate --model tiny/llama p.jsonl --temperature 1000 --max-tokens 1500 {flags}"))
+            .run(&format!(
+                "generate --model tiny/llama p.jsonl --temperature 1000 --max-tokens 1500 {flags}"
+            ))
             .exits(0);
-        readouts(&project, "@")[0]["token_ids"].as_array().unwrap().iter().filter(|&token| token == 1).count()
+        readouts(&project, "@")[0]["token_ids"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|&token| token == 1)
+            .count()
     };
     assert_eq!(ends(""), 1);
     assert!(ends("--ignore-eos") > 1);
@@ -95,6 +132,16 @@ fn generation_ends_at_a_stop_token_or_its_length() {
 fn an_instruction_set_can_be_forced_but_not_invented() {
     let mut project = project();
     let usual = digest(&project, "score --model tiny/gpt2 in.jsonl --device cpu");
-    assert_eq!(digest(project.set("LEDGER_ISA", "portable"), "score --model tiny/gpt2 in.jsonl --device cpu"), usual);
-    project.set("LEDGER_ISA", "sse9").run("score --model tiny/gpt2 in.jsonl --device cpu").exits(2).says("has only");
+    assert_eq!(
+        digest(
+            project.set("LEDGER_ISA", "portable"),
+            "score --model tiny/gpt2 in.jsonl --device cpu"
+        ),
+        usual
+    );
+    project
+        .set("LEDGER_ISA", "sse9")
+        .run("score --model tiny/gpt2 in.jsonl --device cpu")
+        .exits(2)
+        .says("has only");
 }

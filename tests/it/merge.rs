@@ -16,9 +16,21 @@ exit "${CODE:-0}"
 
 fn share(project: &TestProject, rank: u32, variables: &[(&str, &str)]) -> Output {
     let mut record = project.command(LEDGER);
-    record.env("RANK", rank.to_string()).env("WORLD_SIZE", "3").env("SLURM_JOB_ID", "7");
-    record.env("SLURMD_NODENAME", format!("n{rank}")).envs(variables.iter().copied());
-    Output::of(record.args(["record", "--out", "part-{shard}.json", "--", "sh", "share.sh"]))
+    record
+        .env("RANK", rank.to_string())
+        .env("WORLD_SIZE", "3")
+        .env("SLURM_JOB_ID", "7");
+    record
+        .env("SLURMD_NODENAME", format!("n{rank}"))
+        .envs(variables.iter().copied());
+    Output::of(record.args([
+        "record",
+        "--out",
+        "part-{shard}.json",
+        "--",
+        "sh",
+        "share.sh",
+    ]))
 }
 
 fn three_shares() -> TestProject {
@@ -33,10 +45,15 @@ const MERGE: &str = "merge part-2.json part-0.json part-1.json --out whole.json"
 #[test]
 fn merged_shares_have_the_digest_of_the_whole() {
     let project = three_shares();
-    assert_eq!(project.json("show part-1.json", 0)["facts"]["job.rank"], "1");
+    assert_eq!(
+        project.json("show part-1.json", 0)["facts"]["job.rank"],
+        "1"
+    );
     project.run(MERGE).exits(0);
     project.run("merge share").exits(0).says("merged 3 shares");
-    project.run("record --out single.json -- sh share.sh").exits(0);
+    project
+        .run("record --out single.json -- sh share.sh")
+        .exits(0);
     let readouts = |run: &str| project.json(&format!("show {run}"), 0)["readouts"].take();
     assert_eq!(readouts("whole.json"), readouts("single.json"));
     assert_eq!(readouts("@~1"), readouts("single.json"));
@@ -47,12 +64,24 @@ fn merged_shares_have_the_digest_of_the_whole() {
 #[test]
 fn gaps_overlaps_failures_and_other_code_are_refused() {
     let project = three_shares();
-    project.run("merge part-0.json part-2.json").exits(1).says("missing: 1");
-    project.run("merge part-0.json part-1.json part-1.json part-2.json").exits(1).says("both share 1");
+    project
+        .run("merge part-0.json part-2.json")
+        .exits(1)
+        .says("missing: 1");
+    project
+        .run("merge part-0.json part-1.json part-1.json part-2.json")
+        .exits(1)
+        .says("both share 1");
     share(&project, 1, &[("EXTRA", "0")]).exits(0);
-    project.run(MERGE).exits(1).says("both hold the sequence q0");
+    project
+        .run(MERGE)
+        .exits(1)
+        .says("both hold the sequence q0");
     share(&project, 1, &[("CODE", "3")]).exits(3);
-    project.run(MERGE).exits(1).says("part-1.json is not complete");
+    project
+        .run(MERGE)
+        .exits(1)
+        .says("part-1.json is not complete");
     project.write("share.sh", format!("# edited{SHARE}"));
     share(&project, 1, &[]).exits(0);
     project.run(MERGE).exits(1).says("code.files.share.sh");
@@ -63,6 +92,10 @@ fn gaps_overlaps_failures_and_other_code_are_refused() {
 fn a_node_that_differs_is_named_and_its_fact_is_unknown() {
     let project = three_shares();
     share(&project, 0, &[("MKL_CBWR", "AVX2")]).exits(0);
-    project.run(MERGE).exits(0).says("node n0 (part-0.json) differs").says("env.MKL_CBWR is AVX2");
+    project
+        .run(MERGE)
+        .exits(0)
+        .says("node n0 (part-0.json) differs")
+        .says("env.MKL_CBWR is AVX2");
     assert!(project.json("show whole.json", 0)["unknown"]["env.MKL_CBWR"].is_string());
 }

@@ -14,10 +14,17 @@ pub const LEDGER: &str = env!("CARGO_BIN_EXE_ledger");
 
 /// The caller's `PATH`, after the folder of the real `python3`: a version manager's shim needs the caller's home.
 static PATH: LazyLock<std::ffi::OsString> = LazyLock::new(|| {
-    let asked = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
+    let asked = Command::new("python3")
+        .args(["-c", "import sys; print(sys.executable)"])
+        .output();
     let python = String::from_utf8(asked.expect("these tests need python3").stdout).unwrap();
     let folder = Path::new(python.trim()).parent().unwrap().to_owned();
-    env::join_paths([folder].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap()
+    env::join_paths(
+        [folder]
+            .into_iter()
+            .chain(env::split_paths(&env::var_os("PATH").unwrap())),
+    )
+    .unwrap()
 });
 
 /// A file or folder under `fixtures/`.
@@ -43,10 +50,14 @@ pub struct TestProject {
 impl TestProject {
     /// An empty folder that is no repository.
     pub fn new() -> Self {
-        let project = Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
+        let project = Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        };
         fs::create_dir(project.root()).unwrap();
         fs::create_dir(project.home()).unwrap();
-        let git = "[user]\nname = test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n";
+        let git =
+            "[user]\nname = test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n";
         fs::write(project.home().join(".gitconfig"), git).unwrap();
         project
     }
@@ -89,10 +100,18 @@ impl TestProject {
     /// Any program, in the project and its environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.root()).stdin(Stdio::null()).env_clear();
-        command.env("PATH", &*PATH).env("HOME", self.home()).env("GIT_CONFIG_NOSYSTEM", "1");
+        command
+            .current_dir(self.root())
+            .stdin(Stdio::null())
+            .env_clear();
+        command
+            .env("PATH", &*PATH)
+            .env("HOME", self.home())
+            .env("GIT_CONFIG_NOSYSTEM", "1");
         // No test may reach a hub, and a busy machine must not turn a fact into an unknown.
-        command.env("HF_HUB_OFFLINE", "1").env("LEDGER_PROBE_TIMEOUT", "120");
+        command
+            .env("HF_HUB_OFFLINE", "1")
+            .env("LEDGER_PROBE_TIMEOUT", "120");
         command.envs(self.variables.iter().cloned());
         command
     }
@@ -109,13 +128,19 @@ impl TestProject {
     /// The JSON report of a line of arguments, which must exit with `code`.
     #[track_caller]
     pub fn json(&self, line: &str, code: i32) -> Value {
-        self.run(&format!("{line} --format json")).exits(code).json()
+        self.run(&format!("{line} --format json"))
+            .exits(code)
+            .json()
     }
 
     /// The output of a git command, which must succeed.
     #[track_caller]
     pub fn git(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
-        Output::of(self.command("git").args(arguments)).exits(0).stdout.trim_end().to_owned()
+        Output::of(self.command("git").args(arguments))
+            .exits(0)
+            .stdout
+            .trim_end()
+            .to_owned()
     }
 
     /// Commits everything.
@@ -141,27 +166,44 @@ impl Output {
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "\n--- stdout\n{}\n--- stderr\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "\n--- stdout\n{}\n--- stderr\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     /// Asserts that either stream holds `words`, however a report has wrapped them.
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        let all = [&self.stdout, &self.stderr].map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "));
-        assert!(all.iter().any(|text| text.contains(words)), "no {words:?} in\n{}\n{}", self.stdout, self.stderr);
+        let all = [&self.stdout, &self.stderr]
+            .map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "));
+        assert!(
+            all.iter().any(|text| text.contains(words)),
+            "no {words:?} in\n{}\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}\n{}\n{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}\n{}\n{}", self.stdout, self.stderr))
     }
 }
 
 impl From<std::process::Output> for Output {
     fn from(output: std::process::Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }

@@ -11,32 +11,61 @@ use crate::record::{EVAL, project};
 fn a_dirty_run_is_reproduced_after_its_edits_are_gone() {
     let mut project = project();
     let reads = "import os\nfrom extra import MORE\nSHIFT = MORE + float(open('data.json').read()) + int(os.environ['OMP_NUM_THREADS'])\n";
-    project.write("shift.py", reads).write("extra.py", "MORE = -3.5\n").write("data.json", "-0.5");
-    project.write("eval.py", format!("{EVAL}open('result.txt', 'w').write('new')\n"));
+    project
+        .write("shift.py", reads)
+        .write("extra.py", "MORE = -3.5\n")
+        .write("data.json", "-0.5");
+    project.write(
+        "eval.py",
+        format!("{EVAL}open('result.txt', 'w').write('new')\n"),
+    );
     let script = project.path("eval.py").display().to_string();
-    project.set("OMP_NUM_THREADS", "3").ledger(["record", "--seed", "5", "--", "python3", &script]).exits(0);
+    project
+        .set("OMP_NUM_THREADS", "3")
+        .ledger(["record", "--seed", "5", "--", "python3", &script])
+        .exits(0);
 
     project.git(["checkout", "."]);
     fs::remove_file(project.path("extra.py")).unwrap();
-    project.write("result.txt", "the user's own").write("shift.py", "raise SystemExit(9)\n");
+    project
+        .write("result.txt", "the user's own")
+        .write("shift.py", "raise SystemExit(9)\n");
     project.commit("later");
-    let rerun = project.set("OMP_NUM_THREADS", "1").run("rerun @ --format json").exits(0);
+    let rerun = project
+        .set("OMP_NUM_THREADS", "1")
+        .run("rerun @ --format json")
+        .exits(0);
     let report = rerun.says("OMP_NUM_THREADS=3 python3").says("done").json();
-    assert_eq!((&report["verdict"], &report["changes"]), (&json!("identical"), &json!([])));
+    assert_eq!(
+        (&report["verdict"], &report["changes"]),
+        (&json!("identical"), &json!([]))
+    );
 
-    assert_eq!(project.json("show @", 0)["links"], json!([{"relation": "reruns", "run": report["a"]["id"]}]));
+    assert_eq!(
+        project.json("show @", 0)["links"],
+        json!([{"relation": "reruns", "run": report["a"]["id"]}])
+    );
     assert_eq!(project.git(["status", "--porcelain", "--", ":!runs"]), "");
     assert_eq!(project.git(["worktree", "list"]).lines().count(), 1);
-    assert_eq!(project.json("rerun @", 0)["verdict"], "identical", "a rerun can be rerun");
+    assert_eq!(
+        project.json("rerun @", 0)["verdict"],
+        "identical",
+        "a rerun can be rerun"
+    );
 }
 
 #[test]
 fn an_ignored_input_that_changed_is_the_cause_of_drift() {
     let project = project();
-    project.write("shift.py", "SHIFT = float(open('data.json').read())\n").write("data.json", "0");
+    project
+        .write("shift.py", "SHIFT = float(open('data.json').read())\n")
+        .write("data.json", "0");
     project.run("record -- python3 eval.py").exits(0);
     project.write("data.json", "-1");
-    assert_eq!(project.json("rerun @", 1)["changes"][0]["path"], "input.files.data.json");
+    assert_eq!(
+        project.json("rerun @", 1)["changes"][0]["path"],
+        "input.files.data.json"
+    );
 }
 
 #[test]
@@ -49,7 +78,11 @@ fn a_strangers_run_needs_consent() {
     fs::remove_file(&mark).unwrap();
 
     reviewer.write("a.json", author.read("a.json"));
-    reviewer.run("rerun a.json").exits(2).says("sh job.sh").says("--yes");
+    reviewer
+        .run("rerun a.json")
+        .exits(2)
+        .says("sh job.sh")
+        .says("--yes");
     assert!(!mark.exists());
     reviewer.run("rerun a.json --yes").exits(0);
     assert!(mark.exists());
@@ -58,5 +91,9 @@ fn a_strangers_run_needs_consent() {
 #[test]
 fn a_file_with_no_command_points_to_replay() {
     let project = TestProject::new();
-    project.write("rows.jsonl", r#"{"logprobs":[-1]}"#).run("rerun rows.jsonl").exits(2).says("ledger replay");
+    project
+        .write("rows.jsonl", r#"{"logprobs":[-1]}"#)
+        .run("rerun rows.jsonl")
+        .exits(2)
+        .says("ledger replay");
 }

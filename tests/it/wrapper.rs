@@ -25,7 +25,13 @@ while not os.path.exists("stop"):
 /// Starts `ledger record` as a job of its own, and waits for the command to make the file `ready`.
 fn start(project: &TestProject, arguments: &[&str]) -> Child {
     let mut command = project.command(LEDGER);
-    let job = command.arg("record").args(arguments).process_group(0).stderr(Stdio::null()).spawn().unwrap();
+    let job = command
+        .arg("record")
+        .args(arguments)
+        .process_group(0)
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     wait_until("the command is ready", || project.path("ready").exists());
     job
 }
@@ -39,12 +45,24 @@ fn the_command_keeps_its_streams_and_exit_code() {
     let project = TestProject::new();
     let mut command = project.command(LEDGER);
     command.args(["record", "--", "sh", "-c", "cat; echo aside >&2; exit 7"]);
-    let mut job = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut job = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     job.stdin.take().unwrap().write_all(b"in\0put").unwrap();
     let output = Output::from(job.wait_with_output().unwrap()).exits(7);
     assert_eq!(output.stdout, "in\0put");
-    assert!(output.stderr.starts_with("aside\nledger: recorded sh as "), "{}", output.stderr);
-    assert_eq!(outcome(&project), json!({"status": "failed", "exit_code": 7, "detail": "it exited with code 7"}));
+    assert!(
+        output.stderr.starts_with("aside\nledger: recorded sh as "),
+        "{}",
+        output.stderr
+    );
+    assert_eq!(
+        outcome(&project),
+        json!({"status": "failed", "exit_code": 7, "detail": "it exited with code 7"})
+    );
 }
 
 #[test]
@@ -57,7 +75,9 @@ fn a_command_that_cannot_start_or_is_killed_exits_as_in_a_shell() {
         (vec!["sh", "-c", "kill -9 $$"], 137, "killed"),
         (vec!["sh", "-c", "kill -TERM $$"], 143, "cancelled"),
     ] {
-        project.ledger(["record", "--"].into_iter().chain(command)).exits(code);
+        project
+            .ledger(["record", "--"].into_iter().chain(command))
+            .exits(code);
         assert_eq!(outcome(&project)["status"], status);
         project.run("gate @").exits(1);
     }
@@ -72,12 +92,22 @@ fn each_signal_arrives_once_whether_sent_to_ledger_or_to_the_job() {
     let pid = Pid::from_child(&job);
     let mut expected = String::new();
     let mut send = |signal, name: &str, to_job: bool| {
-        if to_job { kill_process_group(pid, signal) } else { kill_process(pid, signal) }.unwrap();
+        if to_job {
+            kill_process_group(pid, signal)
+        } else {
+            kill_process(pid, signal)
+        }
+        .unwrap();
         expected += &format!("SIG{name}\n");
         wait_until(name, || project.read("signals").len() >= expected.len());
         assert_eq!(project.read("signals"), expected);
     };
-    for (signal, name) in [(Signal::USR1, "USR1"), (Signal::HUP, "HUP"), (Signal::INT, "INT"), (Signal::TERM, "TERM")] {
+    for (signal, name) in [
+        (Signal::USR1, "USR1"),
+        (Signal::HUP, "HUP"),
+        (Signal::INT, "INT"),
+        (Signal::TERM, "TERM"),
+    ] {
         send(signal, name, false);
         // A marker, which takes the same path: a second copy would show by the time that it has arrived.
         send(Signal::ALARM, "ALRM", false);
@@ -94,7 +124,12 @@ fn each_signal_arrives_once_whether_sent_to_ledger_or_to_the_job() {
 fn a_signal_that_the_caller_ignores_stays_ignored() {
     let project = TestProject::new();
     let script = "trap '' HUP; exec \"$0\" record -- sh -c 'kill -HUP $$; echo alive'";
-    assert_eq!(Output::of(project.command("sh").args(["-c", script, LEDGER])).exits(0).stdout, "alive\n");
+    assert_eq!(
+        Output::of(project.command("sh").args(["-c", script, LEDGER]))
+            .exits(0)
+            .stdout,
+        "alive\n"
+    );
 }
 
 #[test]
@@ -116,8 +151,16 @@ os.write(terminal, b"\x03")
 print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 "#,
     );
-    let output = Output::of(project.command("python3").args(["terminal.py", LEDGER, inner])).exits(0);
-    assert_eq!(output.stdout, "-2\n", "ledger must die of SIGINT, so that a shell's loop stops");
+    let output = Output::of(
+        project
+            .command("python3")
+            .args(["terminal.py", LEDGER, inner]),
+    )
+    .exits(0);
+    assert_eq!(
+        output.stdout, "-2\n",
+        "ledger must die of SIGINT, so that a shell's loop stops"
+    );
     assert_eq!(outcome(&project)["detail"], "it was stopped by SIGINT");
 }
 
@@ -125,7 +168,9 @@ print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 fn killing_ledger_ends_the_command_and_the_next_command_saves_its_rows() {
     let project = TestProject::new();
     let script = r#"echo '{"id":"a","logprobs":[-1.5]}' >> "$LEDGER_READOUTS"; test -e slow || exit 0; touch ready; exec sleep 100"#;
-    project.ledger(["record", "--out", "a.json", "--", "sh", "-c", script]).exits(0);
+    project
+        .ledger(["record", "--out", "a.json", "--", "sh", "-c", script])
+        .exits(0);
     project.run("gate a.json").exits(0);
 
     project.write("slow", "");
@@ -133,14 +178,25 @@ fn killing_ledger_ends_the_command_and_the_next_command_saves_its_rows() {
     command.args(["record", "--out", "a.json", "--", "sh", "-c", script]);
     let mut job = command.stdout(Stdio::piped()).spawn().unwrap();
     wait_until("the command is ready", || project.path("ready").exists());
-    assert_eq!(project.json("log", 0)["runs"].as_array().unwrap().len(), 1, "a live run is left alone");
+    assert_eq!(
+        project.json("log", 0)["runs"].as_array().unwrap().len(),
+        1,
+        "a live run is left alone"
+    );
     job.kill().unwrap();
     // The pipe closes only when the command has gone too.
-    job.stdout.take().unwrap().read_to_end(&mut Vec::new()).unwrap();
+    job.stdout
+        .take()
+        .unwrap()
+        .read_to_end(&mut Vec::new())
+        .unwrap();
     assert_eq!(job.wait().unwrap().signal(), Some(9));
 
     project.run("gate a.json").exits(1).says("never finished");
     let shown = project.json("show @", 0);
-    assert_eq!((&shown["outcome"]["status"], &shown["summary"]["logprobs"]), (&json!("killed"), &json!(1)));
+    assert_eq!(
+        (&shown["outcome"]["status"], &shown["summary"]["logprobs"]),
+        (&json!("killed"), &json!(1))
+    );
     assert_eq!(project.json("check", 0)["runs"], 2);
 }

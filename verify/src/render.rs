@@ -59,7 +59,10 @@ pub struct Style {
 
 impl Default for Style {
     fn default() -> Self {
-        Self { all: false, width: 100 }
+        Self {
+            all: false,
+            width: 100,
+        }
     }
 }
 

@@ -35,40 +35,77 @@ impl Adapter {
         let config = Config::read(&folder.join(FILES[0]))?;
         config.only("peft_type", "LORA")?;
         config.only("bias", "none")?;
-        if config.or("init_lora_weights", Value::Null)?.as_str().is_some_and(|start| !PLAIN_STARTS.contains(&start)) {
+        if config
+            .or("init_lora_weights", Value::Null)?
+            .as_str()
+            .is_some_and(|start| !PLAIN_STARTS.contains(&start))
+        {
             return Err(config.refuse("init_lora_weights"));
         }
         let pattern = |(key, alpha): (String, Value)| {
-            let pattern = Regex::new(&format!(r"^(.*\.)?({key})$")).ok().zip(alpha.as_f64());
+            let pattern = Regex::new(&format!(r"^(.*\.)?({key})$"))
+                .ok()
+                .zip(alpha.as_f64());
             pattern.ok_or_else(|| config.refuse("alpha_pattern"))
         };
-        let alpha_patterns = config.or("alpha_pattern", Map::new())?.into_iter().map(pattern).collect::<Result<_>>()?;
-        let (alpha, rank_stabilised) = (config.or("lora_alpha", 8.0)?, config.or("use_rslora", false)?);
+        let alpha_patterns = config
+            .or("alpha_pattern", Map::new())?
+            .into_iter()
+            .map(pattern)
+            .collect::<Result<_>>()?;
+        let (alpha, rank_stabilised) = (
+            config.or("lora_alpha", 8.0)?,
+            config.or("use_rslora", false)?,
+        );
         config.allow(SETTLED);
         config.refuse_unread()?;
         let tensors = Checkpoint::safetensors(folder, &[FILES[1].to_owned()])?;
-        Ok(Self { tensors, alpha, alpha_patterns, rank_stabilised })
+        Ok(Self {
+            tensors,
+            alpha,
+            alpha_patterns,
+            rank_stabilised,
+        })
     }
 
     /// The rank and scale of the update to a layer, if there is one.
     pub fn update(&self, layer: &str) -> Option<(usize, f32)> {
         let down = format!("{layer}.lora_A.weight");
-        let rank = *self.tensors.shape(&down)?.first().filter(|&&rank| rank > 0)?;
-        let module =
-            self.tensors.full_name(&down).trim_start_matches("base_model.model.").trim_end_matches(".lora_A.weight");
+        let rank = *self
+            .tensors
+            .shape(&down)?
+            .first()
+            .filter(|&&rank| rank > 0)?;
+        let module = self
+            .tensors
+            .full_name(&down)
+            .trim_start_matches("base_model.model.")
+            .trim_end_matches(".lora_A.weight");
         let alpha = self
             .alpha_patterns
             .iter()
             .find(|(pattern, _)| pattern.is_match(module))
             .map_or(self.alpha, |found| found.1);
-        Some((rank, (alpha / if self.rank_stabilised { (rank as f64).sqrt() } else { rank as f64 }) as f32))
+        Some((
+            rank,
+            (alpha
+                / if self.rank_stabilised {
+                    (rank as f64).sqrt()
+                } else {
+                    rank as f64
+                }) as f32,
+        ))
     }
 
     /// Refuses an adapter of which any part went unused: the run would look adapted, and not be.
     pub fn check_used(&self) -> Result<()> {
         let cause = match self.tensors.left_over() {
-            Some(name) => format!("the adapter's tensor {name} matches no linear layer of this model"),
-            None if !self.tensors.any_taken() => "the adapter matches no tensor of this model".to_owned(),
+            Some(name) => {
+                format!("the adapter's tensor {name} matches no linear layer of this model")
+            }
+            None if !self.tensors.any_taken() => {
+                "the adapter matches no tensor of this model".to_owned()
+            }
             None => return Ok(()),
         };
         Err(EngineError::file(self.tensors.path(), cause))

@@ -19,17 +19,29 @@ pub use self::safetensors::{INDEX, SINGLE, weight_files};
 use crate::error::{At, EngineError, Result};
 
 /// What wrappers and model classes put before the name of a layer, in the order in which they are removed.
-const PREFIXES: [&str; 5] = ["base_model.model.", "model.", "language_model.", "model.", "transformer."];
+const PREFIXES: [&str; 5] = [
+    "base_model.model.",
+    "model.",
+    "language_model.",
+    "model.",
+    "transformer.",
+];
 
 /// A tensor's name without the prefixes that differ between a checkpoint, its text-only form and its adapters.
 fn short_name(name: &str) -> &str {
-    PREFIXES.iter().fold(name, |name, prefix| name.strip_prefix(prefix).unwrap_or(name))
+    PREFIXES.iter().fold(name, |name, prefix| {
+        name.strip_prefix(prefix).unwrap_or(name)
+    })
 }
 
 /// Whether text never reaches this tensor, or it is only a table that older releases saved.
 fn is_unneeded(name: &str) -> bool {
-    ["visual.", "mtp."].iter().any(|start| name.starts_with(start))
-        || [".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"].iter().any(|end| name.ends_with(end))
+    ["visual.", "mtp."]
+        .iter()
+        .any(|start| name.starts_with(start))
+        || [".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"]
+            .iter()
+            .any(|end| name.ends_with(end))
 }
 
 enum Encoding {
@@ -67,9 +79,14 @@ impl Stored<'_> {
         let (size, row_bytes) = (self.dtype.bytes(), self.bytes.len() / rows);
         let mut bytes = Vec::with_capacity(self.bytes.len());
         for column in (0..row_bytes).step_by(size) {
-            self.bytes.chunks(row_bytes).for_each(|row| bytes.extend_from_slice(&row[column..column + size]));
+            self.bytes
+                .chunks(row_bytes)
+                .for_each(|row| bytes.extend_from_slice(&row[column..column + size]));
         }
-        Stored { dtype: self.dtype, bytes: bytes.into() }
+        Stored {
+            dtype: self.dtype,
+            bytes: bytes.into(),
+        }
     }
 }
 
@@ -91,7 +108,12 @@ fn map(path: &Path) -> Result<Mmap> {
 
 impl Checkpoint {
     fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), files: Vec::new(), entries: BTreeMap::new(), taken: Default::default() }
+        Self {
+            path: path.to_owned(),
+            files: Vec::new(),
+            entries: BTreeMap::new(),
+            taken: Default::default(),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -100,12 +122,18 @@ impl Checkpoint {
 
     /// The size of the tensors that a model needs.
     pub fn bytes(&self) -> u64 {
-        self.entries.iter().filter(|(name, _)| !is_unneeded(name)).map(|(_, entry)| entry.bytes.len() as u64).sum()
+        self.entries
+            .iter()
+            .filter(|(name, _)| !is_unneeded(name))
+            .map(|(_, entry)| entry.bytes.len() as u64)
+            .sum()
     }
 
     /// The size of one tensor in its file.
     pub fn bytes_of(&self, name: &str) -> u64 {
-        self.entries.get(name).map_or(0, |entry| entry.bytes.len() as u64)
+        self.entries
+            .get(name)
+            .map_or(0, |entry| entry.bytes.len() as u64)
     }
 
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
@@ -124,25 +152,41 @@ impl Checkpoint {
             .ok_or_else(|| EngineError::file(&self.path, format!("no tensor is named {name}")))?;
         let (path, map) = &self.files[entry.file];
         if entry.shape != shape {
-            let cause = format!("{} has the shape {:?}, but the model needs {shape:?}", entry.name, entry.shape);
+            let cause = format!(
+                "{} has the shape {:?}, but the model needs {shape:?}",
+                entry.name, entry.shape
+            );
             return Err(EngineError::file(path, cause));
         }
         self.taken.borrow_mut().insert(name.to_owned());
         let bytes = &map[entry.bytes.clone()];
         let mut stored = match &entry.encoding {
-            Encoding::Plain(dtype) => Stored { dtype: *dtype, bytes: bytes.into() },
-            Encoding::Quantised(dtype) => {
-                Stored { dtype: Dtype::F32, bytes: dequantise(*dtype, bytes, shape).at(path)?.into() }
-            }
+            Encoding::Plain(dtype) => Stored {
+                dtype: *dtype,
+                bytes: bytes.into(),
+            },
+            Encoding::Quantised(dtype) => Stored {
+                dtype: Dtype::F32,
+                bytes: dequantise(*dtype, bytes, shape).at(path)?.into(),
+            },
             Encoding::Other(dtype) => {
-                return Err(EngineError::unsupported(path, format!("the type {dtype} of {}", entry.name)));
+                return Err(EngineError::unsupported(
+                    path,
+                    format!("the type {dtype} of {}", entry.name),
+                ));
             }
         };
         if let Some(head_dim) = entry.interleaved {
             let row_bytes = stored.bytes.len() / shape[0];
-            let halves = stored.bytes.chunks(head_dim * row_bytes).flat_map(|head| [head, &head[row_bytes..]]);
-            stored.bytes =
-                halves.flat_map(|half| half.chunks(row_bytes).step_by(2)).collect::<Vec<_>>().concat().into();
+            let halves = stored
+                .bytes
+                .chunks(head_dim * row_bytes)
+                .flat_map(|head| [head, &head[row_bytes..]]);
+            stored.bytes = halves
+                .flat_map(|half| half.chunks(row_bytes).step_by(2))
+                .collect::<Vec<_>>()
+                .concat()
+                .into();
         }
         Ok(stored)
     }
@@ -164,7 +208,10 @@ impl Checkpoint {
 
     /// The first tensor that should have been taken and was not.
     pub fn left_over(&self) -> Option<&str> {
-        let left = self.entries.iter().find(|(name, _)| !is_unneeded(name) && !self.taken.borrow().contains(*name));
+        let left = self
+            .entries
+            .iter()
+            .find(|(name, _)| !is_unneeded(name) && !self.taken.borrow().contains(*name));
         left.map(|(_, entry)| entry.name.as_str())
     }
 }
@@ -192,7 +239,11 @@ mod tests {
             let mut blocks = vec![0; 1024 / dtype.block_size() * dtype.type_size()];
             hash.finalize_xof().fill(&mut blocks);
             // Without this bit in its upper byte, a scale is finite.
-            blocks.iter_mut().skip(1).step_by(2).for_each(|byte| *byte &= !0x04);
+            blocks
+                .iter_mut()
+                .skip(1)
+                .step_by(2)
+                .for_each(|byte| *byte &= !0x04);
             hash.update(&dequantise(dtype, &blocks, &[2, 512]).unwrap());
         }
         assert_eq!(&hash.finalize().to_hex()[..16], "3fe497cf3b6177fd");

@@ -38,21 +38,35 @@ pub struct Config {
 
 /// A text file, without the byte order mark that some editors add.
 pub fn read_text(path: &Path) -> Result<String> {
-    Ok(std::fs::read_to_string(path).at(path)?.trim_start_matches('\u{feff}').to_owned())
+    Ok(std::fs::read_to_string(path)
+        .at(path)?
+        .trim_start_matches('\u{feff}')
+        .to_owned())
 }
 
 impl Config {
     pub fn new(path: &Path, options: Map<String, Value>) -> Self {
-        Self { path: path.to_owned(), options, read: RefCell::default() }
+        Self {
+            path: path.to_owned(),
+            options,
+            read: RefCell::default(),
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self::new(path, serde_json::from_str(&read_text(path)?).at(path)?))
+        Ok(Self::new(
+            path,
+            serde_json::from_str(&read_text(path)?).at(path)?,
+        ))
     }
 
     /// With no options, if there is no such file.
     pub fn read_if_present(path: &Path) -> Result<Self> {
-        if path.exists() { Self::read(path) } else { Ok(Self::new(path, Map::new())) }
+        if path.exists() {
+            Self::read(path)
+        } else {
+            Ok(Self::new(path, Map::new()))
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -80,7 +94,8 @@ impl Config {
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.read.borrow_mut().insert(key.to_owned());
         let value = self.options.get(key).unwrap_or(&Value::Null);
-        serde::Deserialize::deserialize(value).map_err(|error| self.invalid(format!("{key}: {error}")))
+        serde::Deserialize::deserialize(value)
+            .map_err(|error| self.invalid(format!("{key}: {error}")))
     }
 
     pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
@@ -88,7 +103,8 @@ impl Config {
     }
 
     pub fn need<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
-        self.get(key)?.ok_or_else(|| self.invalid(format!("{key} is missing")))
+        self.get(key)?
+            .ok_or_else(|| self.invalid(format!("{key} is missing")))
     }
 
     /// A count or dimension.
@@ -102,28 +118,49 @@ impl Config {
 
     fn checked_size(&self, key: &str, size: usize) -> Result<usize> {
         let fits = (1..=LARGEST_SIZE).contains(&size);
-        fits.then_some(size).ok_or_else(|| self.invalid(format!("{key} is {size}, not from 1 to {LARGEST_SIZE}")))
+        fits.then_some(size)
+            .ok_or_else(|| self.invalid(format!("{key} is {size}, not from 1 to {LARGEST_SIZE}")))
     }
 
     /// One id, or a list of them.
     pub fn token_ids(&self, key: &str) -> Result<Vec<u32>> {
-        self.get(key).map(|id: Option<u32>| id.into_iter().collect()).or_else(|_| self.need(key))
+        self.get(key)
+            .map(|id: Option<u32>| id.into_iter().collect())
+            .or_else(|_| self.need(key))
     }
 
     /// Refuses any value of the option but this one.
     pub fn only(&self, key: &str, supported: impl Into<Value>) -> Result<()> {
         let supported = supported.into();
-        let same = |value: &Value| *value == supported || value.as_f64().is_some_and(|n| Some(n) == supported.as_f64());
-        if self.get(key)?.as_ref().is_none_or(same) { Ok(()) } else { Err(self.refuse(key)) }
+        let same = |value: &Value| {
+            *value == supported
+                || value
+                    .as_f64()
+                    .is_some_and(|n| Some(n) == supported.as_f64())
+        };
+        if self.get(key)?.as_ref().is_none_or(same) {
+            Ok(())
+        } else {
+            Err(self.refuse(key))
+        }
     }
 
     /// Marks options as known to change nothing here.
     pub fn allow(&self, keys: &[&str]) {
-        self.read.borrow_mut().extend(keys.iter().map(|&key| key.to_owned()));
+        self.read
+            .borrow_mut()
+            .extend(keys.iter().map(|&key| key.to_owned()));
     }
 
     pub fn refuse(&self, key: &str) -> EngineError {
-        let value: String = self.options.get(key).unwrap_or(&Value::Null).to_string().chars().take(80).collect();
+        let value: String = self
+            .options
+            .get(key)
+            .unwrap_or(&Value::Null)
+            .to_string()
+            .chars()
+            .take(80)
+            .collect();
         EngineError::unsupported(&self.path, format!("{key} = {value}"))
     }
 
@@ -138,19 +175,35 @@ impl Config {
             Value::Object(fields) => fields.is_empty(),
             _ => matches!(value, Value::Null | Value::Bool(false)),
         };
-        let unread = self.options.iter().filter(|(key, value)| !is_off(value) && !self.read.borrow().contains(*key));
+        let unread = self
+            .options
+            .iter()
+            .filter(|(key, value)| !is_off(value) && !self.read.borrow().contains(*key));
         unread.map(|(key, _)| key.as_str()).collect()
     }
 
     /// Refuses any option that is switched on and was not read.
     pub fn refuse_unread(&self) -> Result<()> {
-        self.unread().first().map_or(Ok(()), |key| Err(self.refuse(key)))
+        self.unread()
+            .first()
+            .map_or(Ok(()), |key| Err(self.refuse(key)))
     }
 
     /// Refuses the unread options that shape a model, and returns the names of those that it knows nothing about.
     pub fn unknown(&self) -> Result<Vec<String>> {
         let among = |parts: &[&str], key: &str| parts.iter().any(|part| key.contains(part));
-        let unknown = self.unread().into_iter().filter(|key| !among(HARMLESS, key));
-        unknown.map(|key| if among(MATERIAL, key) { Err(self.refuse(key)) } else { Ok(key.to_owned()) }).collect()
+        let unknown = self
+            .unread()
+            .into_iter()
+            .filter(|key| !among(HARMLESS, key));
+        unknown
+            .map(|key| {
+                if among(MATERIAL, key) {
+                    Err(self.refuse(key))
+                } else {
+                    Ok(key.to_owned())
+                }
+            })
+            .collect()
     }
 }

@@ -43,12 +43,23 @@ pub(crate) type Result<T, E = EngineError> = std::result::Result<T, E>;
 impl EngineError {
     pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
         // candle appends a backtrace where one is asked for.
-        let cause = cause.to_string().lines().next().unwrap_or_default().to_owned();
-        Self::File { path: path.to_owned(), cause }
+        let cause = cause
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned();
+        Self::File {
+            path: path.to_owned(),
+            cause,
+        }
     }
 
     pub(crate) fn unsupported(path: &Path, what: impl Into<String>) -> Self {
-        Self::Unsupported { path: path.to_owned(), what: what.into() }
+        Self::Unsupported {
+            path: path.to_owned(),
+            what: what.into(),
+        }
     }
 }
 

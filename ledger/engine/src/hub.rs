@@ -35,7 +35,8 @@ fn is_hex(text: &str, len: usize) -> bool {
 /// Whether every part of this name is safe in a path and in a URL.
 fn is_plain(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.+".contains(c);
-    name.split('/').all(|part| !part.is_empty() && !part.starts_with('.') && part.chars().all(allowed))
+    name.split('/')
+        .all(|part| !part.is_empty() && !part.starts_with('.') && part.chars().all(allowed))
 }
 
 impl Hub {
@@ -44,14 +45,26 @@ impl Hub {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
         let user = PathBuf::from(variable("HOME").unwrap_or_default());
         let path = |name: &str| {
-            variable(name).map(|value| value.strip_prefix("~/").map_or(value.clone().into(), |rest| user.join(rest)))
+            variable(name).map(|value| {
+                value
+                    .strip_prefix("~/")
+                    .map_or(value.clone().into(), |rest| user.join(rest))
+            })
         };
-        let home = path("HF_HOME")
-            .unwrap_or_else(|| path("XDG_CACHE_HOME").unwrap_or(user.join(".cache")).join("huggingface"));
-        let saved_token = || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
-        let offline = variable("HF_HUB_OFFLINE").or(variable("TRANSFORMERS_OFFLINE")).unwrap_or_default();
+        let home = path("HF_HOME").unwrap_or_else(|| {
+            path("XDG_CACHE_HOME")
+                .unwrap_or(user.join(".cache"))
+                .join("huggingface")
+        });
+        let saved_token =
+            || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
+        let offline = variable("HF_HUB_OFFLINE")
+            .or(variable("TRANSFORMERS_OFFLINE"))
+            .unwrap_or_default();
         Self {
-            cache: path("HF_HUB_CACHE").or(path("HUGGINGFACE_HUB_CACHE")).unwrap_or(home.join("hub")),
+            cache: path("HF_HUB_CACHE")
+                .or(path("HUGGINGFACE_HUB_CACHE"))
+                .unwrap_or(home.join("hub")),
             endpoint: variable("HF_ENDPOINT")
                 .as_deref()
                 .unwrap_or("https://huggingface.co")
@@ -66,23 +79,51 @@ impl Hub {
     }
 
     /// Finds `name`: a folder, a GGUF file, `ORG/NAME` or `ORG/NAME/FILE.gguf`. A hub name may end in `@REVISION`.
-    pub fn find(&self, name: &str, revision: Option<&str>, wanted: Wanted, progress: &dyn Progress) -> Result<Source> {
+    pub fn find(
+        &self,
+        name: &str,
+        revision: Option<&str>,
+        wanted: Wanted,
+        progress: &dyn Progress,
+    ) -> Result<Source> {
         if Path::new(name).exists() {
-            return Ok(Source { id: name.to_owned(), revision: None, path: Some(name.into()) });
+            return Ok(Source {
+                id: name.to_owned(),
+                revision: None,
+                path: Some(name.into()),
+            });
         }
-        let (id, revision) = name.split_once('@').unwrap_or((name, revision.unwrap_or("main")));
+        let (id, revision) = name
+            .split_once('@')
+            .unwrap_or((name, revision.unwrap_or("main")));
         let (repository, file) = match id.match_indices('/').nth(1) {
             Some((at, _)) => (&id[..at], Some(&id[at + 1..])),
             None => (id, None),
         };
         if !is_plain(id) || !is_plain(revision) || id.ends_with(".gguf") != file.is_some() {
             let cause = "there is no such folder or file, and it is not a hub id".to_owned();
-            return Err(EngineError::Hub { id: name.to_owned(), cause });
+            return Err(EngineError::Hub {
+                id: name.to_owned(),
+                cause,
+            });
         }
-        let folder = self.cache.join(format!("models--{}", repository.replace('/', "--")));
-        let client = (!self.offline).then(|| Client::new(&self.endpoint, repository, self.token.clone()));
-        let mut snapshot = Snapshot { id, folder, commit: String::new(), client, progress };
-        let first = file.unwrap_or(if wanted == Wanted::Model { package::CONFIG } else { adapter::FILES[0] });
+        let folder = self
+            .cache
+            .join(format!("models--{}", repository.replace('/', "--")));
+        let client =
+            (!self.offline).then(|| Client::new(&self.endpoint, repository, self.token.clone()));
+        let mut snapshot = Snapshot {
+            id,
+            folder,
+            commit: String::new(),
+            client,
+            progress,
+        };
+        let first = file.unwrap_or(if wanted == Wanted::Model {
+            package::CONFIG
+        } else {
+            adapter::FILES[0]
+        });
         snapshot.resolve(revision, first)?;
         snapshot.need(first)?;
         match (file, wanted) {
@@ -91,7 +132,11 @@ impl Hub {
             (None, Wanted::Model) => snapshot.fetch_model()?,
         }
         let path = file.map_or(snapshot.root(), |file| snapshot.root().join(file));
-        Ok(Source { id: id.to_owned(), revision: Some(snapshot.commit), path: Some(path) })
+        Ok(Source {
+            id: id.to_owned(),
+            revision: Some(snapshot.commit),
+            path: Some(path),
+        })
     }
 }
 
@@ -111,7 +156,10 @@ impl Snapshot<'_> {
     }
 
     fn error(&self, cause: impl ToString) -> EngineError {
-        EngineError::Hub { id: self.id.to_owned(), cause: cause.to_string() }
+        EngineError::Hub {
+            id: self.id.to_owned(),
+            cause: cause.to_string(),
+        }
     }
 
     /// Learns which commit `revision` is, by asking for `file`; from the cache if the hub does not answer.
@@ -121,10 +169,21 @@ impl Snapshot<'_> {
             return Ok(());
         }
         let reference = self.folder.join("refs").join(revision);
-        let cached =
-            fs::read_to_string(&reference).ok().map(|text| text.trim().to_owned()).filter(|commit| is_hex(commit, 40));
-        let patience = if cached.is_some() { PATIENCE } else { LONG_PATIENCE };
-        self.commit = match (self.client.as_ref().map(|client| client.describe(revision, file, patience)), cached) {
+        let cached = fs::read_to_string(&reference)
+            .ok()
+            .map(|text| text.trim().to_owned())
+            .filter(|commit| is_hex(commit, 40));
+        let patience = if cached.is_some() {
+            PATIENCE
+        } else {
+            LONG_PATIENCE
+        };
+        self.commit = match (
+            self.client
+                .as_ref()
+                .map(|client| client.describe(revision, file, patience)),
+            cached,
+        ) {
             (Some(Ok(remote)), cached) => {
                 if cached.as_ref() != Some(&remote.commit) {
                     write(&reference, &remote.commit)?;
@@ -132,16 +191,23 @@ impl Snapshot<'_> {
                 remote.commit
             }
             (Some(Err(failure)), Some(commit)) => {
-                self.progress.note(&format!("{}: {failure}; using the cached commit {commit}", self.id));
+                self.progress.note(&format!(
+                    "{}: {failure}; using the cached commit {commit}",
+                    self.id
+                ));
                 self.client = None;
                 commit
             }
             (Some(Err(failure)), None) => {
-                return Err(self.error(format!("there is no such folder, and for {file} at {revision} {failure}")));
+                return Err(self.error(format!(
+                    "there is no such folder, and for {file} at {revision} {failure}"
+                )));
             }
             (None, Some(commit)) => commit,
             (None, None) => {
-                return Err(self.error("there is no such folder, it is not in the cache, and HF_HUB_OFFLINE is set"));
+                return Err(self.error(
+                    "there is no such folder, it is not in the cache, and HF_HUB_OFFLINE is set",
+                ));
             }
         };
         Ok(())
@@ -149,14 +215,21 @@ impl Snapshot<'_> {
 
     fn fetch_model(&mut self) -> Result<()> {
         if self.root().join(checkpoint::INDEX).exists() || !self.fetch(checkpoint::SINGLE)? {
-            self.need(checkpoint::INDEX)
-                .map_err(|_| self.error("no safetensors weights were found, in the cache or on the hub"))?;
+            self.need(checkpoint::INDEX).map_err(|_| {
+                self.error("no safetensors weights were found, in the cache or on the hub")
+            })?;
         }
-        checkpoint::weight_files(&self.root())?.iter().try_for_each(|file| self.need(file))?;
+        checkpoint::weight_files(&self.root())?
+            .iter()
+            .try_for_each(|file| self.need(file))?;
         for file in text::FILES.into_iter().chain([package::GENERATION_CONFIG]) {
             // The weights are here, so a hub that cannot be reached need not stop the run.
             if !self.root().join(file).exists() && !self.absence(file).exists() {
-                match self.client.as_ref().map(|client| client.describe(&self.commit, file, LONG_PATIENCE)) {
+                match self
+                    .client
+                    .as_ref()
+                    .map(|client| client.describe(&self.commit, file, LONG_PATIENCE))
+                {
                     Some(Ok(remote)) => self.download(file, &remote)?,
                     Some(Err(Failure::Missing)) => self.mark_absent(file),
                     Some(Err(Failure::Unreachable(_))) => self.client = None,
@@ -168,9 +241,14 @@ impl Snapshot<'_> {
     }
 
     fn need(&self, file: &str) -> Result<()> {
-        let place =
-            if self.client.is_some() { "in that commit" } else { "in the cache, and the hub is not being asked" };
-        self.fetch(file)?.then_some(()).ok_or_else(|| self.error(format!("{file} of {} is not {place}", self.commit)))
+        let place = if self.client.is_some() {
+            "in that commit"
+        } else {
+            "in the cache, and the hub is not being asked"
+        };
+        self.fetch(file)?
+            .then_some(())
+            .ok_or_else(|| self.error(format!("{file} of {} is not {place}", self.commit)))
     }
 
     /// Whether the file is now in the snapshot.
@@ -178,10 +256,16 @@ impl Snapshot<'_> {
         if self.root().join(file).exists() {
             return Ok(true);
         }
-        match self.client.as_ref().map(|client| client.describe(&self.commit, file, LONG_PATIENCE)) {
+        match self
+            .client
+            .as_ref()
+            .map(|client| client.describe(&self.commit, file, LONG_PATIENCE))
+        {
             Some(Ok(remote)) => self.download(file, &remote).map(|()| true),
             Some(Err(Failure::Missing)) | None => Ok(false),
-            Some(Err(failure)) => Err(self.error(format!("for {file} at {} {failure}", self.commit))),
+            Some(Err(failure)) => {
+                Err(self.error(format!("for {file} at {} {failure}", self.commit)))
+            }
         }
     }
 
@@ -196,12 +280,21 @@ impl Snapshot<'_> {
     }
 
     fn download(&self, file: &str, remote: &Remote) -> Result<()> {
-        let Some(client) = &self.client else { return Ok(()) };
+        let Some(client) = &self.client else {
+            return Ok(());
+        };
         // The lock of huggingface_hub, so that the ranks of one job fetch each file once.
         let name = self.folder.file_name().unwrap_or_default();
-        let lock_path = self.folder.with_file_name(".locks").join(name).join(format!("{}.lock", remote.etag));
+        let lock_path = self
+            .folder
+            .with_file_name(".locks")
+            .join(name)
+            .join(format!("{}.lock", remote.etag));
         write(&lock_path, "")?;
-        let lock = fs::File::options().write(true).open(&lock_path).at(&lock_path)?;
+        let lock = fs::File::options()
+            .write(true)
+            .open(&lock_path)
+            .at(&lock_path)?;
         lock.lock().at(&lock_path)?;
 
         let blob = self.folder.join("blobs").join(&remote.etag);
@@ -215,16 +308,25 @@ impl Snapshot<'_> {
         create_parent(&link)?;
         #[cfg(unix)]
         {
-            let target = format!("{}blobs/{}", "../".repeat(2 + file.matches('/').count()), remote.etag);
+            let target = format!(
+                "{}blobs/{}",
+                "../".repeat(2 + file.matches('/').count()),
+                remote.etag
+            );
             // Where there are no links, or another process has just made this one, the lines below decide.
             let _ = std::os::unix::fs::symlink(target, &link);
         }
-        if link.exists() { Ok(()) } else { fs::rename(&blob, &link).at(&link) }
+        if link.exists() {
+            Ok(())
+        } else {
+            fs::rename(&blob, &link).at(&link)
+        }
     }
 }
 
 fn create_parent(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).at(parent))
+    path.parent()
+        .map_or(Ok(()), |parent| fs::create_dir_all(parent).at(parent))
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {

@@ -117,13 +117,27 @@ impl Job {
 
     pub(crate) fn needs(&self, index: usize) -> Needs {
         let (sampler, given, spare) = match &self.task {
-            Task::Score { tokens, chosen_by, maybe_banned } => (*chosen_by, Some(tokens[index]), maybe_banned.len()),
+            Task::Score {
+                tokens,
+                chosen_by,
+                maybe_banned,
+            } => (*chosen_by, Some(tokens[index]), maybe_banned.len()),
             Task::Generate { sampler, .. } => (Some(*sampler), None, 0),
         };
-        let shortlist = sampler.map_or(Some(0), |sampler| sampler.shortlist().map(|count| count + spare));
-        let reported = if let Others::Top(count) = self.others { count } else { 0 };
+        let shortlist = sampler.map_or(Some(0), |sampler| {
+            sampler.shortlist().map(|count| count + spare)
+        });
+        let reported = if let Others::Top(count) = self.others {
+            count
+        } else {
+            0
+        };
         let picks = self.named(index).iter().copied().chain(given).collect();
-        Needs { top: reported.max(shortlist.unwrap_or(0)), picks, whole_row: shortlist.is_none() }
+        Needs {
+            top: reported.max(shortlist.unwrap_or(0)),
+            picks,
+            whole_row: shortlist.is_none(),
+        }
     }
 
     /// Adds the next token to `output`, given what [`Self::needs`] asked for.
@@ -133,10 +147,18 @@ impl Job {
             Some(_) => row.top.clone(),
             None => sampler.penalised(logits, &self.prompt, &output.tokens),
         };
-        let logit_in =
-            |candidates: &[(u32, f32)], token| candidates.iter().find(|found| found.0 == token).map(|found| found.1);
+        let logit_in = |candidates: &[(u32, f32)], token| {
+            candidates
+                .iter()
+                .find(|found| found.0 == token)
+                .map(|found| found.1)
+        };
         let (token, logit) = match &self.task {
-            Task::Score { tokens, chosen_by, maybe_banned } => {
+            Task::Score {
+                tokens,
+                chosen_by,
+                maybe_banned,
+            } => {
                 let (token, logit) = (tokens[index], row.picked[row.picked.len() - 1]);
                 if let Some(sampler) = chosen_by {
                     let mut candidates = candidates(sampler);
@@ -155,12 +177,20 @@ impl Job {
                 output.finish = Finish::NonFinite;
                 (0, f32::NAN)
             }
-            Task::Generate { sampler, noise, stop, .. } => {
+            Task::Generate {
+                sampler,
+                noise,
+                stop,
+                ..
+            } => {
                 let token = sampler.choose(candidates(sampler), noise.at(index));
                 if stop.contains(&token) {
                     output.finish = Finish::Stop;
                 }
-                (token, logit_in(&row.top, token).unwrap_or_else(|| logits[token as usize]))
+                (
+                    token,
+                    logit_in(&row.top, token).unwrap_or_else(|| logits[token as usize]),
+                )
             }
         };
         let scored = |(id, logit)| (id, row.logprob(logit));
@@ -168,7 +198,13 @@ impl Job {
         output.logprobs.push(row.logprob(logit));
         output.others.push(match self.others {
             Others::Top(count) => row.top.iter().copied().take(count).map(scored).collect(),
-            Others::Named(_) => self.named(index).iter().copied().zip(row.picked.iter().copied()).map(scored).collect(),
+            Others::Named(_) => self
+                .named(index)
+                .iter()
+                .copied()
+                .zip(row.picked.iter().copied())
+                .map(scored)
+                .collect(),
         });
     }
 }

@@ -41,12 +41,20 @@ pub struct Norms {
 }
 
 impl Norms {
-    pub fn load<B: Backend>(self, loader: &Loader<'_, B>, layer: &str, len: usize) -> Result<RmsNorm<B>> {
+    pub fn load<B: Backend>(
+        self,
+        loader: &Loader<'_, B>,
+        layer: &str,
+        len: usize,
+    ) -> Result<RmsNorm<B>> {
         let mut weight = loader.values(&format!("{layer}.weight"), &[len])?;
         if self.zero_centred {
             weight.iter_mut().for_each(|weight| *weight += 1.0);
         }
-        Ok(RmsNorm { weight: loader.row(&weight)?, epsilon: self.epsilon })
+        Ok(RmsNorm {
+            weight: loader.row(&weight)?,
+            epsilon: self.epsilon,
+        })
     }
 }
 
@@ -77,7 +85,10 @@ pub struct GatedMlp<B: Backend> {
 
 impl<B: Backend> GatedMlp<B> {
     pub fn load(loader: &Loader<'_, B>, config: &Config, name: &str) -> Result<Self> {
-        let (hidden, inner) = (config.size("hidden_size")?, config.size("intermediate_size")?);
+        let (hidden, inner) = (
+            config.size("hidden_size")?,
+            config.size("intermediate_size")?,
+        );
         let has_bias = config.or("mlp_bias", false)?;
         Ok(Self {
             activation: activation(config, "hidden_act", Activation::Silu)?,

@@ -45,12 +45,19 @@ const LANGUAGE_MODELS: [&str; 3] = ["ForCausalLM", "LMHeadModel", "ForConditiona
 impl Architecture {
     pub fn of(config: &Config) -> Result<Self> {
         let name: String = config.need("model_type")?;
-        let Some(&(_, architecture)) = ARCHITECTURES.iter().find(|(known, _)| *known == name) else {
+        let Some(&(_, architecture)) = ARCHITECTURES.iter().find(|(known, _)| *known == name)
+        else {
             let known = ARCHITECTURES.map(|(name, _)| name).join(", ");
-            return Err(EngineError::unsupported(config.path(), format!("model_type {name:?} (not one of {known})")));
+            return Err(EngineError::unsupported(
+                config.path(),
+                format!("model_type {name:?} (not one of {known})"),
+            ));
         };
         let classes: Vec<String> = config.or("architectures", Vec::new())?;
-        if !classes.iter().all(|class| LANGUAGE_MODELS.iter().any(|end| class.ends_with(end))) {
+        if !classes
+            .iter()
+            .all(|class| LANGUAGE_MODELS.iter().any(|end| class.ends_with(end)))
+        {
             return Err(config.refuse("architectures"));
         }
         // Said first, since the tensors of such a model would give a less helpful error.
@@ -66,7 +73,11 @@ impl Architecture {
         })
     }
 
-    pub fn load<B: Backend + 'static>(self, loader: &Loader<'_, B>, config: &Config) -> Result<Box<dyn Model<B>>> {
+    pub fn load<B: Backend + 'static>(
+        self,
+        loader: &Loader<'_, B>,
+        config: &Config,
+    ) -> Result<Box<dyn Model<B>>> {
         Ok(match self {
             Self::Llama(dialect) => Box::new(llama::Llama::load(loader, config, dialect)?),
             Self::Qwen35 => Box::new(qwen3_5::Qwen35::load(loader, config)?),
@@ -77,12 +88,22 @@ impl Architecture {
 
 /// For each layer, whether `layer_types` calls it `special` and not `full_attention`; `None` without that option.
 fn layers_of_type(config: &Config, special: &str) -> Result<Option<Vec<bool>>> {
-    let Some(types) = config.get::<Vec<String>>("layer_types")? else { return Ok(None) };
+    let Some(types) = config.get::<Vec<String>>("layer_types")? else {
+        return Ok(None);
+    };
     if types.len() != config.size("num_hidden_layers")? {
-        return Err(config.invalid("layer_types does not have num_hidden_layers entries".to_owned()));
+        return Err(
+            config.invalid("layer_types does not have num_hidden_layers entries".to_owned())
+        );
     }
-    match types.iter().find(|&kind| kind != special && kind != "full_attention") {
-        Some(kind) => Err(EngineError::unsupported(config.path(), format!("{kind:?} in layer_types"))),
+    match types
+        .iter()
+        .find(|&kind| kind != special && kind != "full_attention")
+    {
+        Some(kind) => Err(EngineError::unsupported(
+            config.path(),
+            format!("{kind:?} in layer_types"),
+        )),
         None => Ok(Some(types.iter().map(|kind| kind == special).collect())),
     }
 }

@@ -37,7 +37,11 @@ impl Package {
     /// Reads the options and the list of tensors, but no weights.
     pub fn open(path: &Path, adapter: Option<&Path>) -> Result<Self> {
         let (config, checkpoint, gguf_tokenizer, files) = if path.is_file() {
-            let gguf::Gguf { config, checkpoint, tokenizer } = gguf::open(path)?;
+            let gguf::Gguf {
+                config,
+                checkpoint,
+                tokenizer,
+            } = gguf::open(path)?;
             (config, checkpoint, Some(tokenizer), vec![path.to_owned()])
         } else {
             if !path.join(CONFIG).exists() && path.join(adapter::FILES[0]).exists() {
@@ -55,11 +59,30 @@ impl Package {
                 .chain(text::FILES)
                 .chain(index)
                 .chain(weights.iter().map(String::as_str));
-            let files = names.map(|name| path.join(name)).filter(|file| file.exists()).collect();
-            (config, Checkpoint::safetensors(path, &weights)?, None, files)
+            let files = names
+                .map(|name| path.join(name))
+                .filter(|file| file.exists())
+                .collect();
+            (
+                config,
+                Checkpoint::safetensors(path, &weights)?,
+                None,
+                files,
+            )
         };
-        let (architecture, adapter) = (Architecture::of(&config)?, adapter.map(Adapter::open).transpose()?);
-        Ok(Self { path: path.to_owned(), config, checkpoint, architecture, adapter, gguf_tokenizer, files })
+        let (architecture, adapter) = (
+            Architecture::of(&config)?,
+            adapter.map(Adapter::open).transpose()?,
+        );
+        Ok(Self {
+            path: path.to_owned(),
+            config,
+            checkpoint,
+            architecture,
+            adapter,
+            gguf_tokenizer,
+            files,
+        })
     }
 
     /// The model's files that the engine reads.
@@ -69,21 +92,34 @@ impl Package {
 
     /// The adapter's; none without one.
     pub fn adapter_files(&self) -> Vec<PathBuf> {
-        self.adapter.iter().flat_map(|adapter| adapter::FILES.map(|name| adapter.tensors.path().join(name))).collect()
+        self.adapter
+            .iter()
+            .flat_map(|adapter| adapter::FILES.map(|name| adapter.tensors.path().join(name)))
+            .collect()
     }
 
     /// The tokenizer and chat template.
     pub fn text(&self) -> Result<Text> {
-        self.gguf_tokenizer.as_ref().map_or_else(|| Text::from_folder(&self.path), Text::from_gguf)
+        self.gguf_tokenizer
+            .as_ref()
+            .map_or_else(|| Text::from_folder(&self.path), Text::from_gguf)
     }
 
     /// The tokens with which the model ends its answer.
     pub fn end_tokens(&self) -> Result<Vec<u32>> {
         let mut ids = match &self.gguf_tokenizer {
-            Some(keys) => [keys.token_ids("ggml.eos_token_id")?, keys.token_ids("ggml.eot_token_id")?].concat(),
+            Some(keys) => [
+                keys.token_ids("ggml.eos_token_id")?,
+                keys.token_ids("ggml.eot_token_id")?,
+            ]
+            .concat(),
             None => {
                 let generation = Config::read_if_present(&self.path.join(GENERATION_CONFIG))?;
-                [generation.token_ids("eos_token_id")?, self.config.token_ids("eos_token_id")?].concat()
+                [
+                    generation.token_ids("eos_token_id")?,
+                    self.config.token_ids("eos_token_id")?,
+                ]
+                .concat()
             }
         };
         ids.sort_unstable();
@@ -112,7 +148,10 @@ impl Package {
         } else if let Some(id) = job.ids().find(|&id| id as usize >= vocabulary) {
             format!("token id {id} is outside this model's vocabulary of {vocabulary}")
         } else if job.cost() > capacity {
-            format!("{} tokens do not fit in this model's {capacity} positions", job.cost())
+            format!(
+                "{} tokens do not fit in this model's {capacity} positions",
+                job.cost()
+            )
         } else {
             return Ok(());
         };
@@ -126,7 +165,11 @@ impl Package {
         rounding: Option<Dtype>,
         progress: &dyn Progress,
     ) -> Result<Box<dyn Engine>> {
-        progress.start("loading the model", Some(self.checkpoint.bytes()), Unit::Bytes);
+        progress.start(
+            "loading the model",
+            Some(self.checkpoint.bytes()),
+            Unit::Bytes,
+        );
         let loader = Loader {
             backend: &backend,
             checkpoint: &self.checkpoint,
@@ -153,6 +196,10 @@ impl Package {
             ));
         }
         self.adapter.as_ref().map_or(Ok(()), Adapter::check_used)?;
-        Ok(Box::new(Runner { model, ops: Ops { backend, rounding }, vocabulary: self.config.size("vocab_size")? }))
+        Ok(Box::new(Runner {
+            model,
+            ops: Ops { backend, rounding },
+            vocabulary: self.config.size("vocab_size")?,
+        }))
     }
 }

@@ -18,7 +18,12 @@ pub struct Memory<B: Backend> {
 impl<B: Backend> Memory<B> {
     /// For a sequence of at most `capacity` tokens.
     pub fn new(capacity: usize) -> Self {
-        Self { position: 0, capacity, caches: BTreeMap::new(), states: BTreeMap::new() }
+        Self {
+            position: 0,
+            capacity,
+            caches: BTreeMap::new(),
+            states: BTreeMap::new(),
+        }
     }
 }
 
@@ -36,7 +41,11 @@ pub struct Batch<'a, B: Backend> {
     pub parts: Vec<(usize, &'a mut Memory<B>)>,
 }
 
-fn slot<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, make: impl FnOnce() -> Result<V>) -> Result<&mut V> {
+fn slot<K: Ord, V>(
+    map: &mut BTreeMap<K, V>,
+    key: K,
+    make: impl FnOnce() -> Result<V>,
+) -> Result<&mut V> {
     Ok(match map.entry(key) {
         Entry::Occupied(entry) => entry.into_mut(),
         Entry::Vacant(entry) => entry.insert(make()?),
@@ -46,21 +55,46 @@ fn slot<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, make: impl FnOnce() -> Resu
 impl<B: Backend> Batch<'_, B> {
     /// The position of each row in its sequence.
     pub fn positions(&self) -> Vec<u32> {
-        self.parts.iter().flat_map(|(rows, memory)| memory.position as u32..(memory.position + rows) as u32).collect()
+        self.parts
+            .iter()
+            .flat_map(|(rows, memory)| memory.position as u32..(memory.position + rows) as u32)
+            .collect()
     }
 
-    pub fn caches(&mut self, backend: &B, layer: usize, shape: &Attention) -> Result<Vec<Span<'_, B::Cache>>> {
+    pub fn caches(
+        &mut self,
+        backend: &B,
+        layer: usize,
+        shape: &Attention,
+    ) -> Result<Vec<Span<'_, B::Cache>>> {
         let spans = self.parts.iter_mut().map(|(rows, memory)| {
-            let state = slot(&mut memory.caches, layer, || backend.cache(shape, memory.capacity))?;
-            Ok(Span { rows: *rows, position: memory.position, state })
+            let state = slot(&mut memory.caches, layer, || {
+                backend.cache(shape, memory.capacity)
+            })?;
+            Ok(Span {
+                rows: *rows,
+                position: memory.position,
+                state,
+            })
         });
         spans.collect()
     }
 
-    pub fn states(&mut self, backend: &B, key: (usize, State), shape: [usize; 2]) -> Result<Vec<Span<'_, B::Tensor>>> {
+    pub fn states(
+        &mut self,
+        backend: &B,
+        key: (usize, State),
+        shape: [usize; 2],
+    ) -> Result<Vec<Span<'_, B::Tensor>>> {
         let spans = self.parts.iter_mut().map(|(rows, memory)| {
-            let state = slot(&mut memory.states, key, || backend.zeros(shape[0], shape[1]))?;
-            Ok(Span { rows: *rows, position: memory.position, state })
+            let state = slot(&mut memory.states, key, || {
+                backend.zeros(shape[0], shape[1])
+            })?;
+            Ok(Span {
+                rows: *rows,
+                position: memory.position,
+                state,
+            })
         });
         spans.collect()
     }
@@ -74,7 +108,8 @@ pub struct Ops<B> {
 
 impl<B: Backend> Ops<B> {
     pub fn round(&self, x: &mut B::Tensor) -> Result<()> {
-        self.rounding.map_or(Ok(()), |dtype| self.backend.round(x, dtype))
+        self.rounding
+            .map_or(Ok(()), |dtype| self.backend.round(x, dtype))
     }
 
     pub fn rounded(&self, mut x: B::Tensor) -> Result<B::Tensor> {
@@ -86,17 +121,28 @@ impl<B: Backend> Ops<B> {
     }
 
     /// An adapter's update is computed apart and added, as PEFT does; merging it would round the weights.
-    pub fn linears<const N: usize>(&self, x: &B::Tensor, layers: [&Linear<B>; N]) -> Result<[B::Tensor; N]> {
-        let mut outs = self.backend.linears(x, &layers.map(|layer| (&*layer.weight, layer.bias.as_ref())))?;
+    pub fn linears<const N: usize>(
+        &self,
+        x: &B::Tensor,
+        layers: [&Linear<B>; N],
+    ) -> Result<[B::Tensor; N]> {
+        let mut outs = self.backend.linears(
+            x,
+            &layers.map(|layer| (&*layer.weight, layer.bias.as_ref())),
+        )?;
         for (out, layer) in outs.iter_mut().zip(layers) {
             self.round(out)?;
             if let Some(lora) = &layer.lora {
-                let update = self.backend.linear(&self.backend.linear(x, &lora.a, None)?, &lora.b, None)?;
+                let update =
+                    self.backend
+                        .linear(&self.backend.linear(x, &lora.a, None)?, &lora.b, None)?;
                 self.backend.add(out, &update, lora.scale)?;
                 self.round(out)?;
             }
         }
-        Ok(outs.try_into().unwrap_or_else(|_| unreachable!("a back end returns a tensor for each layer")))
+        Ok(outs
+            .try_into()
+            .unwrap_or_else(|_| unreachable!("a back end returns a tensor for each layer")))
     }
 
     /// `x ← x + y`.

@@ -22,9 +22,17 @@ pub struct Batching {
 
 impl Batching {
     /// Multiples of the CPU's tile, with activations that stay in its caches.
-    pub const CPU: Self = Self { sequences: 24, rows: 384, logit_rows: 96 };
+    pub const CPU: Self = Self {
+        sequences: 24,
+        rows: 384,
+        logit_rows: 96,
+    };
     /// Enough to fill a large GPU.
-    pub const GPU: Self = Self { sequences: 64, rows: 4096, logit_rows: 512 };
+    pub const GPU: Self = Self {
+        sequences: 64,
+        rows: 4096,
+        logit_rows: 512,
+    };
 }
 
 /// Hears how a run goes.
@@ -60,8 +68,18 @@ struct Active<'a, B: Backend> {
 impl<B: Backend> Active<'_, B> {
     /// The known tokens that have yet to go through the model.
     fn waiting(&self) -> impl Iterator<Item = u32> {
-        let later = if let Task::Score { tokens, .. } = &self.job.task { tokens } else { &self.output.tokens };
-        self.job.prompt.iter().chain(later).copied().take(self.job.cost()).skip(self.memory.position)
+        let later = if let Task::Score { tokens, .. } = &self.job.task {
+            tokens
+        } else {
+            &self.output.tokens
+        };
+        self.job
+            .prompt
+            .iter()
+            .chain(later)
+            .copied()
+            .take(self.job.cost())
+            .skip(self.memory.position)
     }
 
     fn is_done(&self) -> bool {
@@ -78,7 +96,10 @@ impl<B: Backend> Engine for Runner<B> {
             let mut tokens = Vec::new();
             for slot in 0..batching.sequences {
                 if slot == active.len() {
-                    let Some((index, job)) = (tokens.len() < batching.rows).then(|| queue.next()).flatten() else {
+                    let Some((index, job)) = (tokens.len() < batching.rows)
+                        .then(|| queue.next())
+                        .flatten()
+                    else {
                         break;
                     };
                     active.push(Active {
@@ -111,13 +132,24 @@ impl<B: Backend> Engine for Runner<B> {
 }
 
 impl<B: Backend> Runner<B> {
-    fn step(&self, active: &mut [Active<'_, B>], tokens: Vec<u32>, logit_rows: usize) -> Result<()> {
+    fn step(
+        &self,
+        active: &mut [Active<'_, B>],
+        tokens: Vec<u32>,
+        logit_rows: usize,
+    ) -> Result<()> {
         let backend = &self.ops.backend;
         let parts = active
             .iter_mut()
             .filter(|sequence| sequence.rows > 0)
             .map(|sequence| (sequence.rows, &mut sequence.memory));
-        let hidden = self.model.forward(&self.ops, &mut Batch { tokens, parts: parts.collect() })?;
+        let hidden = self.model.forward(
+            &self.ops,
+            &mut Batch {
+                tokens,
+                parts: parts.collect(),
+            },
+        )?;
 
         // The rows that predict a token after the prompt, with their sequence and that token's index.
         let mut predictions = Vec::new();
@@ -126,7 +158,11 @@ impl<B: Backend> Runner<B> {
             for _ in 0..sequence.rows {
                 sequence.memory.position += 1;
                 predictions.extend(
-                    sequence.memory.position.checked_sub(sequence.job.prompt.len()).map(|index| (row, slot, index)),
+                    sequence
+                        .memory
+                        .position
+                        .checked_sub(sequence.job.prompt.len())
+                        .map(|index| (row, slot, index)),
                 );
                 row += 1;
             }
@@ -134,10 +170,24 @@ impl<B: Backend> Runner<B> {
 
         for chunk in predictions.chunks(logit_rows) {
             let rows: Vec<u32> = chunk.iter().map(|&(row, ..)| row).collect();
-            let logits = self.ops.linear(&backend.select_rows(&hidden, &rows)?, self.model.head())?;
-            let needs: Vec<_> = chunk.iter().map(|&(_, slot, index)| active[slot].job.needs(index)).collect();
-            let top = needs.iter().map(|needs| needs.top).max().unwrap_or(0).min(self.vocabulary);
-            let whole = if needs.iter().any(|needs| needs.whole_row) { backend.read(&logits)? } else { Vec::new() };
+            let logits = self
+                .ops
+                .linear(&backend.select_rows(&hidden, &rows)?, self.model.head())?;
+            let needs: Vec<_> = chunk
+                .iter()
+                .map(|&(_, slot, index)| active[slot].job.needs(index))
+                .collect();
+            let top = needs
+                .iter()
+                .map(|needs| needs.top)
+                .max()
+                .unwrap_or(0)
+                .min(self.vocabulary);
+            let whole = if needs.iter().any(|needs| needs.whole_row) {
+                backend.read(&logits)?
+            } else {
+                Vec::new()
+            };
             let picks: Vec<_> = needs.into_iter().map(|needs| needs.picks).collect();
             let mut whole_rows = whole.chunks(self.vocabulary);
             for (&(_, slot, _), row) in chunk.iter().zip(backend.softmax(&logits, top, &picks)?) {

@@ -26,7 +26,14 @@ pub struct Sampler {
 
 impl Default for Sampler {
     fn default() -> Self {
-        Self { temperature: 0.0, top_k: 0, top_p: 1.0, min_p: 0.0, presence_penalty: 0.0, repetition_penalty: 1.0 }
+        Self {
+            temperature: 0.0,
+            top_k: 0,
+            top_p: 1.0,
+            min_p: 0.0,
+            presence_penalty: 0.0,
+            repetition_penalty: 1.0,
+        }
     }
 }
 
@@ -37,7 +44,12 @@ pub struct Noise([u8; 32]);
 impl Noise {
     /// For this sample of the sequence `id`.
     pub fn new(seed: u64, id: &str, sample: u32) -> Self {
-        let name = [&seed.to_le_bytes()[..], &sample.to_le_bytes(), id.as_bytes()].concat();
+        let name = [
+            &seed.to_le_bytes()[..],
+            &sample.to_le_bytes(),
+            id.as_bytes(),
+        ]
+        .concat();
         Self(blake3::derive_key("inference-ledger sampler 1", &name))
     }
 
@@ -63,14 +75,20 @@ impl Sampler {
 
     /// How many of the best tokens pass top-k, if not all.
     fn limit(&self) -> Option<usize> {
-        if self.is_greedy() { Some(1) } else { Some(self.top_k).filter(|&count| count > 0) }
+        if self.is_greedy() {
+            Some(1)
+        } else {
+            Some(self.top_k).filter(|&count| count > 0)
+        }
     }
 
     /// How many of the best raw logits are enough to choose from; `None` if it takes the whole row.
     pub(crate) fn shortlist(&self) -> Option<usize> {
         /// A device picks a few hundred quickly; for more, copying the row is as good.
         const LONGEST: usize = 256;
-        self.limit().filter(|&count| count <= LONGEST && self.presence_penalty == 0.0 && self.repetition_penalty == 1.0)
+        self.limit().filter(|&count| {
+            count <= LONGEST && self.presence_penalty == 0.0 && self.repetition_penalty == 1.0
+        })
     }
 
     /// Whether any token at all could be chosen.
@@ -79,10 +97,21 @@ impl Sampler {
     }
 
     /// Every token with its logit after the penalties, in order of id.
-    pub(crate) fn penalised(&self, logits: &[f32], prompt: &[u32], generated: &[u32]) -> Vec<Candidate> {
+    pub(crate) fn penalised(
+        &self,
+        logits: &[f32],
+        prompt: &[u32],
+        generated: &[u32],
+    ) -> Vec<Candidate> {
         let mut candidates: Vec<Candidate> = (0..).zip(logits.iter().copied()).collect();
         let (repetition, presence) = (self.repetition_penalty as f32, self.presence_penalty as f32);
-        let repeated = |logit: f32| if logit > 0.0 { logit / repetition } else { logit * repetition };
+        let repeated = |logit: f32| {
+            if logit > 0.0 {
+                logit / repetition
+            } else {
+                logit * repetition
+            }
+        };
         for &id in prompt {
             candidates[id as usize].1 = repeated(logits[id as usize]);
         }
@@ -103,10 +132,15 @@ impl Sampler {
 
     /// Each candidate's probability, relative to the best one's.
     fn weights(&self, candidates: &[Candidate]) -> Vec<f32> {
-        let best =
-            candidates.iter().fold(f32::NEG_INFINITY, |best, &(_, logit)| ledger_kernels::math::larger(best, logit));
-        let mut weights: Vec<_> =
-            candidates.iter().map(|&(_, logit)| (logit - best) / self.temperature as f32).collect();
+        let best = candidates
+            .iter()
+            .fold(f32::NEG_INFINITY, |best, &(_, logit)| {
+                ledger_kernels::math::larger(best, logit)
+            });
+        let mut weights: Vec<_> = candidates
+            .iter()
+            .map(|&(_, logit)| (logit - best) / self.temperature as f32)
+            .collect();
         exponentiate(&mut weights);
         weights
     }
@@ -144,7 +178,10 @@ impl Sampler {
         }
         self.keep_nucleus(&mut candidates);
         let mut weights = self.weights(&candidates);
-        weights.iter_mut().filter(|weight| f64::from(**weight) < self.min_p).for_each(|weight| *weight = 0.0);
+        weights
+            .iter_mut()
+            .filter(|weight| f64::from(**weight) < self.min_p)
+            .for_each(|weight| *weight = 0.0);
         let (target, mut mass) = (uniform * total(&weights), 0.0);
         let reached = weights.iter().position(|&weight| {
             mass += f64::from(weight);
@@ -155,21 +192,32 @@ impl Sampler {
 
     /// By how many nats the logits would have to be off for a token with this logit to pass; 0 if it does.
     pub(crate) fn shortfall(&self, mut candidates: Vec<Candidate>, logit: f32) -> f32 {
-        let below_last = |kept: &[Candidate]| kept.last().map_or(0.0, |last| f64::from(last.1 - logit));
+        let below_last =
+            |kept: &[Candidate]| kept.last().map_or(0.0, |last| f64::from(last.1 - logit));
         self.keep_best(&mut candidates);
         let mut shortfall = self.limit().map_or(0.0, |_| below_last(&candidates));
         if !self.is_greedy() && self.min_p > 0.0 {
-            let best = candidates.iter().map(|candidate| candidate.1).fold(logit, f32::max);
-            shortfall = shortfall.max(f64::from(best - logit) + self.temperature * wide::ln(self.min_p));
+            let best = candidates
+                .iter()
+                .map(|candidate| candidate.1)
+                .fold(logit, f32::max);
+            shortfall =
+                shortfall.max(f64::from(best - logit) + self.temperature * wide::ln(self.min_p));
         }
         if !self.is_greedy() && self.top_p < 1.0 {
             // The token passes if it overtakes the last that does, or if those above it lose enough of their odds.
             let weights = self.weights(&candidates);
-            let better = candidates.iter().zip(&weights).filter(|(candidate, _)| candidate.1 > logit);
+            let better = candidates
+                .iter()
+                .zip(&weights)
+                .filter(|(candidate, _)| candidate.1 > logit);
             let above = better.map(|(_, &weight)| f64::from(weight)).sum::<f64>() / total(&weights);
             let odds = |p: f64| p / (1.0 - p);
-            let excess =
-                if above < self.top_p { 0.0 } else { self.temperature * wide::ln(odds(above) / odds(self.top_p)) };
+            let excess = if above < self.top_p {
+                0.0
+            } else {
+                self.temperature * wide::ln(odds(above) / odds(self.top_p))
+            };
             self.keep_nucleus(&mut candidates);
             shortfall = shortfall.max(below_last(&candidates).min(excess));
         }
@@ -189,25 +237,58 @@ mod tests {
 
     fn shares(sampler: Sampler) -> [f64; 5] {
         let (mut shares, noise) = ([0.0; 5], Noise::new(7, "row", 0));
-        (0..20_000).for_each(|at| shares[sampler.choose(candidates(), noise.at(at)) as usize] += 1.0 / 20_000.0);
+        (0..20_000).for_each(|at| {
+            shares[sampler.choose(candidates(), noise.at(at)) as usize] += 1.0 / 20_000.0
+        });
         shares
     }
 
     #[test]
     fn tokens_are_drawn_in_proportion_from_those_that_pass_and_only_the_others_fall_short() {
-        let plain = Sampler { temperature: 1.0, ..Sampler::default() };
+        let plain = Sampler {
+            temperature: 1.0,
+            ..Sampler::default()
+        };
         let cases = [
             (Sampler::default(), [0.0, 1.0, 0.0, 0.0, 0.0]),
             (plain, [0.1, 0.4, 0.05, 0.3, 0.15]),
-            (Sampler { temperature: 0.5, ..plain }, [0.01, 0.16, 0.0025, 0.09, 0.0225]),
+            (
+                Sampler {
+                    temperature: 0.5,
+                    ..plain
+                },
+                [0.01, 0.16, 0.0025, 0.09, 0.0225],
+            ),
             (Sampler { top_k: 2, ..plain }, [0.0, 0.4, 0.0, 0.3, 0.0]),
-            (Sampler { top_p: 0.75, ..plain }, [0.0, 0.4, 0.0, 0.3, 0.15]),
-            (Sampler { top_k: 3, top_p: 0.75, ..plain }, [0.0, 0.4, 0.0, 0.3, 0.0]),
-            (Sampler { min_p: 0.2, ..plain }, [0.1, 0.4, 0.0, 0.3, 0.15]),
+            (
+                Sampler {
+                    top_p: 0.75,
+                    ..plain
+                },
+                [0.0, 0.4, 0.0, 0.3, 0.15],
+            ),
+            (
+                Sampler {
+                    top_k: 3,
+                    top_p: 0.75,
+                    ..plain
+                },
+                [0.0, 0.4, 0.0, 0.3, 0.0],
+            ),
+            (
+                Sampler {
+                    min_p: 0.2,
+                    ..plain
+                },
+                [0.1, 0.4, 0.0, 0.3, 0.15],
+            ),
         ];
         for (sampler, weights) in cases {
             for (id, (share, weight)) in shares(sampler).into_iter().zip(weights).enumerate() {
-                assert!((share - weight / weights.iter().sum::<f64>()).abs() < 0.01, "{sampler:?}: token {id}");
+                assert!(
+                    (share - weight / weights.iter().sum::<f64>()).abs() < 0.01,
+                    "{sampler:?}: token {id}"
+                );
                 assert_eq!(share == 0.0, weight == 0.0, "{sampler:?}: token {id}");
                 assert_eq!(
                     sampler.shortfall(candidates(), candidates()[id].1) > 0.0,
@@ -220,21 +301,35 @@ mod tests {
 
     #[test]
     fn a_token_just_outside_the_nucleus_falls_short_by_little() {
-        let sampler = Sampler { temperature: 1.0, top_p: 0.399, ..Sampler::default() };
+        let sampler = Sampler {
+            temperature: 1.0,
+            top_p: 0.399,
+            ..Sampler::default()
+        };
         assert!(sampler.shortfall(candidates(), 0.3f32.ln()) < 0.005);
         assert!(sampler.shortfall(candidates(), 0.05f32.ln()) > 2.0);
     }
 
     #[test]
     fn penalties_apply_once_and_presence_spares_the_prompt() {
-        let sampler = Sampler { repetition_penalty: 2.0, presence_penalty: 0.5, ..Sampler::default() };
-        let logits: Vec<_> =
-            sampler.penalised(&[4.0, -1.0, 4.0, 3.0], &[0, 1, 2], &[2, 2]).iter().map(|c| c.1).collect();
+        let sampler = Sampler {
+            repetition_penalty: 2.0,
+            presence_penalty: 0.5,
+            ..Sampler::default()
+        };
+        let logits: Vec<_> = sampler
+            .penalised(&[4.0, -1.0, 4.0, 3.0], &[0, 1, 2], &[2, 2])
+            .iter()
+            .map(|c| c.1)
+            .collect();
         assert_eq!(logits, [2.0, -2.0, 1.5, 3.0]);
     }
 
     #[test]
     fn a_tie_goes_to_the_lowest_id() {
-        assert_eq!(Sampler::default().choose(vec![(0, -1.0), (1, -0.0), (2, 0.0)], 0.9), 1);
+        assert_eq!(
+            Sampler::default().choose(vec![(0, -1.0), (1, -0.0), (2, 0.0)], 0.9),
+            1
+        );
     }
 }

@@ -35,33 +35,61 @@ impl Text {
     pub(crate) fn from_folder(folder: &Path) -> Result<Self> {
         let path = folder.join(TOKENIZER);
         if !path.exists() {
-            return Err(EngineError::file(folder, format!("there is no {TOKENIZER}, so only token ids can be used")));
+            return Err(EngineError::file(
+                folder,
+                format!("there is no {TOKENIZER}, so only token ids can be used"),
+            ));
         }
         let mut tokenizer: Tokenizer = read_text(&path)?.parse().at(&path)?;
-        tokenizer.with_padding(None).with_truncation(None).at(&path)?;
+        tokenizer
+            .with_padding(None)
+            .with_truncation(None)
+            .at(&path)?;
 
         let config = Config::read_if_present(&folder.join(TOKENIZER_CONFIG))?;
-        if config.or("tokenizer_class", String::new())?.starts_with("GPT2Tokenizer") {
+        if config
+            .or("tokenizer_class", String::new())?
+            .starts_with("GPT2Tokenizer")
+        {
             // transformers 5 builds this class's splitting itself, and drops the file's. With SmolLM2 that shows in
             // whitespace before a digit. Prompts must agree with its, or no run could be compared with one of ours.
-            tokenizer.with_pre_tokenizer(Some(ByteLevel::new(config.or("add_prefix_space", false)?, true, true)));
+            tokenizer.with_pre_tokenizer(Some(ByteLevel::new(
+                config.or("add_prefix_space", false)?,
+                true,
+                true,
+            )));
         }
         let older = Config::read_if_present(&folder.join(SPECIAL_TOKENS))?;
         let mut special_tokens = Map::new();
         for role in ROLES {
             let token: Value = config.or(role, older.or(role, Value::Null)?)?;
-            special_tokens
-                .extend(token.get("content").unwrap_or(&token).as_str().map(|text| (role.to_owned(), text.into())));
+            special_tokens.extend(
+                token
+                    .get("content")
+                    .unwrap_or(&token)
+                    .as_str()
+                    .map(|text| (role.to_owned(), text.into())),
+            );
         }
         let templates = match folder.join(TEMPLATE) {
             file if file.exists() => Value::from(read_text(&file)?.replace("\r\n", "\n")),
             _ => config.or("chat_template", Value::Null)?,
         };
-        Ok(Self { path: folder.to_owned(), tokenizer, templates: Templates::new(&templates), special_tokens })
+        Ok(Self {
+            path: folder.to_owned(),
+            tokenizer,
+            templates: Templates::new(&templates),
+            special_tokens,
+        })
     }
 
     fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
-        Ok(self.tokenizer.encode_fast(text, add_special_tokens).at(&self.path)?.get_ids().to_vec())
+        Ok(self
+            .tokenizer
+            .encode_fast(text, add_special_tokens)
+            .at(&self.path)?
+            .get_ids()
+            .to_vec())
     }
 
     /// A prompt's ids, with the first token that the tokenizer adds, if it adds one.
@@ -77,7 +105,10 @@ impl Text {
     /// The ids of `completion` after `before`. Where a token would span the two, they are tokenized apart.
     pub fn completion(&self, before: &str, completion: &str) -> Result<Vec<u32>> {
         // Tokenized alone, a completion would gain the space that SentencePiece puts before a text.
-        match self.plain(&format!("{before}{completion}"))?.strip_prefix(&self.plain(before)?[..]) {
+        match self
+            .plain(&format!("{before}{completion}"))?
+            .strip_prefix(&self.plain(before)?[..])
+        {
             Some(rest) => Ok(rest.to_vec()),
             None => self.plain(completion),
         }
@@ -90,7 +121,8 @@ impl Text {
 
     /// The id of the tokenizer's end token.
     pub fn end_token(&self) -> Option<u32> {
-        self.tokenizer.token_to_id(self.special_tokens.get("eos_token")?.as_str()?)
+        self.tokenizer
+            .token_to_id(self.special_tokens.get("eos_token")?.as_str()?)
     }
 
     /// The source of the default chat template.
@@ -101,7 +133,11 @@ impl Text {
     /// Renders `messages` up to the start of the answer. `arguments`, such as `enable_thinking`, go to the template.
     pub fn chat(&self, messages: &[Value], arguments: &Map<String, Value>) -> Result<String> {
         let mut context = self.special_tokens.clone();
-        let defaults = [("add_generation_prompt", true.into()), ("tools", Value::Null), ("documents", Value::Null)];
+        let defaults = [
+            ("add_generation_prompt", true.into()),
+            ("tools", Value::Null),
+            ("documents", Value::Null),
+        ];
         context.extend(defaults.map(|(name, value)| (name.to_owned(), value)));
         context.extend(arguments.clone());
         context.insert("messages".to_owned(), messages.into());

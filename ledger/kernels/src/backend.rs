@@ -109,7 +109,11 @@ impl Softmax {
     /// The logprob of a token with this logit. Every NaN comes out as the same one.
     pub fn logprob(&self, logit: f32) -> f32 {
         let value = ((f64::from(logit) - f64::from(self.max)) - crate::wide::ln(self.sum)) as f32;
-        if value.is_nan() { f32::from_bits(0x7fc0_0000) } else { value }
+        if value.is_nan() {
+            f32::from_bits(0x7fc0_0000)
+        } else {
+            value
+        }
     }
 }
 
@@ -149,7 +153,12 @@ pub trait Backend {
     fn select_columns(&self, x: &Self::Tensor, columns: Columns) -> Result<Self::Tensor>;
 
     /// `x Wᵀ`, plus the one row of `bias`.
-    fn linear(&self, x: &Self::Tensor, weights: &Self::Matrix, bias: Option<&Self::Tensor>) -> Result<Self::Tensor>;
+    fn linear(
+        &self,
+        x: &Self::Tensor,
+        weights: &Self::Matrix,
+        bias: Option<&Self::Tensor>,
+    ) -> Result<Self::Tensor>;
 
     /// [`Self::linear`] for several layers that share their input, which a device may fuse.
     fn linears(
@@ -157,7 +166,10 @@ pub trait Backend {
         x: &Self::Tensor,
         layers: &[(&Self::Matrix, Option<&Self::Tensor>)],
     ) -> Result<Vec<Self::Tensor>> {
-        layers.iter().map(|&(weights, bias)| self.linear(x, weights, bias)).collect()
+        layers
+            .iter()
+            .map(|&(weights, bias)| self.linear(x, weights, bias))
+            .collect()
     }
 
     /// `x ← fma(scale, y, x)`.
@@ -173,7 +185,12 @@ pub trait Backend {
     fn round(&self, x: &mut Self::Tensor, dtype: Dtype) -> Result<()>;
 
     /// Normalises each run of as many values as the one row of `weight` has: a whole row, or a head.
-    fn rms_norm(&self, x: &Self::Tensor, weight: &Self::Tensor, epsilon: f32) -> Result<Self::Tensor>;
+    fn rms_norm(
+        &self,
+        x: &Self::Tensor,
+        weight: &Self::Tensor,
+        epsilon: f32,
+    ) -> Result<Self::Tensor>;
 
     /// Centres and normalises each row.
     fn layer_norm(
@@ -219,5 +236,10 @@ pub trait Backend {
     ) -> Result<Self::Tensor>;
 
     /// For each row: the normaliser, the `top` best logits (0 up to the whole row), and those of the ids in `picks[row]`.
-    fn softmax(&self, logits: &Self::Tensor, top: usize, picks: &[Vec<u32>]) -> Result<Vec<Softmax>>;
+    fn softmax(
+        &self,
+        logits: &Self::Tensor,
+        top: usize,
+        picks: &[Vec<u32>],
+    ) -> Result<Vec<Softmax>>;
 }

@@ -25,7 +25,8 @@ pub use self::simd::Isa;
 use self::simd::{Detected, dispatch};
 use self::tile::Row;
 use crate::{
-    Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, Result, Shaped, Softmax, Span, Weights,
+    Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, Result, Shaped, Softmax,
+    Span, Weights,
 };
 
 /// Fewer values than this are not worth handing to another thread.
@@ -41,12 +42,19 @@ pub struct Cpu {
 impl Cpu {
     /// With the fastest instruction set, on this many threads.
     pub fn new(threads: usize) -> Self {
-        Self { set: Detected::best(), pool: Pool::new(threads), heap: Heap::new() }
+        Self {
+            set: Detected::best(),
+            pool: Pool::new(threads),
+            heap: Heap::new(),
+        }
     }
 
     /// With the given instruction set, if the processor has it.
     pub fn with_isa(threads: usize, isa: Isa) -> Option<Self> {
-        Detected::new(isa).map(|set| Self { set, ..Self::new(threads) })
+        Detected::new(isa).map(|set| Self {
+            set,
+            ..Self::new(threads)
+        })
     }
 
     /// The instruction set in use.
@@ -57,19 +65,35 @@ impl Cpu {
     /// Calls `task` on parts of `x`, each a multiple of `unit` values, with the index of its first value.
     fn in_parts(&self, x: &mut Tensor, unit: usize, task: impl Fn(usize, &mut [f32]) + Sync) {
         let size = TASK_VALUES.next_multiple_of(unit);
-        self.pool.each(x.values.chunks_mut(size).enumerate(), |(index, part)| task(index * size, part));
+        self.pool
+            .each(x.values.chunks_mut(size).enumerate(), |(index, part)| {
+                task(index * size, part)
+            });
     }
 
     /// A tensor whose rows `fill` writes, given their numbers.
-    fn by_rows(&self, rows: usize, columns: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Tensor {
+    fn by_rows(
+        &self,
+        rows: usize,
+        columns: usize,
+        fill: impl Fn(usize, &mut [f32]) + Sync,
+    ) -> Tensor {
         let mut out = self.heap.take(rows, columns);
         self.in_parts(&mut out, columns, |start, part| {
-            (start / columns..).zip(part.chunks_mut(columns)).for_each(|(row, out)| fill(row, out));
+            (start / columns..)
+                .zip(part.chunks_mut(columns))
+                .for_each(|(row, out)| fill(row, out));
         });
         out
     }
 
-    fn normalised(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, epsilon: f32) -> Tensor {
+    fn normalised(
+        &self,
+        x: &Tensor,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        epsilon: f32,
+    ) -> Tensor {
         let (set, bias) = (self.set, bias.map(|bias| &*bias.values));
         self.by_rows(x.rows(), x.columns, |row, out| {
             dispatch!(set, norm(x.row(row), &weight.values, bias, epsilon, out))
@@ -124,19 +148,33 @@ impl Backend for Cpu {
     }
 
     fn embed(&self, table: &Matrix, ids: &[u32]) -> Result<Tensor> {
-        Ok(self.by_rows(ids.len(), table.inputs(), |row, out| table.unpack_row(ids[row] as usize, out)))
+        Ok(self.by_rows(ids.len(), table.inputs(), |row, out| {
+            table.unpack_row(ids[row] as usize, out)
+        }))
     }
 
     fn select_rows(&self, x: &Tensor, rows: &[u32]) -> Result<Tensor> {
-        Ok(self.by_rows(rows.len(), x.columns, |row, out| out.copy_from_slice(x.row(rows[row] as usize))))
+        Ok(self.by_rows(rows.len(), x.columns, |row, out| {
+            out.copy_from_slice(x.row(rows[row] as usize))
+        }))
     }
 
-    fn select_columns(&self, x: &Tensor, Columns { start, width, period }: Columns) -> Result<Tensor> {
-        Ok(self.by_rows(x.rows(), x.columns / period * width, |row, out| {
-            for (out, run) in out.chunks_mut(width).zip(x.row(row).chunks(period)) {
-                out.copy_from_slice(&run[start..][..width]);
-            }
-        }))
+    fn select_columns(
+        &self,
+        x: &Tensor,
+        Columns {
+            start,
+            width,
+            period,
+        }: Columns,
+    ) -> Result<Tensor> {
+        Ok(
+            self.by_rows(x.rows(), x.columns / period * width, |row, out| {
+                for (out, run) in out.chunks_mut(width).zip(x.row(row).chunks(period)) {
+                    out.copy_from_slice(&run[start..][..width]);
+                }
+            }),
+        )
     }
 
     fn linear(&self, x: &Tensor, weights: &Matrix, bias: Option<&Tensor>) -> Result<Tensor> {
@@ -150,7 +188,9 @@ impl Backend for Cpu {
     fn add(&self, x: &mut Tensor, y: &Tensor, scale: f32) -> Result<()> {
         assert_eq!(x.values.len(), y.values.len());
         let set = self.set;
-        self.in_parts(x, 1, |start, x| dispatch!(set, add(x, &y.values[start..], scale)));
+        self.in_parts(x, 1, |start, x| {
+            dispatch!(set, add(x, &y.values[start..], scale))
+        });
         Ok(())
     }
 
@@ -163,7 +203,9 @@ impl Backend for Cpu {
     fn gate(&self, x: &mut Tensor, gate: &Tensor, f: Activation) -> Result<()> {
         assert_eq!(x.values.len(), gate.values.len());
         let set = self.set;
-        self.in_parts(x, 1, |start, x| dispatch!(set, activate(x, Some(&gate.values[start..]), f)));
+        self.in_parts(x, 1, |start, x| {
+            dispatch!(set, activate(x, Some(&gate.values[start..]), f))
+        });
         Ok(())
     }
 
@@ -177,7 +219,13 @@ impl Backend for Cpu {
         Ok(self.normalised(x, weight, None, epsilon))
     }
 
-    fn layer_norm(&self, x: &Tensor, weight: &Tensor, bias: &Tensor, epsilon: f32) -> Result<Tensor> {
+    fn layer_norm(
+        &self,
+        x: &Tensor,
+        weight: &Tensor,
+        bias: &Tensor,
+        epsilon: f32,
+    ) -> Result<Tensor> {
         Ok(self.normalised(x, weight, Some(bias), epsilon))
     }
 
@@ -191,11 +239,21 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn attend(&self, shape: &Attention, qkv: [&Tensor; 3], spans: &mut [Span<'_, Cache>]) -> Result<Tensor> {
+    fn attend(
+        &self,
+        shape: &Attention,
+        qkv: [&Tensor; 3],
+        spans: &mut [Span<'_, Cache>],
+    ) -> Result<Tensor> {
         Ok(attention::attend(self, shape, qkv, spans))
     }
 
-    fn convolve(&self, x: &Tensor, taps: &Tensor, spans: &mut [Span<'_, Tensor>]) -> Result<Tensor> {
+    fn convolve(
+        &self,
+        x: &Tensor,
+        taps: &Tensor,
+        spans: &mut [Span<'_, Tensor>],
+    ) -> Result<Tensor> {
         Ok(recurrent::convolve(self, x, taps, spans))
     }
 

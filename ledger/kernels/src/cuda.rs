@@ -18,7 +18,8 @@ pub use linear::Matrix;
 use linear::Tuning;
 
 use crate::{
-    Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, Result, Shaped, Softmax, Span, Weights,
+    Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, Result, Shaped, Softmax,
+    Span, Weights,
 };
 
 /// An NVIDIA GPU that gives the CPU's bits.
@@ -31,7 +32,10 @@ impl Cuda {
     /// Opens the first visible GPU. The first time with this GPU, driver and PTX, every kernel is compared with the CPU.
     pub fn open() -> Result<Self, CudaError> {
         let device = Device::open()?;
-        let mut cuda = Self { tuning: Tuning::for_gpu(device.multiprocessors), device };
+        let mut cuda = Self {
+            tuning: Tuning::for_gpu(device.multiprocessors),
+            device,
+        };
         self_test::ensure_passed(&mut cuda)?;
         Ok(cuda)
     }
@@ -47,14 +51,23 @@ impl Cuda {
     }
 
     fn unwritten(&self, rows: usize, columns: usize) -> Result<Tensor> {
-        Ok(Tensor { buffer: self.device.allocate(rows * columns)?, columns })
+        Ok(Tensor {
+            buffer: self.device.allocate(rows * columns)?,
+            columns,
+        })
     }
 
     /// Launches a kernel that changes each value of `x`, and so takes its address and count before `others`.
-    fn update_values(&self, kernel: &'static str, x: &mut Tensor, others: &[&dyn Argument]) -> Result<()> {
+    fn update_values(
+        &self,
+        kernel: &'static str,
+        x: &mut Tensor,
+        others: &[&dyn Argument],
+    ) -> Result<()> {
         let count = x.buffer.len();
         let first: [&dyn Argument; 2] = [x, &count];
-        self.device.launch(Launch::threads(kernel, count), &[&first, others].concat())
+        self.device
+            .launch(Launch::threads(kernel, count), &[&first, others].concat())
     }
 
     /// Each span with its first row in `batch`, as the kernels' `Span`, given the addresses of what it remembers.
@@ -63,11 +76,20 @@ impl Cuda {
         spans: &[Span<'_, State>],
         addresses: impl Fn(&State) -> [u64; 2],
     ) -> Vec<[u64; 4]> {
-        assert_eq!(spans.iter().map(|span| span.rows).sum::<usize>(), batch.rows(), "spans must cover the batch");
+        assert_eq!(
+            spans.iter().map(|span| span.rows).sum::<usize>(),
+            batch.rows(),
+            "spans must cover the batch"
+        );
         let entry = |first_row: &mut u64, span: &Span<'_, State>| {
             let ([state, values], rows) = (addresses(span.state), span.rows as u64);
             *first_row += rows;
-            Some([state, values, (*first_row - rows) | (rows << 32), span.position as u64])
+            Some([
+                state,
+                values,
+                (*first_row - rows) | (rows << 32),
+                span.position as u64,
+            ])
         };
         spans.iter().scan(0, entry).collect()
     }
@@ -129,7 +151,10 @@ impl Backend for Cuda {
     type Cache = Cache;
 
     fn tensor(&self, values: &[f32], columns: usize) -> Result<Tensor> {
-        Ok(Tensor { buffer: self.device.upload(values)?, columns })
+        Ok(Tensor {
+            buffer: self.device.upload(values)?,
+            columns,
+        })
     }
 
     fn zeros(&self, rows: usize, columns: usize) -> Result<Tensor> {
@@ -156,15 +181,35 @@ impl Backend for Cuda {
 
     fn select_rows(&self, x: &Tensor, rows: &[u32]) -> Result<Tensor> {
         assert!(rows.iter().all(|&row| (row as usize) < x.rows()));
-        let (out, chosen) = (self.unwritten(rows.len(), x.columns)?, self.device.upload(rows)?);
-        self.device.launch(Launch::blocks("select_rows", [rows.len(), 1, 1]), &[&out, x, &chosen, &x.columns])?;
+        let (out, chosen) = (
+            self.unwritten(rows.len(), x.columns)?,
+            self.device.upload(rows)?,
+        );
+        self.device.launch(
+            Launch::blocks("select_rows", [rows.len(), 1, 1]),
+            &[&out, x, &chosen, &x.columns],
+        )?;
         Ok(out)
     }
 
-    fn select_columns(&self, x: &Tensor, Columns { start, width, period }: Columns) -> Result<Tensor> {
+    fn select_columns(
+        &self,
+        x: &Tensor,
+        Columns {
+            start,
+            width,
+            period,
+        }: Columns,
+    ) -> Result<Tensor> {
         assert!(start + width <= period && x.columns.is_multiple_of(period));
-        let (out, runs) = (self.unwritten(x.rows(), x.columns / period * width)?, x.buffer.len() / period);
-        self.device.launch(Launch::warps("select_columns", runs), &[&out, x, &runs, &start, &width, &period])?;
+        let (out, runs) = (
+            self.unwritten(x.rows(), x.columns / period * width)?,
+            x.buffer.len() / period,
+        );
+        self.device.launch(
+            Launch::warps("select_columns", runs),
+            &[&out, x, &runs, &start, &width, &period],
+        )?;
         Ok(out)
     }
 
@@ -187,34 +232,70 @@ impl Backend for Cuda {
     }
 
     fn round(&self, x: &mut Tensor, dtype: Dtype) -> Result<()> {
-        if dtype == Dtype::F32 { Ok(()) } else { self.update_values("round_to_half", x, &[&dtype]) }
+        if dtype == Dtype::F32 {
+            Ok(())
+        } else {
+            self.update_values("round_to_half", x, &[&dtype])
+        }
     }
 
     fn rms_norm(&self, x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
         assert!(x.columns.is_multiple_of(weight.columns));
-        let (out, runs) = (self.unwritten(x.rows(), x.columns)?, x.buffer.len() / weight.columns);
-        self.device.launch(Launch::warps("rms_norm", runs), &[&out, x, weight, &runs, &weight.columns, &epsilon])?;
+        let (out, runs) = (
+            self.unwritten(x.rows(), x.columns)?,
+            x.buffer.len() / weight.columns,
+        );
+        self.device.launch(
+            Launch::warps("rms_norm", runs),
+            &[&out, x, weight, &runs, &weight.columns, &epsilon],
+        )?;
         Ok(out)
     }
 
-    fn layer_norm(&self, x: &Tensor, weight: &Tensor, bias: &Tensor, epsilon: f32) -> Result<Tensor> {
+    fn layer_norm(
+        &self,
+        x: &Tensor,
+        weight: &Tensor,
+        bias: &Tensor,
+        epsilon: f32,
+    ) -> Result<Tensor> {
         assert_eq!([weight.columns, bias.columns], [x.columns; 2]);
         let (out, rows) = (self.unwritten(x.rows(), x.columns)?, x.rows());
-        self.device.launch(Launch::warps("layer_norm", rows), &[&out, x, weight, bias, &rows, &x.columns, &epsilon])?;
+        self.device.launch(
+            Launch::warps("layer_norm", rows),
+            &[&out, x, weight, bias, &rows, &x.columns, &epsilon],
+        )?;
         Ok(out)
     }
 
     fn rotate(&self, x: &mut Tensor, head_dim: usize, turns: &Tensor) -> Result<()> {
-        assert!(turns.rows() == x.rows() && turns.columns <= head_dim && x.columns.is_multiple_of(head_dim));
+        assert!(
+            turns.rows() == x.rows()
+                && turns.columns <= head_dim
+                && x.columns.is_multiple_of(head_dim)
+        );
         let (heads, pairs) = (x.columns / head_dim, turns.columns / 2);
-        self.device.launch(Launch::blocks("rotate", [x.rows(), 1, 1]), &[x, turns, &heads, &head_dim, &pairs])
+        self.device.launch(
+            Launch::blocks("rotate", [x.rows(), 1, 1]),
+            &[x, turns, &heads, &head_dim, &pairs],
+        )
     }
 
-    fn attend(&self, shape: &Attention, qkv: [&Tensor; 3], spans: &mut [Span<'_, Cache>]) -> Result<Tensor> {
+    fn attend(
+        &self,
+        shape: &Attention,
+        qkv: [&Tensor; 3],
+        spans: &mut [Span<'_, Cache>],
+    ) -> Result<Tensor> {
         attention::attend(self, shape, qkv, spans)
     }
 
-    fn convolve(&self, x: &Tensor, taps: &Tensor, spans: &mut [Span<'_, Tensor>]) -> Result<Tensor> {
+    fn convolve(
+        &self,
+        x: &Tensor,
+        taps: &Tensor,
+        spans: &mut [Span<'_, Tensor>],
+    ) -> Result<Tensor> {
         recurrent::convolve(self, x, taps, spans)
     }
 

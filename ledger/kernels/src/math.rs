@@ -24,7 +24,11 @@ impl Fma for Software {
         // Rounding to odd keeps an inexact sum from looking like a tie when it is rounded again.
         let bits = sum.to_bits();
         let moves = error != 0.0 && sum.is_finite() && bits & 1 == 0;
-        let odd = if (error > 0.0) == (sum > 0.0) { bits.wrapping_add(1) } else { bits.wrapping_sub(1) };
+        let odd = if (error > 0.0) == (sum > 0.0) {
+            bits.wrapping_add(1)
+        } else {
+            bits.wrapping_sub(1)
+        };
         f64::from_bits(if moves { odd } else { bits }) as f32
     }
 }
@@ -52,7 +56,16 @@ pub fn exp<F: Fma>(x: f32) -> f32 {
     const SHIFT: f32 = 12_582_912.0;
     const LN_2_HIGH: f32 = std::f32::consts::LN_2;
     const LN_2_LOW: f32 = -1.904_654_2e-9;
-    const TAYLOR: [f32; 8] = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    const TAYLOR: [f32; 8] = [
+        1.0 / 5040.0,
+        1.0 / 720.0,
+        1.0 / 120.0,
+        1.0 / 24.0,
+        1.0 / 6.0,
+        0.5,
+        1.0,
+        1.0,
+    ];
 
     // Beyond these the result is 0 or infinite anyway. A NaN passes through both.
     let x = if x < -104.0 { -104.0 } else { x };
@@ -108,7 +121,16 @@ pub fn gelu<F: Fma>(x: f32) -> f32 {
 /// ln(1 + eˣ), as max(x, 0) + 2 artanh(s) with s = e / (2 + e) and e = exp(-|x|).
 #[inline(always)]
 pub fn softplus<F: Fma>(x: f32) -> f32 {
-    const SERIES: [f32; 8] = [2.0 / 15.0, 2.0 / 13.0, 2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0];
+    const SERIES: [f32; 8] = [
+        2.0 / 15.0,
+        2.0 / 13.0,
+        2.0 / 11.0,
+        2.0 / 9.0,
+        2.0 / 7.0,
+        2.0 / 5.0,
+        2.0 / 3.0,
+        2.0,
+    ];
     let e = exp::<F>(-x.abs());
     let s = e / (2.0 + e);
     F::fma(s, polynomial::<F, 8>(s * s, SERIES), larger(0.0, x))
@@ -135,7 +157,11 @@ mod tests {
         (0..=200_000).map(move |step| from + (to - from) * (step as f32 / 200_000.0))
     }
 
-    fn worst_ulps(points: impl Iterator<Item = f32>, ours: fn(f32) -> f32, truth: fn(f64) -> f64) -> f64 {
+    fn worst_ulps(
+        points: impl Iterator<Item = f32>,
+        ours: fn(f32) -> f32,
+        truth: fn(f64) -> f64,
+    ) -> f64 {
         let ulps = |x: f32| {
             let exact = truth(f64::from(x));
             let size = exact.abs() as f32;
@@ -156,7 +182,9 @@ mod tests {
         let cpu = Cpu::new(1);
         let mut random = 1u64;
         let mut next = || {
-            random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            random = random
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1);
             f32::from_bits((random >> 32) as u32)
         };
         for round in 0..400 {
@@ -166,10 +194,14 @@ mod tests {
             let addend = |&b: &f32| [next(), -(a * b), next(), a * b * 16_777_216.0][round % 4];
             let c: Vec<f32> = b.iter().map(addend).collect();
             let mut sums = cpu.tensor(&c, 1000).unwrap();
-            cpu.add(&mut sums, &cpu.tensor(&b, 1000).unwrap(), a).unwrap();
+            cpu.add(&mut sums, &cpu.tensor(&b, 1000).unwrap(), a)
+                .unwrap();
             for ((sum, b), c) in cpu.read(&sums).unwrap().into_iter().zip(b).zip(c) {
                 let ours = Software::fma(a, b, c);
-                assert!(ours.to_bits() == sum.to_bits() || (ours.is_nan() && sum.is_nan()), "{a:e} {b:e} {c:e}");
+                assert!(
+                    ours.to_bits() == sum.to_bits() || (ours.is_nan() && sum.is_nan()),
+                    "{a:e} {b:e} {c:e}"
+                );
             }
         }
     }
@@ -177,24 +209,41 @@ mod tests {
     #[test]
     fn exp_is_within_one_ulp_down_to_the_subnormals() {
         assert!(worst_ulps(grid(-103.9, 88.7), exp::<Software>, f64::exp) <= 1.0);
-        let edges = [f32::NEG_INFINITY, -104.0, -0.0, 0.0, 88.8, f32::INFINITY].map(exp::<Software>);
+        let edges =
+            [f32::NEG_INFINITY, -104.0, -0.0, 0.0, 88.8, f32::INFINITY].map(exp::<Software>);
         assert_eq!(edges, [0.0, 0.0, 1.0, 1.0, f32::INFINITY, f32::INFINITY]);
         assert!(exp::<Software>(f32::NAN).is_nan());
     }
 
     #[test]
     fn activations_follow_their_formulas() {
-        assert!(worst_ulps(grid(-80.0, 80.0), sigmoid::<Software>, |x| 1.0 / (1.0 + (-x).exp())) < 3.0);
-        assert!(worst_ulps(grid(-80.0, 80.0), silu::<Software>, |x| x / (1.0 + (-x).exp())) < 4.0);
+        assert!(
+            worst_ulps(grid(-80.0, 80.0), sigmoid::<Software>, |x| 1.0
+                / (1.0 + (-x).exp()))
+                < 3.0
+        );
+        assert!(
+            worst_ulps(grid(-80.0, 80.0), silu::<Software>, |x| x
+                / (1.0 + (-x).exp()))
+                < 4.0
+        );
         assert!(worst_ulps(grid(-80.0, 80.0), softplus::<Software>, |x| x.exp().ln_1p()) < 4.0);
-        let by_tanh =
-            |x: f64| x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)).tanh()) / 2.0;
+        let by_tanh = |x: f64| {
+            x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)).tanh())
+                / 2.0
+        };
         assert!(worst_ulps(grid(-1.5, 10.0), gelu_tanh::<Software>, by_tanh) < 8.0);
         // The normal distribution function at -2, -1, 0.5 and 3.
-        for (x, phi) in
-            [(-2.0, 0.022_750_131_948), (-1.0, 0.158_655_253_931), (0.5, 0.691_462_461_274), (3.0, 0.998_650_102)]
-        {
-            assert!((f64::from(gelu::<Software>(x)) / (f64::from(x) * phi) - 1.0).abs() < 5e-7, "at {x}");
+        for (x, phi) in [
+            (-2.0, 0.022_750_131_948),
+            (-1.0, 0.158_655_253_931),
+            (0.5, 0.691_462_461_274),
+            (3.0, 0.998_650_102),
+        ] {
+            assert!(
+                (f64::from(gelu::<Software>(x)) / (f64::from(x) * phi) - 1.0).abs() < 5e-7,
+                "at {x}"
+            );
         }
     }
 }

@@ -17,8 +17,14 @@ pub const DELTA_EPSILON: f32 = 1e-6;
 
 /// A chain of FMAs from +0 over each block of terms; the blocks are added in turn to +0.
 pub fn dot<F: Fma>(terms: usize, term: impl Fn(usize) -> (f32, f32)) -> f32 {
-    let chain = |start: usize| (start..terms.min(start + BLOCK)).map(&term).fold(0.0, |sum, (a, b)| F::fma(a, b, sum));
-    (0..terms).step_by(BLOCK).fold(0.0, |total, start| total + chain(start))
+    let chain = |start: usize| {
+        (start..terms.min(start + BLOCK))
+            .map(&term)
+            .fold(0.0, |sum, (a, b)| F::fma(a, b, sum))
+    };
+    (0..terms)
+        .step_by(BLOCK)
+        .fold(0.0, |total, start| total + chain(start))
 }
 
 /// Folds value `i` into lane `i % N`, in order. Then joins lane `i + half` to lane `i`, halving until one is left.
@@ -131,14 +137,20 @@ pub struct Mass {
 
 impl Mass {
     /// Before the first block, whose weighted values are zeros.
-    pub const NONE: Self = Self { max: f32::NEG_INFINITY, sum: 0.0 };
+    pub const NONE: Self = Self {
+        max: f32::NEG_INFINITY,
+        sum: 0.0,
+    };
 
     /// Takes in the next block, and adds its weighted values to `values`.
     #[inline(always)]
     pub fn merge<F: Fma>(&mut self, values: &mut [f32], block: Self, block_values: &[f32]) {
         let max = larger(self.max, block.max);
         let (old, new) = (exp::<F>(self.max - max), exp::<F>(block.max - max));
-        *self = Self { max, sum: F::fma(self.sum, old, block.sum * new) };
+        *self = Self {
+            max,
+            sum: F::fma(self.sum, old, block.sum * new),
+        };
         for (value, &block_value) in values.iter_mut().zip(block_values) {
             *value = F::fma(*value, old, block_value * new);
         }

@@ -3,8 +3,8 @@
 use crate::math::{Fma, Software, exp, sigmoid, silu, softplus};
 use crate::rows::{self, BLOCK, Mass, dot};
 use crate::{
-    Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, HostTensor, Result, Shaped, Softmax, Span,
-    Weights,
+    Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, HostTensor, Result, Shaped,
+    Softmax, Span, Weights,
 };
 
 type F = Software;
@@ -20,7 +20,10 @@ impl Backend for Scalar {
     type Cache = [HostTensor; 2];
 
     fn tensor(&self, values: &[f32], columns: usize) -> Result<HostTensor> {
-        Ok(HostTensor { columns, values: values.to_vec() })
+        Ok(HostTensor {
+            columns,
+            values: values.to_vec(),
+        })
     }
 
     fn zeros(&self, rows: usize, columns: usize) -> Result<HostTensor> {
@@ -32,8 +35,12 @@ impl Backend for Scalar {
     }
 
     fn matrix(&self, weights: Weights<'_>) -> Result<HostTensor> {
-        let values = (0..weights.outputs * weights.inputs).map(|index| weights.dtype.widen(weights.bytes, index));
-        Ok(HostTensor { columns: weights.inputs, values: values.collect() })
+        let values = (0..weights.outputs * weights.inputs)
+            .map(|index| weights.dtype.widen(weights.bytes, index));
+        Ok(HostTensor {
+            columns: weights.inputs,
+            values: values.collect(),
+        })
     }
 
     fn cache(&self, shape: &Attention, _capacity: usize) -> Result<Self::Cache> {
@@ -46,15 +53,38 @@ impl Backend for Scalar {
 
     fn select_rows(&self, x: &HostTensor, rows: &[u32]) -> Result<HostTensor> {
         let rows: Vec<_> = rows.iter().map(|&row| x.row(row as usize)).collect();
-        Ok(HostTensor { columns: x.columns, values: rows.concat() })
+        Ok(HostTensor {
+            columns: x.columns,
+            values: rows.concat(),
+        })
     }
 
-    fn select_columns(&self, x: &HostTensor, Columns { start, width, period }: Columns) -> Result<HostTensor> {
-        let runs: Vec<_> = x.values.chunks(period).map(|run| &run[start..start + width]).collect();
-        Ok(HostTensor { columns: x.columns / period * width, values: runs.concat() })
+    fn select_columns(
+        &self,
+        x: &HostTensor,
+        Columns {
+            start,
+            width,
+            period,
+        }: Columns,
+    ) -> Result<HostTensor> {
+        let runs: Vec<_> = x
+            .values
+            .chunks(period)
+            .map(|run| &run[start..start + width])
+            .collect();
+        Ok(HostTensor {
+            columns: x.columns / period * width,
+            values: runs.concat(),
+        })
     }
 
-    fn linear(&self, x: &HostTensor, weights: &HostTensor, bias: Option<&HostTensor>) -> Result<HostTensor> {
+    fn linear(
+        &self,
+        x: &HostTensor,
+        weights: &HostTensor,
+        bias: Option<&HostTensor>,
+    ) -> Result<HostTensor> {
         assert_eq!(x.columns, weights.columns);
         let mut out = HostTensor::zeros(x.rows(), weights.rows());
         for row in 0..x.rows() {
@@ -68,7 +98,10 @@ impl Backend for Scalar {
     }
 
     fn add(&self, x: &mut HostTensor, y: &HostTensor, scale: f32) -> Result<()> {
-        x.values.iter_mut().zip(&y.values).for_each(|(x, &y)| *x = F::fma(scale, y, *x));
+        x.values
+            .iter_mut()
+            .zip(&y.values)
+            .for_each(|(x, &y)| *x = F::fma(scale, y, *x));
         Ok(())
     }
 
@@ -78,7 +111,10 @@ impl Backend for Scalar {
     }
 
     fn gate(&self, x: &mut HostTensor, gate: &HostTensor, f: Activation) -> Result<()> {
-        x.values.iter_mut().zip(&gate.values).for_each(|(x, &gate)| *x *= f.of::<F>(gate));
+        x.values
+            .iter_mut()
+            .zip(&gate.values)
+            .for_each(|(x, &gate)| *x *= f.of::<F>(gate));
         Ok(())
     }
 
@@ -89,23 +125,41 @@ impl Backend for Scalar {
 
     fn rms_norm(&self, x: &HostTensor, weight: &HostTensor, epsilon: f32) -> Result<HostTensor> {
         let mut out = x.clone();
-        for (x, out) in x.values.chunks(weight.columns).zip(out.values.chunks_mut(weight.columns)) {
+        for (x, out) in x
+            .values
+            .chunks(weight.columns)
+            .zip(out.values.chunks_mut(weight.columns))
+        {
             rows::rms_norm::<F>(x, &weight.values, epsilon, out);
         }
         Ok(out)
     }
 
-    fn layer_norm(&self, x: &HostTensor, weight: &HostTensor, bias: &HostTensor, epsilon: f32) -> Result<HostTensor> {
+    fn layer_norm(
+        &self,
+        x: &HostTensor,
+        weight: &HostTensor,
+        bias: &HostTensor,
+        epsilon: f32,
+    ) -> Result<HostTensor> {
         let mut out = x.clone();
         for row in 0..x.rows() {
-            rows::layer_norm::<F>(x.row(row), &weight.values, &bias.values, epsilon, out.row_mut(row));
+            rows::layer_norm::<F>(
+                x.row(row),
+                &weight.values,
+                &bias.values,
+                epsilon,
+                out.row_mut(row),
+            );
         }
         Ok(out)
     }
 
     fn rotate(&self, x: &mut HostTensor, head_dim: usize, turns: &HostTensor) -> Result<()> {
         for row in 0..x.rows() {
-            x.row_mut(row).chunks_mut(head_dim).for_each(|head| rows::rotate::<F>(head, turns.row(row)));
+            x.row_mut(row)
+                .chunks_mut(head_dim)
+                .for_each(|head| rows::rotate::<F>(head, turns.row(row)));
         }
         Ok(())
     }
@@ -122,9 +176,19 @@ impl Backend for Scalar {
             for position in span.position..span.position + span.rows {
                 span.state[0].values.extend(k.row(row));
                 span.state[1].values.extend(v.row(row));
-                let heads = q.row(row).chunks(shape.head_dim).zip(out.row_mut(row).chunks_mut(shape.head_dim));
+                let heads = q
+                    .row(row)
+                    .chunks(shape.head_dim)
+                    .zip(out.row_mut(row).chunks_mut(shape.head_dim));
                 for (head, (query, out)) in heads.enumerate() {
-                    attend_once(shape, query, head / (shape.heads / shape.kv_heads), position, span.state, out);
+                    attend_once(
+                        shape,
+                        query,
+                        head / (shape.heads / shape.kv_heads),
+                        position,
+                        span.state,
+                        out,
+                    );
                 }
                 row += 1;
             }
@@ -132,7 +196,12 @@ impl Backend for Scalar {
         Ok(out)
     }
 
-    fn convolve(&self, x: &HostTensor, taps: &HostTensor, spans: &mut [Span<'_, HostTensor>]) -> Result<HostTensor> {
+    fn convolve(
+        &self,
+        x: &HostTensor,
+        taps: &HostTensor,
+        spans: &mut [Span<'_, HostTensor>],
+    ) -> Result<HostTensor> {
         let mut out = HostTensor::zeros(x.rows(), x.columns);
         let mut row = 0;
         for span in spans {
@@ -140,7 +209,9 @@ impl Backend for Scalar {
                 let recent = &mut *span.state;
                 recent.values.extend(x.row(row));
                 for (column, out) in out.row_mut(row).iter_mut().enumerate() {
-                    *out = silu::<F>(dot::<F>(taps.rows(), |tap| (taps.row(tap)[column], recent.row(tap)[column])));
+                    *out = silu::<F>(dot::<F>(taps.rows(), |tap| {
+                        (taps.row(tap)[column], recent.row(tap)[column])
+                    }));
                 }
                 recent.values.drain(..x.columns);
                 row += 1;
@@ -156,7 +227,12 @@ impl Backend for Scalar {
         gates: &DeltaGates<'_, HostTensor>,
         spans: &mut [Span<'_, HostTensor>],
     ) -> Result<HostTensor> {
-        let &Delta { key_heads, value_heads, key_dim, value_dim } = shape;
+        let &Delta {
+            key_heads,
+            value_heads,
+            key_dim,
+            value_dim,
+        } = shape;
         let mut out = HostTensor::zeros(qkv.rows(), value_heads * value_dim);
         let (mut q, mut k) = (vec![0.0; key_dim], vec![0.0; key_dim]);
         let mut row = 0;
@@ -164,9 +240,18 @@ impl Backend for Scalar {
             for _ in 0..span.rows {
                 let (queries, rest) = qkv.row(row).split_at(key_heads * key_dim);
                 let (keys, values) = rest.split_at(key_heads * key_dim);
-                for (head, state) in span.state.values.chunks_mut(key_dim * value_dim).enumerate() {
+                for (head, state) in span
+                    .state
+                    .values
+                    .chunks_mut(key_dim * value_dim)
+                    .enumerate()
+                {
                     let shared = head / (value_heads / key_heads) * key_dim;
-                    rows::unit_length::<F>(&queries[shared..][..key_dim], 1.0 / (key_dim as f32).sqrt(), &mut q);
+                    rows::unit_length::<F>(
+                        &queries[shared..][..key_dim],
+                        1.0 / (key_dim as f32).sqrt(),
+                        &mut q,
+                    );
                     rows::unit_length::<F>(&keys[shared..][..key_dim], 1.0, &mut k);
                     let step = softplus::<F>(gates.a.row(row)[head] + gates.dt_bias.values[head]);
                     let decay = exp::<F>(gates.rate.values[head] * step);
@@ -177,8 +262,10 @@ impl Backend for Scalar {
                         let at = |i: usize| i * value_dim + column;
                         let recalled = dot::<F>(key_dim, |i| (state[at(i)], k[i]));
                         let correction = (values[head * value_dim + column] - recalled) * beta;
-                        (0..key_dim).for_each(|i| state[at(i)] = F::fma(k[i], correction, state[at(i)]));
-                        out.row_mut(row)[head * value_dim + column] = dot::<F>(key_dim, |i| (state[at(i)], q[i]));
+                        (0..key_dim)
+                            .for_each(|i| state[at(i)] = F::fma(k[i], correction, state[at(i)]));
+                        out.row_mut(row)[head * value_dim + column] =
+                            dot::<F>(key_dim, |i| (state[at(i)], q[i]));
                     }
                 }
                 row += 1;
@@ -190,14 +277,30 @@ impl Backend for Scalar {
     fn softmax(&self, logits: &HostTensor, top: usize, picks: &[Vec<u32>]) -> Result<Vec<Softmax>> {
         let summarise = |(logits, picks): (&[f32], &Vec<u32>)| {
             let max = rows::max(logits);
-            let rank = |logit: f32| if logit.is_nan() { f32::NEG_INFINITY } else { logit + 0.0 };
+            let rank = |logit: f32| {
+                if logit.is_nan() {
+                    f32::NEG_INFINITY
+                } else {
+                    logit + 0.0
+                }
+            };
             let mut ranked: Vec<(u32, f32)> = (0..).zip(logits.iter().copied()).collect();
             ranked.sort_by(|a, b| rank(b.1).total_cmp(&rank(a.1)));
             ranked.truncate(top);
             let picked = picks.iter().map(|&id| logits[id as usize]).collect();
-            Softmax { max, sum: rows::normaliser::<F>(logits, max), top: ranked, picked }
+            Softmax {
+                max,
+                sum: rows::normaliser::<F>(logits, max),
+                top: ranked,
+                picked,
+            }
         };
-        Ok(logits.values.chunks(logits.columns).zip(picks).map(summarise).collect())
+        Ok(logits
+            .values
+            .chunks(logits.columns)
+            .zip(picks)
+            .map(summarise)
+            .collect())
     }
 }
 
@@ -212,18 +315,33 @@ fn attend_once(
     out: &mut [f32],
 ) {
     let offset = kv_head * shape.head_dim;
-    let first = shape.window.map_or(0, |window| (position + 1).saturating_sub(window));
+    let first = shape
+        .window
+        .map_or(0, |window| (position + 1).saturating_sub(window));
     let mut mass = Mass::NONE;
     for block in first / BLOCK..=position / BLOCK {
         let seen = first.max(block * BLOCK)..(position + 1).min((block + 1) * BLOCK);
-        let score = |key: usize| dot::<F>(query.len(), |i| (query[i], keys.row(key)[offset + i])) * shape.scale;
+        let score = |key: usize| {
+            dot::<F>(query.len(), |i| (query[i], keys.row(key)[offset + i])) * shape.scale
+        };
         let scores: Vec<f32> = seen.clone().map(score).collect();
         let max = rows::max(&scores);
         let mut weights = [0.0; BLOCK];
-        seen.clone().zip(scores).for_each(|(key, score)| weights[key % BLOCK] = exp::<F>(score - max));
+        seen.clone()
+            .zip(scores)
+            .for_each(|(key, score)| weights[key % BLOCK] = exp::<F>(score - max));
         let term = |key: usize, i: usize| (weights[key % BLOCK], values.row(key)[offset + i]);
-        let weighted: Vec<f32> = (0..out.len()).map(|i| dot::<F>(seen.len(), |n| term(seen.start + n, i))).collect();
-        mass.merge::<F>(out, Mass { max, sum: rows::sum(&weights) }, &weighted);
+        let weighted: Vec<f32> = (0..out.len())
+            .map(|i| dot::<F>(seen.len(), |n| term(seen.start + n, i)))
+            .collect();
+        mass.merge::<F>(
+            out,
+            Mass {
+                max,
+                sum: rows::sum(&weights),
+            },
+            &weighted,
+        );
     }
     out.iter_mut().for_each(|value| *value /= mass.sum);
 }

@@ -19,7 +19,10 @@ pub struct HostTensor {
 
 impl HostTensor {
     pub(crate) fn zeros(rows: usize, columns: usize) -> Self {
-        Self { columns, values: vec![0.0; rows * columns] }
+        Self {
+            columns,
+            values: vec![0.0; rows * columns],
+        }
     }
 
     pub(crate) fn row(&self, row: usize) -> &[f32] {
@@ -83,8 +86,12 @@ impl Dtype {
         let values = values.into_iter();
         match self {
             Self::F32 => values.flat_map(f32::to_le_bytes).collect(),
-            Self::F16 => values.flat_map(|value| half::narrow_f16(value).to_le_bytes()).collect(),
-            Self::Bf16 => values.flat_map(|value| half::narrow_bf16(value).to_le_bytes()).collect(),
+            Self::F16 => values
+                .flat_map(|value| half::narrow_f16(value).to_le_bytes())
+                .collect(),
+            Self::Bf16 => values
+                .flat_map(|value| half::narrow_bf16(value).to_le_bytes())
+                .collect(),
         }
     }
 }

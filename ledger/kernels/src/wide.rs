@@ -17,9 +17,15 @@ pub fn ln(x: f64) -> f64 {
     }
     let exponent = (x.to_bits() >> 52) as i32 - 1023;
     let fraction = f64::from_bits((x.to_bits() & ((1 << 52) - 1)) | 1f64.to_bits());
-    let (exponent, fraction) = if fraction > SQRT_2 { (exponent + 1, fraction / 2.0) } else { (exponent, fraction) };
+    let (exponent, fraction) = if fraction > SQRT_2 {
+        (exponent + 1, fraction / 2.0)
+    } else {
+        (exponent, fraction)
+    };
     let s = (fraction - 1.0) / (fraction + 1.0);
-    let series = (0..12).rev().fold(0.0, |sum, term| sum * (s * s) + 2.0 / f64::from(2 * term + 1));
+    let series = (0..12).rev().fold(0.0, |sum, term| {
+        sum * (s * s) + 2.0 / f64::from(2 * term + 1)
+    });
     f64::from(exponent) * LN_2 + s * series
 }
 
@@ -27,7 +33,9 @@ pub fn ln(x: f64) -> f64 {
 pub fn exp(x: f64) -> f64 {
     let n = nearest(x * LOG2_E);
     let rest = x - n * LN_2;
-    let series = (1..=14).rev().fold(1.0, |sum, term| 1.0 + sum * rest / f64::from(term));
+    let series = (1..=14)
+        .rev()
+        .fold(1.0, |sum, term| 1.0 + sum * rest / f64::from(term));
     series * f64::from_bits(((n as i64 + 1023) as u64) << 52)
 }
 
@@ -40,7 +48,9 @@ pub fn sin_cos(x: f64) -> (f64, f64) {
     let rest = (x - quarters * HIGH) - quarters * LOW;
     let series = |odd: i32| {
         let divisor = |term: i32| f64::from((2 * term + odd) * (2 * term + odd - 1));
-        (1..=8).rev().fold(1.0, |sum, term| 1.0 - sum * ((rest * rest) / divisor(term)))
+        (1..=8)
+            .rev()
+            .fold(1.0, |sum, term| 1.0 - sum * ((rest * rest) / divisor(term)))
     };
     let (sin, cos) = (rest * series(1), series(0));
     match quarters as i64 & 3 {
@@ -63,7 +73,10 @@ mod tests {
             assert!((exp(-x) / (-x).exp() - 1.0).abs() < 1e-14, "exp {x}");
             let angle = x * x * x * 200.0;
             let (sin, cos) = sin_cos(angle);
-            assert!((sin - angle.sin()).abs() < 1e-15 && (cos - angle.cos()).abs() < 1e-15, "sin_cos {angle}");
+            assert!(
+                (sin - angle.sin()).abs() < 1e-15 && (cos - angle.cos()).abs() < 1e-15,
+                "sin_cos {angle}"
+            );
         }
         assert_eq!((ln(1.0), exp(0.0), sin_cos(0.0)), (0.0, 1.0, (0.0, 1.0)));
     }

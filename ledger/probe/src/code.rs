@@ -20,30 +20,49 @@ pub(crate) struct Sources(pub BTreeMap<PathBuf, Vec<u8>>);
 
 impl Sources {
     pub fn read(paths: &[PathBuf]) -> Self {
-        Self(paths.iter().filter_map(|path| Some((path.clone(), std::fs::read(path).ok()?))).collect())
+        Self(
+            paths
+                .iter()
+                .filter_map(|path| Some((path.clone(), std::fs::read(path).ok()?)))
+                .collect(),
+        )
     }
 
     /// Adds what Python ran, which is surer than what was read beforehand.
     pub fn add_traced(&mut self, root: &Path, files: &[SourceFile]) {
         let own = files.iter().filter(|file| is_first_party(root, &file.path));
-        self.0.extend(own.map(|file| (file.path.clone(), file.content.clone())));
+        self.0
+            .extend(own.map(|file| (file.path.clone(), file.content.clone())));
     }
 
     /// Adds the sources of a Rust runner, and returns its facts and its main file.
-    pub fn add_built(&mut self, root: &Path, build: &Build, started: SystemTime) -> (Facts, Option<PathBuf>) {
+    pub fn add_built(
+        &mut self,
+        root: &Path,
+        build: &Build,
+        started: SystemTime,
+    ) -> (Facts, Option<PathBuf>) {
         let mut facts = Facts::default();
         let built = match build.resolve() {
             Ok(built) => built,
             Err(error) => {
-                ["code.crates", "code.files"].into_iter().for_each(|path| facts.set_unknown(path, error.to_string()));
+                ["code.crates", "code.files"]
+                    .into_iter()
+                    .for_each(|path| facts.set_unknown(path, error.to_string()));
                 return (facts, None);
             }
         };
-        let own = built.sources.into_iter().filter(|path| is_first_party(root, path));
+        let own = built
+            .sources
+            .into_iter()
+            .filter(|path| is_first_party(root, path));
         let (edited, intact): (Vec<_>, Vec<_>) = own.partition(|path| is_newer(path, started));
         self.0.extend(Self::read(&intact).0);
         for path in edited {
-            facts.set_unknown(format!("code.files.{}", fact_name(root, &path)), "it changed while the command ran");
+            facts.set_unknown(
+                format!("code.files.{}", fact_name(root, &path)),
+                "it changed while the command ran",
+            );
         }
         facts.extend(built.facts);
         (facts, Some(built.main))
@@ -65,7 +84,9 @@ impl Sources {
 
 /// `content`, if it is text of a size that is worth keeping.
 pub(crate) fn as_text(content: &[u8]) -> Option<&str> {
-    str::from_utf8(content).ok().filter(|text| text.len() <= LARGEST_TEXT && !text.contains('\0'))
+    str::from_utf8(content)
+        .ok()
+        .filter(|text| text.len() <= LARGEST_TEXT && !text.contains('\0'))
 }
 
 /// Whether `path` was modified after `time`, and is not merely dated in the future.
@@ -85,21 +106,32 @@ pub(crate) fn runner(
 ) -> Facts {
     let of_file = |path: &Path| match sources.0.get(path) {
         Some(content) => Ok(sha256_bytes(content)),
-        None => program_digest(root, path, meter).map_err(|error| format!("it cannot be read: {error}")),
+        None => {
+            program_digest(root, path, meter).map_err(|error| format!("it cannot be read: {error}"))
+        }
     };
     let (name, digest) = match runner {
         Runner::File(path) if is_first_party(root, path) => (fact_name(root, path), of_file(path)),
         Runner::File(path) => (file_name(path).to_owned(), of_file(path)),
-        Runner::Inline { interpreter, code } => ((*interpreter).to_owned(), Ok(sha256_bytes(code.as_bytes()))),
-        Runner::Module(module) => match find_module(module, interpreters.iter().flat_map(|python| &python.search_path))
-        {
+        Runner::Inline { interpreter, code } => {
+            ((*interpreter).to_owned(), Ok(sha256_bytes(code.as_bytes())))
+        }
+        Runner::Module(module) => match find_module(
+            module,
+            interpreters.iter().flat_map(|python| &python.search_path),
+        ) {
             Some(path) if is_first_party(root, &path) => (fact_name(root, &path), of_file(&path)),
             found => (
                 format!("python -m {module}"),
-                found.ok_or("the module was not found".to_owned()).and_then(|path| of_file(&path)),
+                found
+                    .ok_or("the module was not found".to_owned())
+                    .and_then(|path| of_file(&path)),
             ),
         },
-        Runner::Cargo => ("cargo run".to_owned(), Err("Cargo did not say what it built".to_owned())),
+        Runner::Cargo => (
+            "cargo run".to_owned(),
+            Err("Cargo did not say what it built".to_owned()),
+        ),
         Runner::Missing(name) => (name.clone(), Err("the program was not found".to_owned())),
     };
     let mut facts = Facts::default();
@@ -113,10 +145,17 @@ pub(crate) fn runner(
 
 /// An installer writes its environment's path into a script's first line, so that line is left out.
 fn program_digest(root: &Path, path: &Path, meter: &dyn Progress) -> std::io::Result<String> {
-    let is_installed = path.parent().is_some_and(|folder| folder.ends_with("bin") && folder.join("python3").exists());
+    let is_installed = path
+        .parent()
+        .is_some_and(|folder| folder.ends_with("bin") && folder.join("python3").exists());
     if is_installed && !is_first_party(root, path) && !is_binary(path) {
         let content = std::fs::read(path)?;
-        return Ok(sha256_bytes(content.splitn(2, |&byte| byte == b'\n').last().unwrap_or_default()));
+        return Ok(sha256_bytes(
+            content
+                .splitn(2, |&byte| byte == b'\n')
+                .last()
+                .unwrap_or_default(),
+        ));
     }
     hash(path, Algorithm::Sha256, meter)
 }

@@ -29,7 +29,11 @@ pub(crate) struct Identity {
 impl Identity {
     /// That of the regular file at `path`, if there is one.
     pub fn of(path: &Path) -> Option<Self> {
-        path.metadata().ok().filter(Metadata::is_file).as_ref().map(Self::from)
+        path.metadata()
+            .ok()
+            .filter(Metadata::is_file)
+            .as_ref()
+            .map(Self::from)
     }
 
     /// Whether a later write would show. A second write within one tick of the file system's clock would not.
@@ -37,7 +41,9 @@ impl Identity {
         let (seconds, nanoseconds) = self.changed;
         let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 20 });
         let changed = Duration::new(seconds.unsigned_abs(), nanoseconds as u32);
-        SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now > changed + tick)
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .is_ok_and(|now| now > changed + tick)
     }
 }
 
@@ -65,26 +71,51 @@ pub fn sha256_bytes(bytes: &[u8]) -> String {
 
 /// The SHA-256 of the file at `path`, in hexadecimal.
 pub fn sha256_file(path: &Path, progress: &dyn Progress) -> io::Result<String> {
-    progress.start(&format!("hashing {}", path.display()), Identity::of(path).map(|file| file.size), Unit::Bytes);
+    progress.start(
+        &format!("hashing {}", path.display()),
+        Identity::of(path).map(|file| file.size),
+        Unit::Bytes,
+    );
     let digest = hash(path, Algorithm::Sha256, progress);
     progress.finish();
-    digest.map_err(|error| io::Error::new(error.kind(), format!("cannot hash {}: {error}", path.display())))
+    digest.map_err(|error| {
+        io::Error::new(
+            error.kind(),
+            format!("cannot hash {}: {error}", path.display()),
+        )
+    })
 }
 
 /// The digest of each of `paths`, in order. Several files are hashed at once.
-pub(crate) fn hash_all(paths: &[&Path], algorithm: Algorithm, meter: &dyn Progress) -> Vec<io::Result<String>> {
+pub(crate) fn hash_all(
+    paths: &[&Path],
+    algorithm: Algorithm,
+    meter: &dyn Progress,
+) -> Vec<io::Result<String>> {
     let next = AtomicUsize::new(0);
     let work = || {
-        let jobs = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&job| job < paths.len());
-        jobs.map(|job| (job, hash(paths[job], algorithm, meter))).collect::<Vec<_>>()
+        let jobs = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&job| job < paths.len());
+        jobs.map(|job| (job, hash(paths[job], algorithm, meter)))
+            .collect::<Vec<_>>()
     };
-    let threads = if paths.len() > 1 { std::thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+    let threads = if paths.len() > 1 {
+        std::thread::available_parallelism().map_or(1, usize::from)
+    } else {
+        1
+    };
     let mut digests = std::thread::scope(|scope| {
         let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
-        let others: Vec<_> = (1..threads.min(paths.len()).min(MOST_THREADS)).filter_map(spawn).collect();
+        let others: Vec<_> = (1..threads.min(paths.len()).min(MOST_THREADS))
+            .filter_map(spawn)
+            .collect();
         let mut digests = work();
         for thread in others {
-            digests.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            digests.extend(
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            );
         }
         digests
     });
@@ -100,9 +131,15 @@ pub(crate) fn hash(path: &Path, algorithm: Algorithm, meter: &dyn Progress) -> i
     let mut file = File::open(path)?;
     let identity = Identity::from(&file.metadata()?);
     let entry = cache_entry(&identity, algorithm);
-    let stamp = format!("{} {:?} {:?} ", identity.size, identity.modified, identity.changed);
-    let cached = entry.as_ref().and_then(|entry| fs::read_to_string(entry).ok());
-    if let Some(digest) = cached.and_then(|text| text.strip_prefix(&stamp)?.parse::<Digest>().ok()) {
+    let stamp = format!(
+        "{} {:?} {:?} ",
+        identity.size, identity.modified, identity.changed
+    );
+    let cached = entry
+        .as_ref()
+        .and_then(|entry| fs::read_to_string(entry).ok());
+    if let Some(digest) = cached.and_then(|text| text.strip_prefix(&stamp)?.parse::<Digest>().ok())
+    {
         meter.advance(identity.size);
         return Ok(digest.into());
     }
@@ -111,12 +148,16 @@ pub(crate) fn hash(path: &Path, algorithm: Algorithm, meter: &dyn Progress) -> i
     let digest = match algorithm {
         Algorithm::Sha256 => {
             let mut hasher = Sha256::new();
-            feed(&mut file, identity.size, meter, |chunk| hasher.update(chunk))?;
+            feed(&mut file, identity.size, meter, |chunk| {
+                hasher.update(chunk)
+            })?;
             hexadecimal(&hasher.finalize())
         }
         Algorithm::Blake3 => {
             let mut hasher = blake3::Hasher::new();
-            feed(&mut file, identity.size, meter, |chunk| _ = hasher.update(chunk))?;
+            feed(&mut file, identity.size, meter, |chunk| {
+                _ = hasher.update(chunk)
+            })?;
             hasher.finalize().to_hex().to_string()
         }
     };
@@ -131,7 +172,12 @@ pub(crate) fn hash(path: &Path, algorithm: Algorithm, meter: &dyn Progress) -> i
     Ok(digest)
 }
 
-fn feed(file: &mut File, size: u64, meter: &dyn Progress, mut consume: impl FnMut(&[u8])) -> io::Result<()> {
+fn feed(
+    file: &mut File,
+    size: u64,
+    meter: &dyn Progress,
+    mut consume: impl FnMut(&[u8]),
+) -> io::Result<()> {
     let mut buffer = vec![0; size.clamp(4096, CHUNK) as usize];
     loop {
         match file.read(&mut buffer) {
@@ -148,7 +194,9 @@ fn feed(file: &mut File, size: u64, meter: &dyn Progress, mut consume: impl FnMu
 
 /// The user's folder for caches.
 pub(crate) fn cache_home() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let named = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_absolute());
     named.or_else(|| Some(std::env::home_dir()?.join(".cache")))
 }
 
@@ -159,12 +207,16 @@ fn cache_entry(identity: &Identity, algorithm: Algorithm) -> Option<PathBuf> {
         Algorithm::Blake3 => "blake3",
     };
     let (device, inode) = identity.inode;
-    Some(cache_home()?.join(format!("inference-ledger/digests/{algorithm}-{device}-{inode}")))
+    Some(cache_home()?.join(format!(
+        "inference-ledger/digests/{algorithm}-{device}-{inode}"
+    )))
 }
 
 fn hexadecimal(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(64), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    bytes
+        .iter()
+        .fold(String::with_capacity(64), |mut text, byte| {
+            let _ = write!(text, "{byte:02x}");
+            text
+        })
 }

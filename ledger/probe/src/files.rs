@@ -20,9 +20,16 @@ pub(crate) type Digests = BTreeMap<PathBuf, Result<String, String>>;
 
 /// Whether `path` could be an input or an output, unlike the ledger's own files and a system's devices.
 pub(crate) fn is_data(root: &Path, path: &Path) -> bool {
-    !["/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/proc", "/sys"]
-        .iter()
-        .any(|system| path.starts_with(system))
+    ![
+        "/dev/fd",
+        "/dev/stdin",
+        "/dev/stdout",
+        "/dev/stderr",
+        "/proc",
+        "/sys",
+    ]
+    .iter()
+    .any(|system| path.starts_with(system))
         && !path.strip_prefix(root).is_ok_and(is_ledger_path)
         && !is_portable_run(path)
 }
@@ -35,7 +42,9 @@ pub fn expand(root: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
             files.extend(is_data(root, &path).then_some(path));
         } else if path.canonicalize().is_ok_and(|real| entered.insert(real)) {
             let is_noise = |entry: &PathBuf| {
-                entry.ends_with(".git") || entry.ends_with("__pycache__") || entry.is_dir() && is_environment(entry)
+                entry.ends_with(".git")
+                    || entry.ends_with("__pycache__")
+                    || entry.is_dir() && is_environment(entry)
             };
             pending.extend(entries(&path).into_iter().filter(|entry| !is_noise(entry)));
         }
@@ -44,34 +53,65 @@ pub fn expand(root: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 pub(crate) fn snapshot(paths: impl IntoIterator<Item = PathBuf>) -> Snapshot {
-    paths.into_iter().map(|path| (Identity::of(&path), path)).map(|(identity, path)| (path, identity)).collect()
+    paths
+        .into_iter()
+        .map(|path| (Identity::of(&path), path))
+        .map(|(identity, path)| (path, identity))
+        .collect()
 }
 
 /// The files of `snapshot` that have been written since.
 pub(crate) fn rewritten(snapshot: &Snapshot) -> impl Iterator<Item = &PathBuf> {
-    snapshot.iter().filter(|(path, was)| Identity::of(path).is_some_and(|now| Some(now) != **was)).map(|(path, _)| path)
+    snapshot
+        .iter()
+        .filter(|(path, was)| Identity::of(path).is_some_and(|now| Some(now) != **was))
+        .map(|(path, _)| path)
 }
 
 /// The digest of each file of `snapshot` as it was then, if it still is.
 pub(crate) fn digests(snapshot: &Snapshot, meter: &dyn Progress) -> Digests {
     let paths: Vec<&Path> = snapshot.keys().map(PathBuf::as_path).collect();
-    let checked = |((path, was), digest): ((&PathBuf, &Option<Identity>), std::io::Result<String>)| match digest {
-        _ if Identity::of(path) != *was => (path.clone(), Err(CHANGED.to_owned())),
-        digest => (path.clone(), digest.map_err(|error| format!("it cannot be read: {error}"))),
-    };
-    snapshot.iter().zip(hash_all(&paths, Algorithm::Sha256, meter)).map(checked).collect()
+    let checked =
+        |((path, was), digest): ((&PathBuf, &Option<Identity>), std::io::Result<String>)| {
+            match digest {
+                _ if Identity::of(path) != *was => (path.clone(), Err(CHANGED.to_owned())),
+                digest => (
+                    path.clone(),
+                    digest.map_err(|error| format!("it cannot be read: {error}")),
+                ),
+            }
+        };
+    snapshot
+        .iter()
+        .zip(hash_all(&paths, Algorithm::Sha256, meter))
+        .map(checked)
+        .collect()
 }
 
 /// The digests of files that the command read, taken now that it has ended.
-pub(crate) fn digests_after(paths: Vec<PathBuf>, written: impl Fn(&Path) -> bool, meter: &dyn Progress) -> Digests {
+pub(crate) fn digests_after(
+    paths: Vec<PathBuf>,
+    written: impl Fn(&Path) -> bool,
+    meter: &dyn Progress,
+) -> Digests {
     let (changed, intact): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| written(path));
     let mut digests = digests(&snapshot(intact), meter);
-    digests.extend(changed.into_iter().map(|path| (path, Err(CHANGED.to_owned()))));
+    digests.extend(
+        changed
+            .into_iter()
+            .map(|path| (path, Err(CHANGED.to_owned()))),
+    );
     digests
 }
 
 /// Sets `parent.files.PATH` for each of `digests`, but `parent.folders.PATH` for each of `folders` that holds very many.
-pub(crate) fn record(facts: &mut Facts, parent: &str, root: &Path, mut digests: Digests, folders: &[PathBuf]) {
+pub(crate) fn record(
+    facts: &mut Facts,
+    parent: &str,
+    root: &Path,
+    mut digests: Digests,
+    folders: &[PathBuf],
+) {
     let mut set = |kind, path: &Path, digest: Result<String, String>| {
         let fact = format!("{parent}.{kind}.{}", fact_name(root, path));
         match digest {
@@ -80,11 +120,25 @@ pub(crate) fn record(facts: &mut Facts, parent: &str, root: &Path, mut digests: 
         }
     };
     for folder in folders {
-        if digests.keys().filter(|path| path.starts_with(folder)).count() > MOST_LISTED {
-            set("folders", folder, folder_digest(folder, digests.extract_if(.., |path, _| path.starts_with(folder))));
+        if digests
+            .keys()
+            .filter(|path| path.starts_with(folder))
+            .count()
+            > MOST_LISTED
+        {
+            set(
+                "folders",
+                folder,
+                folder_digest(
+                    folder,
+                    digests.extract_if(.., |path, _| path.starts_with(folder)),
+                ),
+            );
         }
     }
-    digests.into_iter().for_each(|(path, digest)| set("files", &path, digest));
+    digests
+        .into_iter()
+        .for_each(|(path, digest)| set("files", &path, digest));
 }
 
 /// The digest of the list that `sha256sum` would print for the folder's files.
@@ -92,12 +146,25 @@ fn folder_digest(
     folder: &Path,
     digests: impl IntoIterator<Item = (PathBuf, Result<String, String>)>,
 ) -> Result<String, String> {
-    let lines: Vec<_> =
-        digests.into_iter().map(|(path, digest)| Ok(format!("{}  {}\n", digest?, fact_name(folder, &path)))).collect();
-    Ok(crate::sha256_bytes(lines.into_iter().collect::<Result<String, String>>()?.as_bytes()))
+    let lines: Vec<_> = digests
+        .into_iter()
+        .map(|(path, digest)| Ok(format!("{}  {}\n", digest?, fact_name(folder, &path))))
+        .collect();
+    Ok(crate::sha256_bytes(
+        lines
+            .into_iter()
+            .collect::<Result<String, String>>()?
+            .as_bytes(),
+    ))
 }
 
 /// The digest that `input.folders.PATH` holds for `folder`.
 pub fn sha256_folder(root: &Path, folder: &Path) -> Result<String, String> {
-    folder_digest(folder, digests(&snapshot(expand(root, &[folder.to_owned()])), &ledger_schemas::Silent))
+    folder_digest(
+        folder,
+        digests(
+            &snapshot(expand(root, &[folder.to_owned()])),
+            &ledger_schemas::Silent,
+        ),
+    )
 }

@@ -19,8 +19,14 @@ pub(crate) use tree::Tree;
 use crate::task::{output, output_text};
 
 /// Variables by which git's hooks point their children at one repository, which would mislead us in another.
-pub(crate) const LOCATING_VARIABLES: &[&str] =
-    &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX", "GIT_LITERAL_PATHSPECS"];
+pub(crate) const LOCATING_VARIABLES: &[&str] = &[
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+    "GIT_LITERAL_PATHSPECS",
+];
 
 /// Whether `folder` is the root of a working tree.
 pub(crate) fn is_repository(folder: &Path) -> bool {
@@ -45,9 +51,14 @@ pub fn command(folder: &Path) -> Command {
 pub(crate) fn revision(folder: &Path, edits: bool) -> Option<String> {
     let commit = output_text(command(folder).args(["rev-parse", "--verify", "HEAD"])).ok()?;
     let changes = if edits {
-        output(command(folder).args(["diff-index", "--patch", "--full-index", "HEAD", "--", "."])).ok()?
+        output(command(folder).args(["diff-index", "--patch", "--full-index", "HEAD", "--", "."]))
+            .ok()?
     } else {
         Vec::new()
     };
-    Some(if changes.is_empty() { commit } else { format!("{commit}+{}", &crate::sha256_bytes(&changes)[..12]) })
+    Some(if changes.is_empty() {
+        commit
+    } else {
+        format!("{commit}+{}", &crate::sha256_bytes(&changes)[..12])
+    })
 }

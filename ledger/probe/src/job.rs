@@ -4,7 +4,18 @@ use ledger_schemas::{Facts, Shard};
 
 /// Each fact, and the variables that may give it.
 const FACTS: &[(&str, &[&str])] = &[
-    ("job.id", &["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "AWS_BATCH_JOB_ID", "JOB_ID", "GITHUB_RUN_ID", "CI_JOB_ID"]),
+    (
+        "job.id",
+        &[
+            "SLURM_JOB_ID",
+            "PBS_JOBID",
+            "LSB_JOBID",
+            "AWS_BATCH_JOB_ID",
+            "JOB_ID",
+            "GITHUB_RUN_ID",
+            "CI_JOB_ID",
+        ],
+    ),
     ("job.array", &["SLURM_ARRAY_JOB_ID", "PBS_ARRAY_ID"]),
     (
         "job.task",
@@ -17,9 +28,15 @@ const FACTS: &[(&str, &[&str])] = &[
             "JOB_COMPLETION_INDEX",
         ],
     ),
-    ("job.rank", &["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"]),
+    (
+        "job.rank",
+        &["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"],
+    ),
     ("job.node", &["SLURMD_NODENAME"]),
-    ("job.partition", &["SLURM_JOB_PARTITION", "PBS_QUEUE", "LSB_QUEUE"]),
+    (
+        "job.partition",
+        &["SLURM_JOB_PARTITION", "PBS_QUEUE", "LSB_QUEUE"],
+    ),
     ("job.restarts", &["SLURM_RESTART_COUNT"]),
 ];
 
@@ -35,8 +52,18 @@ const RANKS: &[(&str, &str)] = &[
 
 /// An array's variables for this task, the first, the last and the step.
 const ARRAYS: &[[&str; 4]] = &[
-    ["SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_TASK_MIN", "SLURM_ARRAY_TASK_MAX", "SLURM_ARRAY_TASK_STEP"],
-    ["SGE_TASK_ID", "SGE_TASK_FIRST", "SGE_TASK_LAST", "SGE_TASK_STEPSIZE"],
+    [
+        "SLURM_ARRAY_TASK_ID",
+        "SLURM_ARRAY_TASK_MIN",
+        "SLURM_ARRAY_TASK_MAX",
+        "SLURM_ARRAY_TASK_STEP",
+    ],
+    [
+        "SGE_TASK_ID",
+        "SGE_TASK_FIRST",
+        "SGE_TASK_LAST",
+        "SGE_TASK_STEPSIZE",
+    ],
 ];
 
 fn variable(name: &str) -> Option<String> {
@@ -61,18 +88,31 @@ pub fn scheduler_shard() -> Option<Shard> {
 
 fn shard(variable: impl Fn(&str) -> Option<String>) -> Option<Shard> {
     let number = |name: &str| variable(name)?.parse::<u32>().ok();
-    let rank =
-        RANKS.iter().find_map(|(rank, ranks)| number(rank).zip(number(ranks))).filter(|(rank, ranks)| rank < ranks);
+    let rank = RANKS
+        .iter()
+        .find_map(|(rank, ranks)| number(rank).zip(number(ranks)))
+        .filter(|(rank, ranks)| rank < ranks);
     let task = ARRAYS.iter().find_map(|[task, first, last, step]| {
         let (first, step) = (number(first)?, number(step).unwrap_or(1));
         let place = |task: u32| task.checked_sub(first)?.checked_div(step);
-        Some((place(number(task)?)?, place(number(last)?)?.checked_add(1)?)).filter(|(task, tasks)| task < tasks)
+        Some((place(number(task)?)?, place(number(last)?)?.checked_add(1)?))
+            .filter(|(task, tasks)| task < tasks)
     });
     task.or(rank)?;
     let ((task, tasks), (rank, ranks)) = (task.unwrap_or((0, 1)), rank.unwrap_or((0, 1)));
     let count = tasks.checked_mul(ranks)?;
-    let jobs = ["SLURM_ARRAY_JOB_ID", "SLURM_JOB_ID", "PBS_JOBID", "JOB_ID", "TORCHELASTIC_RUN_ID"];
-    Some(Shard { index: task * ranks + rank, count, whole: jobs.into_iter().find_map(variable) })
+    let jobs = [
+        "SLURM_ARRAY_JOB_ID",
+        "SLURM_JOB_ID",
+        "PBS_JOBID",
+        "JOB_ID",
+        "TORCHELASTIC_RUN_ID",
+    ];
+    Some(Shard {
+        index: task * ranks + rank,
+        count,
+        whole: jobs.into_iter().find_map(variable),
+    })
 }
 
 #[cfg(test)]
@@ -81,7 +121,9 @@ mod tests {
 
     fn share(variables: &str) -> Option<(u32, u32)> {
         let value = |name: &str| {
-            variables.split(' ').find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+            variables
+                .split(' ')
+                .find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
         };
         shard(value).map(|shard| (shard.index, shard.count))
     }

@@ -32,5 +32,9 @@ pub use variables::{is_recorded_variable, variables};
 
 /// The root of the repository that holds `folder`, or else `folder`.
 pub fn project_root(folder: &Path) -> PathBuf {
-    folder.ancestors().find(|folder| git::is_repository(folder)).unwrap_or(folder).to_owned()
+    folder
+        .ancestors()
+        .find(|folder| git::is_repository(folder))
+        .unwrap_or(folder)
+        .to_owned()
 }

@@ -21,11 +21,16 @@ const ENGINES: &[&str] = &["vllm", "sgl_kernel", "flashinfer", "xformers"];
 /// `libraries.NAME` for each numerics library, or extension of the project's own, among `loaded`; and `cuda.runtime`.
 pub(crate) fn probe(root: &Path, loaded: &[PathBuf], meter: &dyn Progress) -> Observations {
     let mut observations = Observations::default();
-    let chosen: Vec<(String, &Path)> =
-        loaded.iter().filter_map(|path| Some((name(root, path)?, path.as_path()))).collect();
+    let chosen: Vec<(String, &Path)> = loaded
+        .iter()
+        .filter_map(|path| Some((name(root, path)?, path.as_path())))
+        .collect();
     let paths: Vec<&Path> = chosen.iter().map(|(_, path)| *path).collect();
     let mut digests: BTreeMap<&str, Result<BTreeSet<String>, String>> = BTreeMap::new();
-    for ((name, _), digest) in chosen.iter().zip(hash_all(&paths, Algorithm::Blake3, meter)) {
+    for ((name, _), digest) in chosen
+        .iter()
+        .zip(hash_all(&paths, Algorithm::Blake3, meter))
+    {
         match (digests.entry(name).or_insert(Ok(BTreeSet::new())), digest) {
             (Ok(copies), Ok(digest)) => _ = copies.insert(digest),
             (entry, Err(error)) => *entry = Err(format!("it cannot be read: {error}")),
@@ -36,14 +41,19 @@ pub(crate) fn probe(root: &Path, loaded: &[PathBuf], meter: &dyn Progress) -> Ob
         let path = format!("libraries.{name}");
         match copies {
             // Two packages may each bring their own copy.
-            Ok(copies) => observations.facts.set(path, Vec::from_iter(copies).join(" ")),
+            Ok(copies) => observations
+                .facts
+                .set(path, Vec::from_iter(copies).join(" ")),
             Err(reason) => observations.facts.set_unknown(path, reason),
         }
     }
     if let Some((_, runtime)) = chosen.iter().find(|(name, _)| name == "libcudart") {
         match runtime_version(runtime) {
             Some(version) => observations.facts.set("cuda.runtime", version),
-            None => observations.facts.set_unknown("cuda.runtime", "the loaded libcudart does not show its version"),
+            None => observations.facts.set_unknown(
+                "cuda.runtime",
+                "the loaded libcudart does not show its version",
+            ),
         }
     }
     observations
@@ -52,10 +62,18 @@ pub(crate) fn probe(root: &Path, loaded: &[PathBuf], meter: &dyn Progress) -> Ob
 /// A name that lasts from one release to the next: `libgomp` for `libgomp-a34b3233.so.1`.
 fn name(root: &Path, path: &Path) -> Option<String> {
     let stem = file_name(path).split(['.', '-']).next()?;
-    if stem == "libm" || PREFIXES.iter().any(|prefix| stem.starts_with(prefix)) || is_first_party(root, path) {
+    if stem == "libm"
+        || PREFIXES.iter().any(|prefix| stem.starts_with(prefix))
+        || is_first_party(root, path)
+    {
         return Some(stem.to_owned());
     }
-    let engine = path.ancestors().skip(1).take(2).map(file_name).find(|folder| ENGINES.contains(folder))?;
+    let engine = path
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(file_name)
+        .find(|folder| ENGINES.contains(folder))?;
     Some(format!("{engine}/{stem}"))
 }
 
@@ -68,10 +86,17 @@ fn runtime_version(library: &Path) -> Option<String> {
     };
     let suffix = file_name(&library).split_once(".so.")?.1;
     short(suffix).or_else(|| {
-        let packages = library.ancestors().find(|folder| folder.ends_with("nvidia"))?.parent()?;
-        crate::own_files::entries(packages).iter().find_map(|entry| {
-            let (_, version) = file_name(entry).strip_prefix("nvidia_cuda_runtime")?.split_once('-')?;
-            short(version).filter(|version| version.starts_with(suffix))
-        })
+        let packages = library
+            .ancestors()
+            .find(|folder| folder.ends_with("nvidia"))?
+            .parent()?;
+        crate::own_files::entries(packages)
+            .iter()
+            .find_map(|entry| {
+                let (_, version) = file_name(entry)
+                    .strip_prefix("nvidia_cuda_runtime")?
+                    .split_once('-')?;
+                short(version).filter(|version| version.starts_with(suffix))
+            })
     })
 }

@@ -9,7 +9,14 @@ use ledger_schemas::{Finding, Observations, Silent};
 use crate::digest::{Algorithm, hash};
 use crate::own_files::{entries, fact_name, file_name};
 
-const NAMES: &[&str] = &["Cargo.lock", "Pipfile.lock", "pdm.lock", "pixi.lock", "poetry.lock", "uv.lock"];
+const NAMES: &[&str] = &[
+    "Cargo.lock",
+    "Pipfile.lock",
+    "pdm.lock",
+    "pixi.lock",
+    "poetry.lock",
+    "uv.lock",
+];
 /// How the names of other locks begin and end.
 const PATTERNS: &[(&str, &[&str])] = &[
     ("conda-", &[".lock", "lock.yml", "lock.yaml"]),
@@ -30,19 +37,33 @@ pub(crate) struct LockFile {
 
 /// The locks in each of `folders` and above them, up to `root`.
 pub(crate) fn find(root: &Path, folders: &[PathBuf]) -> Vec<LockFile> {
-    let folders: BTreeSet<&Path> =
-        folders.iter().flat_map(|folder| folder.ancestors()).filter(|folder| folder.starts_with(root)).collect();
+    let folders: BTreeSet<&Path> = folders
+        .iter()
+        .flat_map(|folder| folder.ancestors())
+        .filter(|folder| folder.starts_with(root))
+        .collect();
     let in_folder = |folder: &Path| {
-        let grouped =
-            entries(&folder.join("requirements")).into_iter().filter(|path| file_name(path).ends_with(".txt"));
-        entries(folder).into_iter().filter(|path| is_lock_name(file_name(path))).chain(grouped)
+        let grouped = entries(&folder.join("requirements"))
+            .into_iter()
+            .filter(|path| file_name(path).ends_with(".txt"));
+        entries(folder)
+            .into_iter()
+            .filter(|path| is_lock_name(file_name(path)))
+            .chain(grouped)
     };
-    folders.into_iter().flat_map(in_folder).filter(|path| path.is_file()).map(|path| read(root, &path)).collect()
+    folders
+        .into_iter()
+        .flat_map(in_folder)
+        .filter(|path| path.is_file())
+        .map(|path| read(root, &path))
+        .collect()
 }
 
 fn is_lock_name(name: &str) -> bool {
     NAMES.contains(&name)
-        || PATTERNS.iter().any(|(start, ends)| name.starts_with(start) && ends.iter().any(|end| name.ends_with(end)))
+        || PATTERNS.iter().any(|(start, ends)| {
+            name.starts_with(start) && ends.iter().any(|end| name.ends_with(end))
+        })
 }
 
 fn read(root: &Path, path: &Path) -> LockFile {
@@ -52,8 +73,13 @@ fn read(root: &Path, path: &Path) -> LockFile {
     };
     LockFile {
         name: fact_name(root, path),
-        sha256: hash(path, Algorithm::Sha256, &Silent).map_err(|error| format!("it cannot be read: {error}")),
-        lock: if path.ends_with("Cargo.lock") { None } else { parse() },
+        sha256: hash(path, Algorithm::Sha256, &Silent)
+            .map_err(|error| format!("it cannot be read: {error}")),
+        lock: if path.ends_with("Cargo.lock") {
+            None
+        } else {
+            parse()
+        },
     }
 }
 
@@ -68,7 +94,13 @@ pub(crate) fn observe(locks: &[LockFile], installed: Result<&Installed, &str>) -
             Err(reason) => observations.facts.set_unknown(path, reason),
         }
         let path = format!("locks.{name}.mismatches");
-        match lock.as_ref().map(|lock| Ok::<_, &str>(lock.as_ref().map_err(String::as_str)?.mismatches(installed?))) {
+        match lock.as_ref().map(|lock| {
+            Ok::<_, &str>(
+                lock.as_ref()
+                    .map_err(String::as_str)?
+                    .mismatches(installed?),
+            )
+        }) {
             Some(Ok(mismatches)) => {
                 observations.facts.set(path, mismatches.as_slice());
                 compared.push((name, mismatches));
@@ -78,16 +110,27 @@ pub(crate) fn observe(locks: &[LockFile], installed: Result<&Installed, &str>) -
         }
     }
     // A project may keep other locks for its docs or its other machines, so only the nearest is worth a warning.
-    if let Some((name, mismatches)) =
-        compared.iter().min_by_key(|(_, mismatches)| mismatches.len()).filter(|(_, all)| !all.is_empty())
+    if let Some((name, mismatches)) = compared
+        .iter()
+        .min_by_key(|(_, mismatches)| mismatches.len())
+        .filter(|(_, all)| !all.is_empty())
     {
         let (shown, rest) = mismatches.split_at(mismatches.len().min(MISMATCHES_SHOWN));
-        let more = if rest.is_empty() { String::new() } else { format!("; and {} more", rest.len()) };
+        let more = if rest.is_empty() {
+            String::new()
+        } else {
+            format!("; and {} more", rest.len())
+        };
         let warning = Finding::warning(
             "lock-mismatch",
-            format!("the environment departs from {name}: {}{more}", shown.join("; ")),
+            format!(
+                "the environment departs from {name}: {}{more}",
+                shown.join("; ")
+            ),
         );
-        observations.notes.push(warning.advise("Install from the lock, or update it."));
+        observations
+            .notes
+            .push(warning.advise("Install from the lock, or update it."));
     }
     observations
 }

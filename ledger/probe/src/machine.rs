@@ -27,13 +27,21 @@ pub(crate) struct Survey([(Task<Observations>, &'static [&'static str]); 3]);
 impl Survey {
     pub fn start() -> Self {
         Self(PROBES.map(|(probe, paths)| {
-            (Task::spawn(move |_| Observations { facts: probe(), ..Observations::default() }), paths)
+            (
+                Task::spawn(move |_| Observations {
+                    facts: probe(),
+                    ..Observations::default()
+                }),
+                paths,
+            )
         }))
     }
 
     pub fn finish(self) -> Observations {
         let mut observations = Observations::default();
-        self.0.into_iter().for_each(|(task, paths)| observations.extend(task.observe(paths, &Silent)));
+        self.0
+            .into_iter()
+            .for_each(|(task, paths)| observations.extend(task.observe(paths, &Silent)));
         observations
     }
 }
@@ -57,5 +65,7 @@ fn read_value(path: impl AsRef<Path>) -> Option<String> {
 /// The value of `key` among lines such as `key: value` or `key="value"`.
 fn field<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
     let mut pairs = text.lines().filter_map(|line| line.split_once(separator));
-    pairs.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().trim_matches('"'))
+    pairs
+        .find(|(name, _)| name.trim() == key)
+        .map(|(_, value)| value.trim().trim_matches('"'))
 }

@@ -6,17 +6,26 @@ use std::path::{Component, Path, PathBuf};
 
 const HASH_DIGITS: usize = 64;
 /// The ledger's files under `runs/`, as what comes before and after a hash.
-const HASHED: &[(&str, &str)] = &[("runs/", ".json"), ("runs/blobs/", ".zst"), ("runs/signatures/", ".*.sig")];
+const HASHED: &[(&str, &str)] = &[
+    ("runs/", ".json"),
+    ("runs/blobs/", ".zst"),
+    ("runs/signatures/", ".*.sig"),
+];
 const LOCAL: &str = "runs/.local";
 const ATTRIBUTES: &str = "runs/blobs/.gitattributes";
 
 /// Whether `relative`, a path from the project's root, is one of the ledger's. The user may keep others in `runs/`.
 pub(crate) fn is_ledger_path(relative: &Path) -> bool {
-    let Some(path) = relative.to_str().filter(|path| path.starts_with("runs/")) else { return false };
+    let Some(path) = relative.to_str().filter(|path| path.starts_with("runs/")) else {
+        return false;
+    };
     let is_hashed = |(before, after): &(&str, &str)| {
-        let parts = path.strip_prefix(before).and_then(|name| name.split_at_checked(HASH_DIGITS));
+        let parts = path
+            .strip_prefix(before)
+            .and_then(|name| name.split_at_checked(HASH_DIGITS));
         parts.is_some_and(|(hash, rest)| {
-            hash.bytes().all(|b| b.is_ascii_hexdigit()) && rest.ends_with(after.trim_start_matches(".*"))
+            hash.bytes().all(|b| b.is_ascii_hexdigit())
+                && rest.ends_with(after.trim_start_matches(".*"))
         })
     };
     HASHED.iter().any(is_hashed)
@@ -29,12 +38,16 @@ pub(crate) fn is_ledger_path(relative: &Path) -> bool {
 pub(crate) fn ledger_exclusions() -> impl Iterator<Item = String> {
     // Sixty-four classes would take git several times as long, and eight already tell a hash from a name.
     let hash = "[0-9a-f]".repeat(8) + &"?".repeat(HASH_DIGITS - 8);
-    HASHED.iter().map(move |(before, after)| format!(":(exclude){before}{hash}{after}"))
+    HASHED
+        .iter()
+        .map(move |(before, after)| format!(":(exclude){before}{hash}{after}"))
 }
 
 /// Whether the ledger at `root` has so many runs that git takes milliseconds to pass over them.
 pub(crate) fn has_large_ledger(root: &Path) -> bool {
-    root.join("runs").read_dir().is_ok_and(|mut entries| entries.nth(300).is_some())
+    root.join("runs")
+        .read_dir()
+        .is_ok_and(|mut entries| entries.nth(300).is_some())
 }
 
 /// Whether `path` is what `--out` writes: a portable run, or the readouts beside one.
@@ -43,30 +56,46 @@ pub(crate) fn is_portable_run(path: &Path) -> bool {
     let mut start = Vec::new();
     name.ends_with(".readouts.zst")
         || name.starts_with(".ledger-tmp-")
-        || path.is_file() && File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok() && {
-            start.retain(|byte| byte.is_ascii_graphic());
-            start.starts_with(br#"{"format":"ledger-run""#)
-        }
+        || path.is_file()
+            && File::open(path)
+                .and_then(|file| file.take(256).read_to_end(&mut start))
+                .is_ok()
+            && {
+                start.retain(|byte| byte.is_ascii_graphic());
+                start.starts_with(br#"{"format":"ledger-run""#)
+            }
 }
 
 /// Whether `folder` holds installed packages, which are not the project's code.
 pub(crate) fn is_environment(folder: &Path) -> bool {
-    ["site-packages", "node_modules", ".pixi"].iter().any(|name| folder.ends_with(name))
+    ["site-packages", "node_modules", ".pixi"]
+        .iter()
+        .any(|name| folder.ends_with(name))
         || folder.join("pyvenv.cfg").exists()
         || folder.join("conda-meta").exists()
 }
 
 /// The folders of the system, in case the project's root is `/`.
-const SYSTEM: &[&str] = &["/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
+const SYSTEM: &[&str] = &[
+    "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr",
+];
 
 /// Whether `path` is the project's own.
 pub(crate) fn is_first_party(root: &Path, path: &Path) -> bool {
     let path = absolute(root, path);
-    let Ok(relative) = path.strip_prefix(root) else { return false };
-    !SYSTEM.iter().any(|system| path.starts_with(system) && !root.starts_with(system))
+    let Ok(relative) = path.strip_prefix(root) else {
+        return false;
+    };
+    !SYSTEM
+        .iter()
+        .any(|system| path.starts_with(system) && !root.starts_with(system))
         && !relative.starts_with(".git")
         && !is_ledger_path(relative)
-        && !path.ancestors().skip(1).take_while(|folder| *folder != root).any(is_environment)
+        && !path
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| *folder != root)
+            .any(is_environment)
 }
 
 /// How facts name `path`: from the project's root if it is inside, and in full if not.
@@ -95,12 +124,20 @@ pub(crate) fn absolute(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
 
 /// What `folder` holds, in order of name; nothing if it cannot be read.
 pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     paths
 }
 
 /// The last part of `path`; empty if it has none, or is not UTF-8.
 pub(crate) fn file_name(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
 }

@@ -17,7 +17,14 @@ use crate::own_files::{entries, fact_name, file_name, is_first_party};
 /// The fact that lists the project's folders from which editable installs are imported.
 pub(crate) const IMPORT_ROOTS: &str = "host.import_roots";
 /// Where a launcher is itself a Python, these tell the environment that did the work, the surest sign first.
-const WORKING_PACKAGES: &[&str] = &["torch", "jax", "llama-cpp-python", "mlx", "transformers", "numpy"];
+const WORKING_PACKAGES: &[&str] = &[
+    "torch",
+    "jax",
+    "llama-cpp-python",
+    "mlx",
+    "transformers",
+    "numpy",
+];
 
 /// One Python's packages.
 pub(crate) struct Environment<'a> {
@@ -28,11 +35,15 @@ pub(crate) struct Environment<'a> {
 }
 
 /// Each distinct environment, the one that did the work first.
-pub(crate) fn environments<'a>(root: &Path, interpreters: &'a [Interpreter]) -> Vec<Environment<'a>> {
+pub(crate) fn environments<'a>(
+    root: &Path,
+    interpreters: &'a [Interpreter],
+) -> Vec<Environment<'a>> {
     let mut environments: Vec<Environment> = Vec::new();
     for interpreter in interpreters {
         let same = |known: &Environment| {
-            (&known.interpreter.prefix, &known.interpreter.version) == (&interpreter.prefix, &interpreter.version)
+            (&known.interpreter.prefix, &known.interpreter.version)
+                == (&interpreter.prefix, &interpreter.version)
         };
         if !environments.iter().any(same) {
             environments.push(Environment::read(root, interpreter));
@@ -41,8 +52,13 @@ pub(crate) fn environments<'a>(root: &Path, interpreters: &'a [Interpreter]) -> 
     // Launchers start before what they launch, so the later one wins a tie.
     environments.reverse();
     environments.sort_by_key(|environment| {
-        let sign = WORKING_PACKAGES.iter().position(|name| environment.installed.python.contains_key(*name));
-        (sign.unwrap_or(usize::MAX), !environment.interpreter.prefix.starts_with(root))
+        let sign = WORKING_PACKAGES
+            .iter()
+            .position(|name| environment.installed.python.contains_key(*name));
+        (
+            sign.unwrap_or(usize::MAX),
+            !environment.interpreter.prefix.starts_with(root),
+        )
     });
     environments
 }
@@ -50,27 +66,38 @@ pub(crate) fn environments<'a>(root: &Path, interpreters: &'a [Interpreter]) -> 
 /// The facts of the first of `environments`, and `pythons.N.*` for the rest.
 pub(crate) fn facts(root: &Path, environments: &[Environment]) -> Facts {
     let mut facts = Facts::default();
-    let Some((main, others)) = environments.split_first() else { return facts };
+    let Some((main, others)) = environments.split_first() else {
+        return facts;
+    };
     let mut set_all = |parent: &str, values: &BTreeMap<String, String>| {
-        values.iter().for_each(|(name, value)| facts.set(format!("{parent}.{name}"), value.as_str()));
+        values
+            .iter()
+            .for_each(|(name, value)| facts.set(format!("{parent}.{name}"), value.as_str()));
     };
     set_all("packages", &main.installed.python);
     set_all("package_sources", &main.installed.commits);
     set_all("conda", &main.installed.conda);
     for (number, other) in (2..).zip(others) {
-        set_all(&format!("pythons.{number}.packages"), &other.installed.python);
+        set_all(
+            &format!("pythons.{number}.packages"),
+            &other.installed.python,
+        );
     }
     for (number, other) in (2..).zip(others) {
-        facts.set(format!("pythons.{number}.version"), other.interpreter.version.as_str());
+        facts.set(
+            format!("pythons.{number}.version"),
+            other.interpreter.version.as_str(),
+        );
     }
     facts.set("python.version", main.interpreter.version.as_str());
     facts.set("host.python", main.interpreter.executable.to_string_lossy());
-    for name in main
-        .editable
-        .keys()
-        .filter(|name| !main.installed.commits.contains_key(*name) && !main.installed.own.contains(*name))
-    {
-        facts.set_unknown(format!("package_sources.{name}"), "it is an editable install with no commit");
+    for name in main.editable.keys().filter(|name| {
+        !main.installed.commits.contains_key(*name) && !main.installed.own.contains(*name)
+    }) {
+        facts.set_unknown(
+            format!("package_sources.{name}"),
+            "it is an editable install with no commit",
+        );
     }
     let import_roots = main.import_roots(root);
     if !import_roots.is_empty() {
@@ -81,7 +108,11 @@ pub(crate) fn facts(root: &Path, environments: &[Environment]) -> Facts {
 
 impl<'a> Environment<'a> {
     fn read(root: &Path, interpreter: &'a Interpreter) -> Self {
-        let mut environment = Self { interpreter, installed: Installed::default(), editable: BTreeMap::new() };
+        let mut environment = Self {
+            interpreter,
+            installed: Installed::default(),
+            editable: BTreeMap::new(),
+        };
         for folder in &interpreter.search_path {
             let is_own = is_first_party(root, &folder.join("_"));
             for record in entries(folder) {
@@ -90,7 +121,10 @@ impl<'a> Environment<'a> {
                     && !environment.installed.python.contains_key(&name)
                 {
                     environment.read_source(root, &name, &record);
-                    environment.installed.own.extend(is_own.then(|| name.clone()));
+                    environment
+                        .installed
+                        .own
+                        .extend(is_own.then(|| name.clone()));
                     environment.installed.python.insert(name, version);
                 }
             }
@@ -98,7 +132,10 @@ impl<'a> Environment<'a> {
         for record in entries(&interpreter.prefix.join("conda-meta")) {
             let parts: Vec<&str> = file_name(&record).rsplitn(3, '-').collect();
             if let [_build, version, name] = parts[..] {
-                environment.installed.conda.insert(name.to_owned(), version.to_owned());
+                environment
+                    .installed
+                    .conda
+                    .insert(name.to_owned(), version.to_owned());
             }
         }
         environment
@@ -107,7 +144,10 @@ impl<'a> Environment<'a> {
     /// Reads PEP 610's record of where a package came from.
     fn read_source(&mut self, root: &Path, name: &str, record: &Path) {
         let source = std::fs::read(record.join("direct_url.json")).ok();
-        let Some(source) = source.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok()) else { return };
+        let Some(source) = source.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok())
+        else {
+            return;
+        };
         let mut commit = source["vcs_info"]["commit_id"].as_str().map(str::to_owned);
         if source["dir_info"]["editable"] == true
             && let Some(folder) = source["url"].as_str().and_then(file_url)
@@ -118,18 +158,25 @@ impl<'a> Environment<'a> {
             self.installed.own.extend(is_own.then(|| name.to_owned()));
             self.editable.insert(name.to_owned(), folder);
         }
-        self.installed.commits.extend(commit.map(|commit| (name.to_owned(), commit)));
+        self.installed
+            .commits
+            .extend(commit.map(|commit| (name.to_owned(), commit)));
     }
 
     fn import_roots(&self, root: &Path) -> Vec<String> {
-        let own = self.editable.iter().filter(|(name, _)| self.installed.own.contains(*name));
+        let own = self
+            .editable
+            .iter()
+            .filter(|(name, _)| self.installed.own.contains(*name));
         let import_root = |(_, project): (_, &PathBuf)| {
             let mut on_path = self.interpreter.search_path.iter().rev();
             let added = on_path.find(|folder| {
-                (*folder == project || folder.parent() == Some(project)) && is_first_party(root, &folder.join("_"))
+                (*folder == project || folder.parent() == Some(project))
+                    && is_first_party(root, &folder.join("_"))
             });
-            let added =
-                added.filter(|folder| Some(*folder) != self.interpreter.search_path.first() || folder.ends_with("src"));
+            let added = added.filter(|folder| {
+                Some(*folder) != self.interpreter.search_path.first() || folder.ends_with("src")
+            });
             fact_name(root, added.unwrap_or(project))
         };
         own.map(import_root).collect()
@@ -138,7 +185,9 @@ impl<'a> Environment<'a> {
 
 /// From the name of a `.dist-info` folder where that is exact, and else from the metadata.
 fn name_and_version(record: &Path) -> Option<(String, String)> {
-    let (stem, ending) = file_name(record).rsplit_once('.').filter(|(stem, _)| !stem.starts_with('~'))?;
+    let (stem, ending) = file_name(record)
+        .rsplit_once('.')
+        .filter(|(stem, _)| !stem.starts_with('~'))?;
     let metadata = match (ending, stem.split_once('-')) {
         ("dist-info", Some((name, version))) if !version.contains(['-', '_']) => {
             return Some((normalise(name), version.to_owned()));
@@ -148,9 +197,16 @@ fn name_and_version(record: &Path) -> Option<(String, String)> {
         ("egg-info", _) => record.to_owned(),
         _ => return None,
     };
-    let lines = BufReader::new(File::open(metadata).ok()?).lines().map_while(Result::ok);
+    let lines = BufReader::new(File::open(metadata).ok()?)
+        .lines()
+        .map_while(Result::ok);
     let headers: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-    let header = |key| headers.iter().find_map(|line| line.strip_prefix(key)).map(str::trim);
+    let header = |key| {
+        headers
+            .iter()
+            .find_map(|line| line.strip_prefix(key))
+            .map(str::trim)
+    };
     Some((normalise(header("Name:")?), header("Version:")?.to_owned()))
 }
 

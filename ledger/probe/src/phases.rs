@@ -14,7 +14,8 @@ use crate::task::{Task, unknown};
 use crate::usage::{Usage, Used};
 use crate::{libraries, models, packages};
 
-const NO_PYTHON: &str = "no Python reported: none ran, or it skipped the start-up hook, as -I, -E and -S do";
+const NO_PYTHON: &str =
+    "no Python reported: none ran, or it skipped the start-up hook, as -I, -E and -S do";
 
 /// The command to be fingerprinted.
 #[derive(Clone, Debug, Default)]
@@ -43,20 +44,42 @@ pub struct Before {
 
 /// Takes the fingerprints that must precede the command, and starts those that need not.
 pub fn before(subject: &Subject, progress: &dyn Progress) -> Before {
-    let resolve = |paths: &[PathBuf]| paths.iter().map(|path| absolute(&subject.folder, path)).collect();
-    let subject = Subject { inputs: resolve(&subject.inputs), outputs: resolve(&subject.outputs), ..subject.clone() };
+    let resolve = |paths: &[PathBuf]| {
+        paths
+            .iter()
+            .map(|path| absolute(&subject.folder, path))
+            .collect()
+    };
+    let subject = Subject {
+        inputs: resolve(&subject.inputs),
+        outputs: resolve(&subject.outputs),
+        ..subject.clone()
+    };
     let (root, copy) = (subject.root.clone(), subject.clone());
     let tree = Task::spawn(move |_| Tree::take(&root));
     let usage = Task::spawn(move |meter| Usage::take(&copy, meter)).wait(progress);
     let (locks, machine) = (find_locks(&subject, &usage), Survey::start());
-    Before { tree: tree.wait(progress).flatten(), started: SystemTime::now(), subject, usage, locks, machine }
+    Before {
+        tree: tree.wait(progress).flatten(),
+        started: SystemTime::now(),
+        subject,
+        usage,
+        locks,
+        machine,
+    }
 }
 
 fn find_locks(subject: &Subject, usage: &Result<Usage, String>) -> Task<Vec<LockFile>> {
     let (root, mut folders) = (subject.root.clone(), vec![subject.folder.clone()]);
     if let Ok(Usage { launch, .. }) = usage {
         folders.push(launch.folder.clone());
-        folders.extend(launch.scripts.iter().filter_map(|script| script.parent()).map(Path::to_owned));
+        folders.extend(
+            launch
+                .scripts
+                .iter()
+                .filter_map(|script| script.parent())
+                .map(Path::to_owned),
+        );
     }
     Task::spawn(move |_| locks::find(&root, &folders))
 }
@@ -64,19 +87,33 @@ fn find_locks(subject: &Subject, usage: &Result<Usage, String>) -> Task<Vec<Lock
 impl Before {
     /// What is known already, for the record that stands if `ledger` itself is killed. It waits for nothing.
     pub fn so_far(&self) -> Observations {
-        let mut observations =
-            unknown(&["gpu", "cpu", "packages", "locks"], "the recorder was stopped before it had looked");
+        let mut observations = unknown(
+            &["gpu", "cpu", "packages", "locks"],
+            "the recorder was stopped before it had looked",
+        );
         observations.extend(own_environment());
         if let Ok(usage) = &self.usage {
             observations.facts.extend(usage.so_far(&self.subject));
-            observations.extend(code_and_tree(&self.subject.root, &usage.sources, &self.tree, &usage.outputs));
+            observations.extend(code_and_tree(
+                &self.subject.root,
+                &usage.sources,
+                &self.tree,
+                &usage.outputs,
+            ));
         }
         observations
     }
 
     /// Every fingerprint, now that the command has ended.
     pub fn after(self, trace: &Trace, progress: &dyn Progress) -> Observations {
-        let Self { subject, started, tree, usage, mut locks, machine } = self;
+        let Self {
+            subject,
+            started,
+            tree,
+            usage,
+            mut locks,
+            machine,
+        } = self;
         let mut observations = own_environment();
         let mut named_models = Vec::new();
         if let Ok(Usage { launch, models, .. }) = &usage {
@@ -90,11 +127,19 @@ impl Before {
         let python = python(&subject.root, trace, locks.wait(progress));
         let (tree, trace) = (tree.map(Tree::complete), trace.clone());
         let files = Task::spawn(move |meter| {
-            let Used { facts, sources, outputs } = match usage {
+            let Used {
+                facts,
+                sources,
+                outputs,
+            } = match usage {
                 Ok(usage) => usage.finish(&subject, started, &trace, meter),
                 Err(reason) => {
                     let facts = unknown(&["code", "input", "output"], &reason).facts;
-                    Used { facts, sources: Sources::default(), outputs: subject.outputs }
+                    Used {
+                        facts,
+                        sources: Sources::default(),
+                        outputs: subject.outputs,
+                    }
                 }
             };
             let mut observations = code_and_tree(&subject.root, &sources, &tree, &outputs);
@@ -110,22 +155,38 @@ impl Before {
 }
 
 fn out_of_sight(program: &str) -> Finding {
-    let message = format!("what {program} runs is out of sight: the fingerprints describe only this side of it");
+    let message = format!(
+        "what {program} runs is out of sight: the fingerprints describe only this side of it"
+    );
     Finding::warning("not-observed", message).advise("Run `ledger record` on the other side.")
 }
 
 /// `env.*` and `job.*`.
 fn own_environment() -> Observations {
-    let mut observations = Observations { facts: crate::job(), ..Observations::default() };
-    crate::variables().into_iter().for_each(|(name, value)| observations.facts.set(format!("env.{name}"), value));
+    let mut observations = Observations {
+        facts: crate::job(),
+        ..Observations::default()
+    };
+    crate::variables()
+        .into_iter()
+        .for_each(|(name, value)| observations.facts.set(format!("env.{name}"), value));
     observations
 }
 
 /// `code.files.*` and `git.*`. The text of a file that git ignores is not kept, since it may be private.
-fn code_and_tree(root: &Path, sources: &Sources, tree: &Result<Tree, String>, outputs: &[PathBuf]) -> Observations {
-    let mut observations = sources.observe(root, |path| !tree.as_ref().is_ok_and(|tree| tree.ignores(path)));
-    observations
-        .extend(tree.as_ref().map_or_else(|reason| unknown(&["git"], reason), |tree| tree.observe(sources, outputs)));
+fn code_and_tree(
+    root: &Path,
+    sources: &Sources,
+    tree: &Result<Tree, String>,
+    outputs: &[PathBuf],
+) -> Observations {
+    let mut observations = sources.observe(root, |path| {
+        !tree.as_ref().is_ok_and(|tree| tree.ignores(path))
+    });
+    observations.extend(tree.as_ref().map_or_else(
+        |reason| unknown(&["git"], reason),
+        |tree| tree.observe(sources, outputs),
+    ));
     observations
 }
 
@@ -134,10 +195,17 @@ fn python(root: &Path, trace: &Trace, locks: Result<Vec<LockFile>, String>) -> T
     let (root, interpreters) = (root.to_owned(), trace.interpreters.clone());
     Task::spawn(move |_| {
         let environments = packages::environments(&root, &interpreters);
-        let installed = environments.first().map(|main| &main.installed).ok_or(NO_PYTHON);
-        let mut observations =
-            locks.map_or_else(|reason| unknown(&["locks"], &reason), |locks| locks::observe(&locks, installed));
-        observations.facts.extend(packages::facts(&root, &environments));
+        let installed = environments
+            .first()
+            .map(|main| &main.installed)
+            .ok_or(NO_PYTHON);
+        let mut observations = locks.map_or_else(
+            |reason| unknown(&["locks"], &reason),
+            |locks| locks::observe(&locks, installed),
+        );
+        observations
+            .facts
+            .extend(packages::facts(&root, &environments));
         if environments.is_empty() {
             observations.extend(unknown(&["packages", "python", "libraries"], NO_PYTHON));
         }
@@ -154,17 +222,31 @@ struct Loaded {
 impl Loaded {
     /// Of the `named` models, those count that the trace does not already have.
     fn start(root: &Path, trace: &Trace, named: Vec<ModelUse>) -> Self {
-        let (root, copy, libraries, mut uses) =
-            (root.to_owned(), root.to_owned(), trace.libraries.clone(), trace.models.clone());
+        let (root, copy, libraries, mut uses) = (
+            root.to_owned(),
+            root.to_owned(),
+            trace.libraries.clone(),
+            trace.models.clone(),
+        );
         let models = Task::spawn(move |meter| {
-            let traced: Vec<PathBuf> =
-                uses.iter().flat_map(models::places).filter_map(|place| place.canonicalize().ok()).collect();
+            let traced: Vec<PathBuf> = uses
+                .iter()
+                .flat_map(models::places)
+                .filter_map(|place| place.canonicalize().ok())
+                .collect();
             uses.extend(named.into_iter().filter(|model| {
-                !models::places(model).any(|place| place.canonicalize().is_ok_and(|place| traced.contains(&place)))
+                !models::places(model).any(|place| {
+                    place
+                        .canonicalize()
+                        .is_ok_and(|place| traced.contains(&place))
+                })
             }));
             models::probe(&root, &uses, meter)
         });
-        Self { models, libraries: Task::spawn(move |meter| libraries::probe(&copy, &libraries, meter)) }
+        Self {
+            models,
+            libraries: Task::spawn(move |meter| libraries::probe(&copy, &libraries, meter)),
+        }
     }
 
     fn finish(self, progress: &dyn Progress) -> Observations {

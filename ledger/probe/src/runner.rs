@@ -12,15 +12,25 @@ use crate::cargo::Build;
 use crate::own_files::{absolute, file_name, is_first_party};
 
 const SCRIPT_ENDINGS: &[&str] = &[
-    ".R", ".bash", ".ipynb", ".jl", ".js", ".lua", ".mjs", ".pl", ".py", ".rb", ".sbatch", ".sh", ".slurm", ".ts",
-    ".zsh",
+    ".R", ".bash", ".ipynb", ".jl", ".js", ".lua", ".mjs", ".pl", ".py", ".rb", ".sbatch", ".sh",
+    ".slurm", ".ts", ".zsh",
 ];
 const SHELLS: &[&str] = &["bash", "dash", "ksh", "sh", "zsh"];
-const OTHER_INTERPRETERS: &[&str] = &["Rscript", "bun", "deno", "julia", "lua", "node", "perl", "ruby"];
+const OTHER_INTERPRETERS: &[&str] = &[
+    "Rscript", "bun", "deno", "julia", "lua", "node", "perl", "ruby",
+];
 /// Task runners, and the file whose recipes they run.
 const RECIPE_FILES: &[(&str, &str)] = &[("make", "Makefile"), ("just", "justfile")];
 /// Programs whose work happens where no probe can follow.
-const REMOTE: &[&str] = &["apptainer", "docker", "kubectl", "podman", "sbatch", "singularity", "ssh"];
+const REMOTE: &[&str] = &[
+    "apptainer",
+    "docker",
+    "kubectl",
+    "podman",
+    "sbatch",
+    "singularity",
+    "ssh",
+];
 
 /// The code that a command starts with.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +38,10 @@ pub(crate) enum Runner {
     /// A script or a program.
     File(PathBuf),
     /// Code on the command line, as after `python -c`.
-    Inline { interpreter: &'static str, code: String },
+    Inline {
+        interpreter: &'static str,
+        code: String,
+    },
     /// `python -m`, of a module that is not in the working folder.
     Module(String),
     /// Whatever `cargo run` builds.
@@ -82,16 +95,22 @@ impl Launch {
             launch.shell(arguments);
         } else if OTHER_INTERPRETERS.contains(&name) {
             launch.first_file(arguments);
-        } else if let Some((_, recipes)) = RECIPE_FILES.iter().find(|(program, _)| *program == name) {
+        } else if let Some((_, recipes)) = RECIPE_FILES.iter().find(|(program, _)| *program == name)
+        {
             launch.first_file(&[(*recipes).to_owned()]);
         } else if let Some(build) = cargo_run(&launch.folder, words) {
             (launch.runner, launch.build, launch.updates_lock) = (Runner::Cargo, Some(build), true);
         }
 
         match launch.runner.clone() {
-            Runner::File(path) if is_first_party(root, &path) && !is_binary(&path) => launch.add_script(root, path),
+            Runner::File(path) if is_first_party(root, &path) && !is_binary(&path) => {
+                launch.add_script(root, path)
+            }
             Runner::File(path) => launch.build = Build::of_binary(&path),
-            Runner::Inline { interpreter: "sh -c", code } => launch.read_shell(root, &code, None),
+            Runner::Inline {
+                interpreter: "sh -c",
+                code,
+            } => launch.read_shell(root, &code, None),
             _ => {}
         }
         launch.read_words(root, &command[command.len().min(1)..], None);
@@ -101,16 +120,27 @@ impl Launch {
     fn python(&mut self, arguments: &[String]) {
         let mut words = arguments.iter();
         while let Some(word) = words.next() {
-            let Some(flags) = word.strip_prefix('-') else { return self.first_file(std::slice::from_ref(word)) };
+            let Some(flags) = word.strip_prefix('-') else {
+                return self.first_file(std::slice::from_ref(word));
+            };
             if flags.is_empty() {
                 return;
             }
             // Short flags may be joined, as in `-um pytest`; the first that takes a value takes the rest.
-            let Some(at) = flags.find(['c', 'm', 'W', 'X']).filter(|_| !flags.starts_with('-')) else { continue };
-            let value =
-                Some(&flags[at + 1..]).filter(|rest| !rest.is_empty()).or_else(|| words.next().map(String::as_str));
+            let Some(at) = flags
+                .find(['c', 'm', 'W', 'X'])
+                .filter(|_| !flags.starts_with('-'))
+            else {
+                continue;
+            };
+            let value = Some(&flags[at + 1..])
+                .filter(|rest| !rest.is_empty())
+                .or_else(|| words.next().map(String::as_str));
             self.runner = match (&flags[at..=at], value) {
-                ("c", Some(code)) => Runner::Inline { interpreter: "python -c", code: code.to_owned() },
+                ("c", Some(code)) => Runner::Inline {
+                    interpreter: "python -c",
+                    code: code.to_owned(),
+                },
                 ("m", Some(module)) => self.module(module),
                 _ => continue,
             };
@@ -119,16 +149,25 @@ impl Launch {
     }
 
     fn module(&self, module: &str) -> Runner {
-        find_module(module, [&self.folder]).map_or_else(|| Runner::Module(module.to_owned()), Runner::File)
+        find_module(module, [&self.folder])
+            .map_or_else(|| Runner::Module(module.to_owned()), Runner::File)
     }
 
     fn shell(&mut self, arguments: &[String]) {
-        let is_option = |word: &String| word.starts_with(['-', '+']) || word == "pipefail" || word == "errexit";
-        let (options, operands) = arguments.split_at(arguments.iter().take_while(|word| is_option(word)).count());
-        let inline =
-            options.iter().any(|option| option.starts_with('-') && !option.starts_with("--") && option.contains('c'));
+        let is_option =
+            |word: &String| word.starts_with(['-', '+']) || word == "pipefail" || word == "errexit";
+        let (options, operands) =
+            arguments.split_at(arguments.iter().take_while(|word| is_option(word)).count());
+        let inline = options.iter().any(|option| {
+            option.starts_with('-') && !option.starts_with("--") && option.contains('c')
+        });
         match operands.first() {
-            Some(code) if inline => self.runner = Runner::Inline { interpreter: "sh -c", code: code.clone() },
+            Some(code) if inline => {
+                self.runner = Runner::Inline {
+                    interpreter: "sh -c",
+                    code: code.clone(),
+                }
+            }
             _ => self.first_file(operands),
         }
     }
@@ -136,37 +175,62 @@ impl Launch {
     /// Takes the first of `words` that is a file, or a folder that Python can run, as the runner.
     fn first_file(&mut self, words: &[String]) {
         let paths = words.iter().map(|word| absolute(&self.folder, word));
-        if let Some(file) = paths.flat_map(|path| [path.join("__main__.py"), path]).find(|path| path.is_file()) {
+        if let Some(file) = paths
+            .flat_map(|path| [path.join("__main__.py"), path])
+            .find(|path| path.is_file())
+        {
             self.runner = Runner::File(file);
         }
     }
 }
 
 fn is_python(name: &str) -> bool {
-    let version = ["python", "pypy"].iter().find_map(|prefix| name.strip_prefix(prefix));
-    version.is_some_and(|version| version.trim_end_matches('t').bytes().all(|b| b.is_ascii_digit() || b == b'.'))
+    let version = ["python", "pypy"]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix));
+    version.is_some_and(|version| {
+        version
+            .trim_end_matches('t')
+            .bytes()
+            .all(|b| b.is_ascii_digit() || b == b'.')
+    })
 }
 
 fn cargo_run(folder: &Path, words: &[String]) -> Option<Build> {
     let (program, rest) = words.split_first()?;
     let subcommand = rest.iter().position(|word| !word.starts_with(['+', '-']))?;
-    let runs = file_name(Path::new(program)) == "cargo" && matches!(rest[subcommand].as_str(), "run" | "r");
+    let runs = file_name(Path::new(program)) == "cargo"
+        && matches!(rest[subcommand].as_str(), "run" | "r");
     runs.then(|| Build::parse(folder, &rest[subcommand + 1..]))
 }
 
 /// The file that `python -m module` runs, in the first of `folders` that has it.
-pub(crate) fn find_module<'a>(module: &str, folders: impl IntoIterator<Item = &'a PathBuf>) -> Option<PathBuf> {
+pub(crate) fn find_module<'a>(
+    module: &str,
+    folders: impl IntoIterator<Item = &'a PathBuf>,
+) -> Option<PathBuf> {
     let relative = module.replace('.', "/");
-    let candidates =
-        |folder: &PathBuf| [folder.join(&relative).join("__main__.py"), folder.join(format!("{relative}.py"))];
-    folders.into_iter().flat_map(candidates).find(|path| path.is_file())
+    let candidates = |folder: &PathBuf| {
+        [
+            folder.join(&relative).join("__main__.py"),
+            folder.join(format!("{relative}.py")),
+        ]
+    };
+    folders
+        .into_iter()
+        .flat_map(candidates)
+        .find(|path| path.is_file())
 }
 
 /// The program `name` on `PATH`.
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
-    let is_executable =
-        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(is_executable)
+    let is_executable = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(is_executable)
 }
 
 /// The file that `word` starts as a program. Launchers also take a script's name, and look in the project's environment.
@@ -175,8 +239,12 @@ fn locate(root: &Path, folder: &Path, word: &str) -> Option<PathBuf> {
     if word.contains('/') {
         return here().filter(|path| is_script(path) || is_binary(path));
     }
-    let in_environment =
-        || [folder, root].map(|project| project.join(".venv/bin").join(word)).into_iter().find(|path| path.is_file());
+    let in_environment = || {
+        [folder, root]
+            .map(|project| project.join(".venv/bin").join(word))
+            .into_iter()
+            .find(|path| path.is_file())
+    };
     find_program(word)
         .map(|path| absolute(folder, path))
         .or_else(in_environment)
@@ -193,12 +261,17 @@ fn first_bytes(path: &Path) -> Vec<u8> {
 }
 
 fn is_script(path: &Path) -> bool {
-    SCRIPT_ENDINGS.iter().any(|ending| file_name(path).ends_with(ending)) && path.is_file()
+    SCRIPT_ENDINGS
+        .iter()
+        .any(|ending| file_name(path).ends_with(ending))
+        && path.is_file()
         || first_bytes(path).starts_with(b"#!")
 }
 
 /// Whether `path` is a compiled program, for Linux or macOS.
 pub(crate) fn is_binary(path: &Path) -> bool {
     let start = first_bytes(path);
-    [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"].iter().any(|magic| start.starts_with(*magic))
+    [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"]
+        .iter()
+        .any(|magic| start.starts_with(*magic))
 }

@@ -13,8 +13,12 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 /// How long a probe may go without progress.
 static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
-    let seconds = std::env::var("LEDGER_PROBE_TIMEOUT").ok().and_then(|text| text.parse().ok());
-    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).unwrap_or(Duration::from_secs(10))
+    let seconds = std::env::var("LEDGER_PROBE_TIMEOUT")
+        .ok()
+        .and_then(|text| text.parse().ok());
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .unwrap_or(Duration::from_secs(10))
 });
 const POLL: Duration = Duration::from_millis(100);
 /// A task outlasts the programs that it runs by this much, so that it can end them and say which one hung.
@@ -44,7 +48,11 @@ impl<T: Send + 'static> Task<T> {
         let shared = meter.clone();
         // If no thread can be started the sender is dropped, and `wait` reports that.
         let _ = std::thread::Builder::new().spawn(move || sender.send(work(&shared)));
-        Self { result, meter, started: Instant::now() }
+        Self {
+            result,
+            meter,
+            started: Instant::now(),
+        }
     }
 
     /// The result, or why there is none.
@@ -77,28 +85,43 @@ impl<T: Send + 'static> Task<T> {
 impl Task<Observations> {
     /// What was observed. If nothing was, `paths` are unknown.
     pub fn observe(self, paths: &[&str], progress: &dyn Progress) -> Observations {
-        self.wait(progress).unwrap_or_else(|reason| unknown(paths, &reason))
+        self.wait(progress)
+            .unwrap_or_else(|reason| unknown(paths, &reason))
     }
 }
 
 /// Observations that say why `paths` are unknown.
 pub(crate) fn unknown(paths: &[&str], reason: &str) -> Observations {
     let mut observations = Observations::default();
-    paths.iter().for_each(|path| observations.facts.set_unknown(*path, reason));
+    paths
+        .iter()
+        .for_each(|path| observations.facts.set_unknown(*path, reason));
     observations
 }
 
 fn gave_no_answer() -> String {
-    format!("gave no answer in {} s (LEDGER_PROBE_TIMEOUT)", PATIENCE.as_secs_f64())
+    format!(
+        "gave no answer in {} s (LEDGER_PROBE_TIMEOUT)",
+        PATIENCE.as_secs_f64()
+    )
 }
 
 /// What `command` prints. If it hangs, it is ended together with its children.
 pub(crate) fn output(command: &mut Command) -> io::Result<Vec<u8>> {
     let program = command.get_program().to_string_lossy().into_owned();
-    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn();
-    let child = child.map_err(|error| io::Error::new(error.kind(), format!("cannot run {program}: {error}")))?;
+    let child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn();
+    let child = child
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot run {program}: {error}")))?;
     let group = Pid::from_child(&child);
-    match Task::spawn(move |_| child.wait_with_output()).result.recv_timeout(*PATIENCE) {
+    match Task::spawn(move |_| child.wait_with_output())
+        .result
+        .recv_timeout(*PATIENCE)
+    {
         Ok(output) => succeeded(&program, output?),
         Err(_) => {
             let _ = kill_process_group(group, Signal::KILL);
@@ -117,7 +140,10 @@ pub(crate) fn succeeded(program: &str, output: Output) -> io::Result<Vec<u8>> {
         .lines()
         .find(|line| line.starts_with("fatal") || line.starts_with("error"))
         .or(complaint.lines().next());
-    Err(io::Error::other(format!("{program} failed: {}", cause.map_or(output.status.to_string(), str::to_owned))))
+    Err(io::Error::other(format!(
+        "{program} failed: {}",
+        cause.map_or(output.status.to_string(), str::to_owned)
+    )))
 }
 
 /// The same as [`output`], as trimmed text.

@@ -46,13 +46,27 @@ impl Usage {
     pub fn take(subject: &Subject, meter: &dyn Progress) -> Self {
         let root = &subject.root;
         let launch = Launch::of(root, &subject.folder, &subject.command);
-        let stream = |number| std::fs::read_link(format!("/proc/self/fd/{number}")).ok().filter(|path| path.is_file());
-        let outputs: Vec<PathBuf> =
-            subject.outputs.iter().cloned().chain([1, 2].into_iter().filter_map(stream)).collect();
+        let stream = |number| {
+            std::fs::read_link(format!("/proc/self/fd/{number}"))
+                .ok()
+                .filter(|path| path.is_file())
+        };
+        let outputs: Vec<PathBuf> = subject
+            .outputs
+            .iter()
+            .cloned()
+            .chain([1, 2].into_iter().filter_map(stream))
+            .collect();
         let is_output = |path: &PathBuf| outputs.iter().any(|output| path.starts_with(output));
 
-        let mentioned = launch.named.iter().cloned().chain(stream(0)).filter(|path| !is_output(path));
-        let (models, mut named): (Vec<_>, Vec<_>) = mentioned.partition(|path| models::is_model(path));
+        let mentioned = launch
+            .named
+            .iter()
+            .cloned()
+            .chain(stream(0))
+            .filter(|path| !is_output(path));
+        let (models, mut named): (Vec<_>, Vec<_>) =
+            mentioned.partition(|path| models::is_model(path));
         // A launcher's arguments name programs and parts of environments too, which are no inputs.
         let is_tool = |path: &Path| {
             launch.runner == Runner::File(path.to_owned())
@@ -64,7 +78,10 @@ impl Usage {
         let (named, declared) = (files::snapshot(named), files::snapshot(declared));
 
         let (mut small, mut large, mut spent) = (Snapshot::new(), Snapshot::new(), 0);
-        for (path, identity) in declared.iter().chain(named.iter().filter(|(_, identity)| identity.is_some())) {
+        for (path, identity) in declared
+            .iter()
+            .chain(named.iter().filter(|(_, identity)| identity.is_some()))
+        {
             let cost = identity.map_or(0, |file| file.size.max(COST_OF_A_FILE));
             if spent + cost <= HASHED_FIRST {
                 spent += cost;
@@ -88,17 +105,44 @@ impl Usage {
     /// The inputs and the runner, as far as they have been hashed.
     pub fn so_far(&self, subject: &Subject) -> Facts {
         let mut facts = Facts::default();
-        files::record(&mut facts, "input", &subject.root, self.small_inputs.clone(), &subject.inputs);
-        if !matches!(&self.launch.runner, Runner::File(path) if !self.sources.0.contains_key(path)) {
-            facts.extend(code::runner(&subject.root, &self.launch.runner, &self.sources, &[], &Silent));
+        files::record(
+            &mut facts,
+            "input",
+            &subject.root,
+            self.small_inputs.clone(),
+            &subject.inputs,
+        );
+        if !matches!(&self.launch.runner, Runner::File(path) if !self.sources.0.contains_key(path))
+        {
+            facts.extend(code::runner(
+                &subject.root,
+                &self.launch.runner,
+                &self.sources,
+                &[],
+                &Silent,
+            ));
         }
         facts
     }
 
     /// Hashes the rest, now that the command which `started` has ended and left `trace`.
-    pub fn finish(self, subject: &Subject, started: SystemTime, trace: &Trace, meter: &dyn Progress) -> Used {
-        let Self { launch, mut sources, models, mut outputs, declared, named, small_inputs: mut inputs, large_inputs } =
-            self;
+    pub fn finish(
+        self,
+        subject: &Subject,
+        started: SystemTime,
+        trace: &Trace,
+        meter: &dyn Progress,
+    ) -> Used {
+        let Self {
+            launch,
+            mut sources,
+            models,
+            mut outputs,
+            declared,
+            named,
+            small_inputs: mut inputs,
+            large_inputs,
+        } = self;
         let root = &subject.root;
         let mut facts = runner(root, launch, &mut sources, started, trace, meter);
         match large_inputs.wait(meter) {
@@ -108,31 +152,66 @@ impl Usage {
 
         // A file that the command names and then writes or removes is no input, unless it was seen to read it first.
         let read: BTreeSet<&PathBuf> = trace.read.iter().collect();
-        let written: BTreeSet<&Path> =
-            trace.written.iter().chain(files::rewritten(&named)).map(PathBuf::as_path).collect();
+        let written: BTreeSet<&Path> = trace
+            .written
+            .iter()
+            .chain(files::rewritten(&named))
+            .map(PathBuf::as_path)
+            .collect();
         let is_intact = |path: &Path| !written.contains(path) && path.exists();
-        inputs.retain(|path, _| declared.contains_key(path) || read.contains(path) || is_intact(path));
+        inputs.retain(|path, _| {
+            declared.contains_key(path) || read.contains(path) || is_intact(path)
+        });
 
-        let places: Vec<&PathBuf> = trace.models.iter().chain(&models).flat_map(models::places).collect();
+        let places: Vec<&PathBuf> = trace
+            .models
+            .iter()
+            .chain(&models)
+            .flat_map(models::places)
+            .collect();
         let is_known = |path: &PathBuf| {
             inputs.contains_key(path)
                 || sources.0.contains_key(path)
                 || outputs.iter().any(|output| path.starts_with(output))
-                || places
-                    .iter()
-                    .any(|place| path == *place || path.parent() == Some(place) && models::is_model_file(path))
+                || places.iter().any(|place| {
+                    path == *place || path.parent() == Some(place) && models::is_model_file(path)
+                })
         };
-        let seen = read.into_iter().filter(|path| !is_known(path) && path.is_file() && files::is_data(root, path));
+        let seen = read
+            .into_iter()
+            .filter(|path| !is_known(path) && path.is_file() && files::is_data(root, path));
         let has_changed = |path: &Path| written.contains(path) || code::is_newer(path, started);
         let seen = files::digests_after(seen.cloned().collect(), has_changed, meter);
         inputs.extend(seen);
 
-        let kept = written.iter().filter(|path| path.is_file() && files::is_data(root, path)).map(PathBuf::from);
-        let results = files::snapshot(files::expand(root, &subject.outputs).into_iter().chain(kept));
-        outputs.extend(written.into_iter().filter(|path| !inputs.contains_key(*path)).map(PathBuf::from));
+        let kept = written
+            .iter()
+            .filter(|path| path.is_file() && files::is_data(root, path))
+            .map(PathBuf::from);
+        let results = files::snapshot(
+            files::expand(root, &subject.outputs)
+                .into_iter()
+                .chain(kept),
+        );
+        outputs.extend(
+            written
+                .into_iter()
+                .filter(|path| !inputs.contains_key(*path))
+                .map(PathBuf::from),
+        );
         files::record(&mut facts, "input", root, inputs, &subject.inputs);
-        files::record(&mut facts, "output", root, files::digests(&results, meter), &subject.outputs);
-        Used { facts, sources, outputs }
+        files::record(
+            &mut facts,
+            "output",
+            root,
+            files::digests(&results, meter),
+            &subject.outputs,
+        );
+        Used {
+            facts,
+            sources,
+            outputs,
+        }
     }
 }
 
@@ -146,25 +225,47 @@ fn runner(
     meter: &dyn Progress,
 ) -> Facts {
     sources.add_traced(root, &trace.code);
-    let (mut facts, main) = launch.build.map(|build| sources.add_built(root, &build, started)).unwrap_or_default();
+    let (mut facts, main) = launch
+        .build
+        .map(|build| sources.add_built(root, &build, started))
+        .unwrap_or_default();
     if let (Runner::Cargo, Some(main)) = (&launch.runner, main) {
         launch.runner = Runner::File(main);
     }
-    facts.extend(code::runner(root, &launch.runner, sources, &trace.interpreters, meter));
+    facts.extend(code::runner(
+        root,
+        &launch.runner,
+        sources,
+        &trace.interpreters,
+        meter,
+    ));
     facts
 }
 
 /// The models at `paths`, the first with the adapters among them.
 fn named_models(paths: Vec<PathBuf>, flagged: &[PathBuf]) -> Vec<ModelUse> {
-    let source = |path: PathBuf| Source { id: path.to_string_lossy().into_owned(), revision: None, path: Some(path) };
-    let is_adapter = |path: &PathBuf| flagged.contains(path) || path.join("adapter_config.json").is_file();
+    let source = |path: PathBuf| Source {
+        id: path.to_string_lossy().into_owned(),
+        revision: None,
+        path: Some(path),
+    };
+    let is_adapter =
+        |path: &PathBuf| flagged.contains(path) || path.join("adapter_config.json").is_file();
     let (adapters, weights): (Vec<_>, Vec<_>) = paths.into_iter().partition(is_adapter);
-    let mut models: Vec<_> =
-        weights.into_iter().map(|path| ModelUse { weights: source(path), ..ModelUse::default() }).collect();
+    let mut models: Vec<_> = weights
+        .into_iter()
+        .map(|path| ModelUse {
+            weights: source(path),
+            ..ModelUse::default()
+        })
+        .collect();
     let adapters = adapters.into_iter().map(source);
     match models.first_mut() {
         Some(first) => first.adapters.extend(adapters),
-        None => models.extend(adapters.map(|weights| ModelUse { weights, ..ModelUse::default() })),
+        None => models.extend(adapters.map(|weights| ModelUse {
+            weights,
+            ..ModelUse::default()
+        })),
     }
     models
 }

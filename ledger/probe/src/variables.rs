@@ -42,9 +42,12 @@ pub fn is_recorded_variable(name: &str) -> bool {
 /// This process's variables that can change numerics, with no secret in any of them.
 pub fn variables() -> BTreeMap<String, String> {
     let redactor = Redactor::from_environment();
-    let named = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    let named =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
     let recorded = named.filter(|(name, _)| is_recorded_variable(name));
-    recorded.map(|(name, value)| (name, redactor.text(&value.to_string_lossy()).into_owned())).collect()
+    recorded
+        .map(|(name, value)| (name, redactor.text(&value.to_string_lossy()).into_owned()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -53,12 +56,23 @@ mod tests {
 
     #[test]
     fn a_family_brings_neither_its_secrets_nor_its_addresses() {
-        for name in ["VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD", "VLLM_RAISE_ON_LOGIT_NANS", "NCCL_PROTO", "XLA_FLAGS"] {
+        for name in [
+            "VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD",
+            "VLLM_RAISE_ON_LOGIT_NANS",
+            "NCCL_PROTO",
+            "XLA_FLAGS",
+        ] {
             assert!(is_recorded_variable(name), "{name}");
         }
-        for name in
-            ["VLLM_API_KEY", "LLAMA_ARG_API_KEY", "HF_TOKEN", "VLLM_PORT", "NCCL_DEBUG", "TRITON_CACHE_DIR", "HOME"]
-        {
+        for name in [
+            "VLLM_API_KEY",
+            "LLAMA_ARG_API_KEY",
+            "HF_TOKEN",
+            "VLLM_PORT",
+            "NCCL_DEBUG",
+            "TRITON_CACHE_DIR",
+            "HOME",
+        ] {
             assert!(!is_recorded_variable(name), "{name}");
         }
     }

@@ -16,7 +16,11 @@ const LONGEST_KEPT_LIST: usize = 16;
 const NOT_ROWS: &str = "messages packages dependencies pip pip_list installed libraries gpus devices args config \
     request fewshot fewshot_examples examples_fewshot tools dataset stages";
 
-pub(crate) fn read(mut document: Object, rows: &mut Rows, leaves: &mut Vec<Leaf>) -> Result<(), Problem> {
+pub(crate) fn read(
+    mut document: Object,
+    rows: &mut Rows,
+    leaves: &mut Vec<Leaf>,
+) -> Result<(), Problem> {
     rows::transpose(&mut document);
     let is_named = has_identity(&document);
     if is_map_of_rows(&document, false) {
@@ -29,13 +33,23 @@ pub(crate) fn read(mut document: Object, rows: &mut Rows, leaves: &mut Vec<Leaf>
 }
 
 fn has_identity(object: &Object) -> bool {
-    let is_id = |(key, value): (&String, &Value)| !value.is_object() && rows::is_id(&Name::new(key));
-    object.iter().any(is_id) || Request::new(object).prompt_of(0, 1).text.is_some_and(|text| !facts::is_path(&text))
+    let is_id =
+        |(key, value): (&String, &Value)| !value.is_object() && rows::is_id(&Name::new(key));
+    object.iter().any(is_id)
+        || Request::new(object)
+            .prompt_of(0, 1)
+            .text
+            .is_some_and(|text| !facts::is_path(&text))
 }
 
 /// Moves each list of rows below `object` to `rows`, and counts them. Where the document is itself one row, lists of
 /// nameless items are its samples, and stay.
-fn take_tables(object: &mut Object, path: &mut Vec<String>, is_row: bool, rows: &mut Rows) -> Result<usize, Problem> {
+fn take_tables(
+    object: &mut Object,
+    path: &mut Vec<String>,
+    is_row: bool,
+    rows: &mut Rows,
+) -> Result<usize, Problem> {
     let mut tables = 0;
     let mut keys: Vec<String> = object.keys().cloned().collect();
     keys.sort();
@@ -46,14 +60,25 @@ fn take_tables(object: &mut Object, path: &mut Vec<String>, is_row: bool, rows: 
         {
             continue;
         }
-        let is_scores = matches!(rows::role(&name), Role::Logprobs | Role::PromptLogprobs | Role::Top);
+        let is_scores = matches!(
+            rows::role(&name),
+            Role::Logprobs | Role::PromptLogprobs | Role::Top
+        );
         path.push(key.clone());
         match value {
             Value::Array(items) if is_list_of_rows(items, &name, is_scores, is_row) => {
                 let items = std::mem::take(items).into_iter();
                 rows.push_list(
                     path,
-                    items.filter_map(|item| if let Value::Object(row) = item { Some(row) } else { None }).collect(),
+                    items
+                        .filter_map(|item| {
+                            if let Value::Object(row) = item {
+                                Some(row)
+                            } else {
+                                None
+                            }
+                        })
+                        .collect(),
                 )?;
                 object.remove(&key);
                 tables += 1;
@@ -81,19 +106,26 @@ fn is_list_of_rows(items: &[Value], name: &Name, is_scores: bool, in_row: bool) 
     if items.is_empty()
         || objects().count() < items.len()
         || (is_scores
-            && !objects()
-                .any(|item| item.contains_key("logprobs") || item.values().any(Value::is_array) && has_identity(item)))
+            && !objects().any(|item| {
+                item.contains_key("logprobs")
+                    || item.values().any(Value::is_array) && has_identity(item)
+            }))
     {
         return false;
     }
     if items.iter().any(rows::holds_values) {
-        return !in_row || !name.is("outputs completions choices each") || objects().any(has_identity);
+        return !in_row
+            || !name.is("outputs completions choices each")
+            || objects().any(has_identity);
     }
-    let is_call =
-        |item: &Object| item.iter().any(|(key, value)| value.is_number() && facts::is_timing(&Name::new(key)));
+    let is_call = |item: &Object| {
+        item.iter()
+            .any(|(key, value)| value.is_number() && facts::is_timing(&Name::new(key)))
+    };
     let is_stage = |item: &Object| item.values().any(Value::is_object);
     items.len() > LONGEST_KEPT_LIST
-        || objects().all(|item| has_identity(item) || is_call(item) && !is_stage(item) && items.len() > 1)
+        || objects()
+            .all(|item| has_identity(item) || is_call(item) && !is_stage(item) && items.len() > 1)
 }
 
 /// `{"q1": {"logprobs": …}, "q2": …}`, or `{"q1": [-0.1, …], …}`.
@@ -105,16 +137,25 @@ fn is_map_of_rows(map: &Object, is_scores: bool) -> bool {
                 && !row.keys().all(is_aggregate)
                 && !Name::new(key).is("request response metrics summary results")
         }
-        Value::Array(items) => is_scores && !items.is_empty() || rows::looks_like_scores("scores", value),
-        number => is_scores && crate::json::float(number).is_some_and(|number| number <= 0.0 || number.is_nan()),
+        Value::Array(items) => {
+            is_scores && !items.is_empty() || rows::looks_like_scores("scores", value)
+        }
+        number => {
+            is_scores
+                && crate::json::float(number).is_some_and(|number| number <= 0.0 || number.is_nan())
+        }
     };
     let is_field = |key: &String| rows::role(&Name::new(key)) != Role::None || key == "content";
     let holding = map.iter().filter(|entry| is_row(*entry)).count();
     let alike = map.values().all(|value| {
-        std::mem::discriminant(value) == std::mem::discriminant(&map[map.keys().next().unwrap_or(&String::new())])
+        std::mem::discriminant(value)
+            == std::mem::discriminant(&map[map.keys().next().unwrap_or(&String::new())])
     });
     // A row that failed has no values, and is a row all the same.
-    map.len() > 1 && 3 * holding > 2 * map.len() && (alike || holding == map.len()) && !map.keys().any(is_field)
+    map.len() > 1
+        && 3 * holding > 2 * map.len()
+        && (alike || holding == map.len())
+        && !map.keys().any(is_field)
 }
 
 fn keyed_rows(map: Object) -> Vec<Object> {

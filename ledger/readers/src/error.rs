@@ -49,7 +49,9 @@ pub enum Problem {
         complaint: String,
     },
     /// Two sequences claim one identity.
-    #[error("id {id:?}, sample {sample}, appears twice; give each sequence its own `id` or `sample`")]
+    #[error(
+        "id {id:?}, sample {sample}, appears twice; give each sequence its own `id` or `sample`"
+    )]
     Repeated {
         /// The id.
         id: String,
@@ -60,7 +62,9 @@ pub enum Problem {
     #[error("{0}")]
     Malformed(String),
     /// It is text of no format that holds a run.
-    #[error("it is not a run record: expected JSON, JSONL, events, CSV, YAML, TOML, a lock file or a device report")]
+    #[error(
+        "it is not a run record: expected JSON, JSONL, events, CSV, YAML, TOML, a lock file or a device report"
+    )]
     Unrecognised,
     /// It parses, and says nothing.
     #[error("it holds no fact and no value")]
@@ -75,18 +79,32 @@ pub enum Problem {
 
 impl Problem {
     pub(crate) fn field(field: &str, complaint: impl Into<String>) -> Self {
-        Self::Field { field: field.to_owned(), complaint: complaint.into() }
+        Self::Field {
+            field: field.to_owned(),
+            complaint: complaint.into(),
+        }
     }
 
     pub(crate) fn in_file(self, path: &Path) -> ReadError {
-        let line = if let Self::Json(error) = &self { Some(error.line) } else { None };
-        ReadError { path: path.to_owned(), line, problem: self }
+        let line = if let Self::Json(error) = &self {
+            Some(error.line)
+        } else {
+            None
+        };
+        ReadError {
+            path: path.to_owned(),
+            line,
+            problem: self,
+        }
     }
 
     /// Places a problem of the record that starts on `line`.
     pub(crate) fn at(self, path: &Path, line: usize) -> ReadError {
         let error = self.in_file(path);
-        ReadError { line: Some(line + error.line.map_or(0, |within| within - 1)), ..error }
+        ReadError {
+            line: Some(line + error.line.map_or(0, |within| within - 1)),
+            ..error
+        }
     }
 }
 
@@ -106,7 +124,11 @@ impl fmt::Display for ReadError {
         if let Some(line) = self.line {
             write!(f, ", line {line}")?;
         }
-        let separator = if matches!(self.problem, Problem::Json(_)) { "," } else { ":" };
+        let separator = if matches!(self.problem, Problem::Json(_)) {
+            ","
+        } else {
+            ":"
+        };
         write!(f, "{separator} {}", self.problem)
     }
 }

@@ -33,16 +33,28 @@ pub(crate) fn gather(leaves: Vec<Leaf>, run: &mut Run) {
     outcome::judge(&leaves, &mut run.manifest);
     let (stages, rest) = stages::split(leaves);
     let mut facts = name_all(rest);
-    let stages = stages.into_iter().map(|(name, leaves)| (name, name_all(leaves))).collect();
+    let stages = stages
+        .into_iter()
+        .map(|(name, leaves)| (name, name_all(leaves)))
+        .collect();
     run.manifest.notes.extend(stages::merge(stages, &mut facts));
     facts.extend(std::mem::take(&mut run.manifest.facts));
 
-    let is_long = |value: &Value| value.as_str().filter(|text| text.len() > LONGEST_INLINE_TEXT).map(str::to_owned);
-    let template = |path: &str, value: &Value| {
-        value.as_str().filter(|text| path.ends_with("model.chat_template") && text.contains('{')).map(str::to_owned)
+    let is_long = |value: &Value| {
+        value
+            .as_str()
+            .filter(|text| text.len() > LONGEST_INLINE_TEXT)
+            .map(str::to_owned)
     };
-    let long =
-        facts.seen().filter_map(|(path, value)| Some((path.to_owned(), is_long(value).or(template(path, value))?)));
+    let template = |path: &str, value: &Value| {
+        value
+            .as_str()
+            .filter(|text| path.ends_with("model.chat_template") && text.contains('{'))
+            .map(str::to_owned)
+    };
+    let long = facts.seen().filter_map(|(path, value)| {
+        Some((path.to_owned(), is_long(value).or(template(path, value))?))
+    });
     for (path, text) in long.collect::<Vec<_>>() {
         facts.set(&path, phrase::sha256(&text));
         run.texts.insert(path, text);
@@ -52,7 +64,9 @@ pub(crate) fn gather(leaves: Vec<Leaf>, run: &mut Run) {
 
 /// Adds the notes that follow from all of a run's facts together.
 pub(crate) fn advise(run: &mut Run) {
-    run.manifest.notes.extend(advisories::all(&run.manifest.facts));
+    run.manifest
+        .notes
+        .extend(advisories::all(&run.manifest.facts));
 }
 
 /// One field's say on a fact.
@@ -79,24 +93,52 @@ fn name_all(mut leaves: Vec<Leaf>) -> Facts {
         let pasted = leaf.value.as_str().and_then(device::report);
         let claims = pasted.map(|facts| facts.into_iter().map(Claim::pasted).collect::<Vec<_>>());
         let mut source = claims.is_none().then(|| leaf.clone());
-        let claims = claims.or_else(|| known::claims(&leaf, &names)).unwrap_or_else(|| vec![own_claim(&leaf, true)]);
+        let claims = claims
+            .or_else(|| known::claims(&leaf, &names))
+            .unwrap_or_else(|| vec![own_claim(&leaf, true)]);
         for claim in claims {
-            candidates.entry(claim.path.clone()).or_default().push(Candidate { claim, source: source.take() });
+            candidates
+                .entry(claim.path.clone())
+                .or_default()
+                .push(Candidate {
+                    claim,
+                    source: source.take(),
+                });
         }
     }
 
     let mut facts = Facts::default();
     for (path, mut rivals) in candidates {
         rivals.sort_by_key(|rival| {
-            (rival.claim.value.as_ref().map_or(1, |v| 2 * u8::from(v.is_null())), rival.claim.rank)
+            (
+                rival
+                    .claim
+                    .value
+                    .as_ref()
+                    .map_or(1, |v| 2 * u8::from(v.is_null())),
+                rival.claim.rank,
+            )
         });
         let mut rivals = rivals.into_iter();
-        let Some(Candidate { claim: Claim { value: mut best, .. }, .. }) = rivals.next() else { continue };
+        let Some(Candidate {
+            claim: Claim {
+                value: mut best, ..
+            },
+            ..
+        }) = rivals.next()
+        else {
+            continue;
+        };
         for Candidate { claim, source } in rivals {
-            let (Ok(best), Ok(value)) = (&mut best, &claim.value) else { continue };
+            let (Ok(best), Ok(value)) = (&mut best, &claim.value) else {
+                continue;
+            };
             if !value.is_null() && !values::reconcile(&path, best, value) {
-                let own = source.map(|leaf| own_claim(&leaf, false)).and_then(|own| Some((own.path, own.value.ok()?)));
-                own.into_iter().for_each(|(path, value)| facts.set(path, value));
+                let own = source
+                    .map(|leaf| own_claim(&leaf, false))
+                    .and_then(|own| Some((own.path, own.value.ok()?)));
+                own.into_iter()
+                    .for_each(|(path, value)| facts.set(path, value));
             }
         }
         match best {
@@ -112,9 +154,17 @@ fn name_all(mut leaves: Vec<Leaf>) -> Facts {
 fn own_claim(leaf: &Leaf, unwrap: bool) -> Claim {
     let names = leaf.names();
     let class = classify(&names, &leaf.value);
-    let is_wrapper =
-        |name: &Name| name.is(WRAPPERS) || name.is(class.name()) || name.is("results") && class == Class::Result;
-    let skipped = names[..names.len() - 1].iter().take_while(|name| unwrap && is_wrapper(name)).count();
+    let is_wrapper = |name: &Name| {
+        name.is(WRAPPERS) || name.is(class.name()) || name.is("results") && class == Class::Result
+    };
+    let skipped = names[..names.len() - 1]
+        .iter()
+        .take_while(|name| unwrap && is_wrapper(name))
+        .count();
     let path = format!("{}.{}", class.name(), leaf.path[skipped..].join("."));
-    Claim { path, value: Ok(values::tidy(&leaf.value, class)), rank: known::OWN_NAME }
+    Claim {
+        path,
+        value: Ok(values::tidy(&leaf.value, class)),
+        rank: known::OWN_NAME,
+    }
 }

@@ -29,12 +29,20 @@ impl JsonError {
             JiterErrorType::JsonError(RecursionLimitExceeded) => {
                 format!("the JSON is nested more than {DEPTH_LIMIT} levels deep")
             }
-            _ if is_cut_short(error) => "the JSON is cut short, as if its writer was interrupted".to_owned(),
-            JiterErrorType::JsonError(InvalidUnicodeCodePoint) => "the text is not valid UTF-8".to_owned(),
+            _ if is_cut_short(error) => {
+                "the JSON is cut short, as if its writer was interrupted".to_owned()
+            }
+            JiterErrorType::JsonError(InvalidUnicodeCodePoint) => {
+                "the text is not valid UTF-8".to_owned()
+            }
             other => format!("invalid JSON: {other}"),
         };
         let LinePosition { line, column } = LinePosition::find(bytes, error.index);
-        Self { line, column: column.max(1), cause }
+        Self {
+            line,
+            column: column.max(1),
+            cause,
+        }
     }
 }
 
@@ -43,7 +51,10 @@ pub(crate) fn is_cut_short(error: &JiterError) -> bool {
     matches!(
         error.error_type,
         JiterErrorType::JsonError(
-            EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue
+            EofWhileParsingList
+                | EofWhileParsingObject
+                | EofWhileParsingString
+                | EofWhileParsingValue
         )
     )
 }
@@ -56,7 +67,8 @@ pub fn parse(text: &str) -> Result<Value, JsonError> {
 
 /// A list that was saved as text, by JSON or by Python's `str`, which spells non-finite numbers `nan` and `inf`.
 pub(crate) fn printed_list(text: &str) -> Option<Value> {
-    text.starts_with('[').then(|| parse(&text.replace("nan", "NaN").replace("inf", "Infinity")).ok())?
+    text.starts_with('[')
+        .then(|| parse(&text.replace("nan", "NaN").replace("inf", "Infinity")).ok())?
 }
 
 pub(crate) fn parse_bytes(bytes: &[u8]) -> Result<Value, JsonError> {
@@ -66,22 +78,30 @@ pub(crate) fn parse_bytes(bytes: &[u8]) -> Result<Value, JsonError> {
         let value = value(&mut jiter, peek, 0)?;
         jiter.finish().map(|()| value)
     };
-    whole(bytes).or_else(|_| whole(&mend_surrogates(bytes))).map_err(|error| JsonError::new(&error, bytes))
+    whole(bytes)
+        .or_else(|_| whole(&mend_surrogates(bytes)))
+        .map_err(|error| JsonError::new(&error, bytes))
 }
 
 /// Replaces each escape of half a surrogate pair by an escape of the same length, so that positions stay true.
 pub(crate) fn mend_surrogates(bytes: &[u8]) -> std::borrow::Cow<'_, [u8]> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})").expect("valid")
+        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
+            .expect("valid")
     });
-    ESCAPE.replace_all(bytes, |found: &Captures| found.get(1).map_or(&found[0], |_| br"\ufffd").to_vec())
+    ESCAPE.replace_all(bytes, |found: &Captures| {
+        found.get(1).map_or(&found[0], |_| br"\ufffd").to_vec()
+    })
 }
 
 /// The value that begins with `peek`, which lies `depth` levels down.
 pub(crate) fn value(jiter: &mut Jiter, peek: Peek, depth: usize) -> Result<Value, JiterError> {
     if depth > DEPTH_LIMIT {
         let error_type = JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded);
-        return Err(JiterError { error_type, index: jiter.current_index() });
+        return Err(JiterError {
+            error_type,
+            index: jiter.current_index(),
+        });
     }
     Ok(match peek {
         Peek::Null => jiter.known_null().map(|()| Value::Null)?,
@@ -112,8 +132,15 @@ pub(crate) fn value(jiter: &mut Jiter, peek: Peek, depth: usize) -> Result<Value
 
 /// The value of a number as JSON spells it.
 pub(crate) fn number(digits: &str) -> Value {
-    if digits != "-0" && digits.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit()) {
-        let integer = digits.parse::<i64>().map(Value::from).or_else(|_| digits.parse::<u64>().map(Value::from));
+    if digits != "-0"
+        && digits
+            .bytes()
+            .all(|byte| byte == b'-' || byte.is_ascii_digit())
+    {
+        let integer = digits
+            .parse::<i64>()
+            .map(Value::from)
+            .or_else(|_| digits.parse::<u64>().map(Value::from));
         return integer.unwrap_or_else(|_| digits.into());
     }
     digits.parse().map_or_else(|_| digits.into(), json_number)
@@ -121,7 +148,9 @@ pub(crate) fn number(digits: &str) -> Value {
 
 /// A number, also where it is written as a string such as `"-3.2"` or `"nan"`.
 pub(crate) fn float(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
+    value
+        .as_f64()
+        .or_else(|| value.as_str()?.trim().parse().ok())
 }
 
 /// A token id or count, also where it is written as `12.0`.
@@ -157,7 +186,15 @@ mod tests {
     #[test]
     fn what_python_writes_is_read() {
         let text = r#"[NaN, -Infinity, 1e999, 18446744073709551615, 99999999999999999999, "\ud83d", "\\ud83d"]"#;
-        let expected = json!(["NaN", "-Infinity", "Infinity", u64::MAX, "99999999999999999999", "\u{fffd}", "\\ud83d"]);
+        let expected = json!([
+            "NaN",
+            "-Infinity",
+            "Infinity",
+            u64::MAX,
+            "99999999999999999999",
+            "\u{fffd}",
+            "\\ud83d"
+        ]);
         assert_eq!(parse(text).unwrap(), expected);
     }
 

@@ -86,7 +86,11 @@ pub struct Package {
 
 impl Package {
     fn python(name: &str, version: Option<&str>) -> Self {
-        Self { name: normalise(name), version: version.map(str::to_owned), ..Self::default() }
+        Self {
+            name: normalise(name),
+            version: version.map(str::to_owned),
+            ..Self::default()
+        }
     }
 }
 
@@ -134,13 +138,15 @@ pub fn parse_lock(text: &str) -> Option<Result<Lock, LockError>> {
         && !has_line("[metadata]")
     {
         let head = &text[..text.floor_char_boundary(1 << 16)];
-        (head.contains("\"_meta\"") && head.contains("\"pipfile-spec\"")).then_some(tables::pipfile)?
+        (head.contains("\"_meta\"") && head.contains("\"pipfile-spec\""))
+            .then_some(tables::pipfile)?
     } else if has_line("[[package]]") || has_line("[[packages]]") && has_line("lock-version") {
         tables::toml
     } else if has_line("@EXPLICIT") {
         conda::explicit
     } else if has_line("version:")
-        && (has_line("environments:") && has_line("packages:") || has_line("package:") && has_line("metadata:"))
+        && (has_line("environments:") && has_line("packages:")
+            || has_line("package:") && has_line("metadata:"))
     {
         conda::solved
     } else if text.len() > LARGEST_LOCK {
@@ -150,17 +156,28 @@ pub fn parse_lock(text: &str) -> Option<Result<Lock, LockError>> {
     } else {
         return requirements::parse(text);
     };
-    Some(if text.len() > LARGEST_LOCK { Err(LockError::TooLarge(text.len())) } else { parse(text) })
+    Some(if text.len() > LARGEST_LOCK {
+        Err(LockError::TooLarge(text.len()))
+    } else {
+        parse(text)
+    })
 }
 
 impl Lock {
     /// The pins as `packages.NAME`, or `code.crates.NAME`. A name with several versions has a list.
     pub fn facts(&self) -> Facts {
-        let parent = if self.kind == LockKind::Cargo { "code.crates" } else { "packages" };
+        let parent = if self.kind == LockKind::Cargo {
+            "code.crates"
+        } else {
+            "packages"
+        };
         let mut facts = Facts::default();
         let mut versions: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for package in &self.packages {
-            versions.entry(&package.name).or_default().extend(package.version.as_deref());
+            versions
+                .entry(&package.name)
+                .or_default()
+                .extend(package.version.as_deref());
             if let Some(commit) = &package.commit {
                 facts.set(format!("package_sources.{}", package.name), commit.as_str());
             }
@@ -179,10 +196,15 @@ impl Lock {
 
 /// A Python package's name as PEP 503 spells it.
 pub fn normalise(name: &str) -> String {
-    name.split(['-', '_', '.']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-").to_ascii_lowercase()
+    name.split(['-', '_', '.'])
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("-")
+        .to_ascii_lowercase()
 }
 
 /// `text`, if it is a whole or abbreviated commit and not the name of a branch.
 fn as_commit(text: &str) -> Option<String> {
-    (text.len() >= 7 && text.bytes().all(|b| b.is_ascii_hexdigit())).then(|| text.to_ascii_lowercase())
+    (text.len() >= 7 && text.bytes().all(|b| b.is_ascii_hexdigit()))
+        .then(|| text.to_ascii_lowercase())
 }

@@ -10,7 +10,8 @@ impl Name {
         let mut name = String::with_capacity(key.len() + 2);
         let mut previous = '_';
         for letter in key.chars() {
-            let starts_word = !previous.is_alphanumeric() || (previous.is_lowercase() && letter.is_uppercase());
+            let starts_word =
+                !previous.is_alphanumeric() || (previous.is_lowercase() && letter.is_uppercase());
             if letter.is_alphanumeric() {
                 if starts_word && !name.is_empty() {
                     name.push('_');
@@ -37,7 +38,10 @@ impl Name {
 
     /// Whether a phrase of `list` occurs as whole words.
     pub fn has(&self, list: &str) -> bool {
-        let tails = || std::iter::once(&*self.0).chain(self.0.match_indices('_').map(|(at, _)| &self.0[at + 1..]));
+        let tails = || {
+            std::iter::once(&*self.0)
+                .chain(self.0.match_indices('_').map(|(at, _)| &self.0[at + 1..]))
+        };
         tails().any(|tail| list.split(' ').any(|phrase| after(tail, phrase).is_some()))
     }
 
@@ -46,13 +50,19 @@ impl Name {
     }
 
     pub fn ends(&self, list: &str) -> bool {
-        let is_end = |phrase| self.0.strip_suffix(phrase).is_some_and(|rest| rest.is_empty() || rest.ends_with('_'));
+        let is_end = |phrase| {
+            self.0
+                .strip_suffix(phrase)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('_'))
+        };
         list.split(' ').any(is_end)
     }
 
     /// What follows the first phrase of `list` with which this name starts.
     pub fn without_start(&self, list: &str) -> Option<Self> {
-        list.split(' ').find_map(|phrase| after(&self.0, phrase)).map(|rest| Self(rest.to_owned()))
+        list.split(' ')
+            .find_map(|phrase| after(&self.0, phrase))
+            .map(|rest| Self(rest.to_owned()))
     }
 
     pub fn first_word(&self) -> &str {
@@ -67,7 +77,11 @@ impl Name {
 
 fn after<'a>(words: &'a str, phrase: &str) -> Option<&'a str> {
     let rest = words.strip_prefix(phrase)?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('_') }
+    if rest.is_empty() {
+        Some(rest)
+    } else {
+        rest.strip_prefix('_')
+    }
 }
 
 #[cfg(test)]

@@ -11,9 +11,16 @@ use crate::json::{self, JsonError};
 use crate::{Problem, ReadError, text};
 
 /// Reads readout JSONL, keeping the good lines of a file that a killed run left. Repeated ids are not looked for.
-pub fn read_readouts_lossy(path: &Path, progress: &dyn Progress) -> (Vec<Sequence>, Vec<ReadError>) {
+pub fn read_readouts_lossy(
+    path: &Path,
+    progress: &dyn Progress,
+) -> (Vec<Sequence>, Vec<ReadError>) {
     let (mut sequences, mut errors) = (Vec::new(), Vec::new());
-    progress.start("Reading readouts", path.metadata().ok().map(|file| file.len()), Unit::Bytes);
+    progress.start(
+        "Reading readouts",
+        path.metadata().ok().map(|file| file.len()),
+        Unit::Bytes,
+    );
     let mut read_all = || {
         let mut reader = text::open(path, progress)?;
         let (mut parser, mut line, mut number) = (Parser::default(), Vec::new(), 0);
@@ -22,8 +29,13 @@ pub fn read_readouts_lossy(path: &Path, progress: &dyn Progress) -> (Vec<Sequenc
             if line.trim_ascii().is_empty() {
                 continue;
             }
-            match parser.parse(&line).or_else(|_| parser.parse(&json::mend_surrogates(&line))) {
-                Ok(sequence) if has_values(&sequence) || sequence.error.is_some() => sequences.push(sequence),
+            match parser
+                .parse(&line)
+                .or_else(|_| parser.parse(&json::mend_surrogates(&line)))
+            {
+                Ok(sequence) if has_values(&sequence) || sequence.error.is_some() => {
+                    sequences.push(sequence)
+                }
                 Ok(_) => errors.push(Problem::field("logprobs", "is missing").at(path, number)),
                 Err(problem) => errors.push(problem.at(path, number)),
             }
@@ -38,8 +50,19 @@ pub fn read_readouts_lossy(path: &Path, progress: &dyn Progress) -> (Vec<Sequenc
 
 /// Whether `sequence` has scores or a complete output.
 pub(crate) fn has_values(sequence: &Sequence) -> bool {
-    let Sequence { logprobs, logprob_sum, token_ids, tokens, text, .. } = sequence;
-    logprobs.is_some() || logprob_sum.is_some() || token_ids.is_some() || tokens.is_some() || text.is_some()
+    let Sequence {
+        logprobs,
+        logprob_sum,
+        token_ids,
+        tokens,
+        text,
+        ..
+    } = sequence;
+    logprobs.is_some()
+        || logprob_sum.is_some()
+        || token_ids.is_some()
+        || tokens.is_some()
+        || text.is_some()
 }
 
 enum Fault {
@@ -68,11 +91,14 @@ impl Parser {
     /// One line as a sequence.
     pub fn parse(&mut self, line: &[u8]) -> Result<Sequence, Problem> {
         self.key.clear();
-        self.sequence(&mut Jiter::new(line).with_allow_inf_nan()).map_err(|fault| match fault {
-            Fault::Json(error) => JsonError::new(&error, line).into(),
-            Fault::Expected(what) if self.key.is_empty() => Problem::Malformed(format!("the line is not {what}")),
-            Fault::Expected(what) => Problem::field(&self.key, format!("is not {what}")),
-        })
+        self.sequence(&mut Jiter::new(line).with_allow_inf_nan())
+            .map_err(|fault| match fault {
+                Fault::Json(error) => JsonError::new(&error, line).into(),
+                Fault::Expected(what) if self.key.is_empty() => {
+                    Problem::Malformed(format!("the line is not {what}"))
+                }
+                Fault::Expected(what) => Problem::field(&self.key, format!("is not {what}")),
+            })
     }
 
     fn sequence(&mut self, jiter: &mut Jiter) -> Result<Sequence, Fault> {
@@ -98,7 +124,9 @@ impl Parser {
         let peek = jiter.peek()?;
         match (self.key.as_str(), peek) {
             ("logprobs", Peek::Array) => sequence.logprobs = Some(self.scores(jiter)?),
-            ("top_logprobs", Peek::Array) => sequence.top_logprobs = Some(self.alternatives(jiter)?),
+            ("top_logprobs", Peek::Array) => {
+                sequence.top_logprobs = Some(self.alternatives(jiter)?)
+            }
             ("token_ids", Peek::Array) => sequence.token_ids = Some(self.ids(jiter)?),
             ("prompt_token_ids", Peek::Array) => sequence.prompt_token_ids = Some(self.ids(jiter)?),
             ("logprob_sum", _) => sequence.logprob_sum = Some(score(jiter, peek)?),
@@ -109,7 +137,9 @@ impl Parser {
 
     fn scores(&mut self, jiter: &mut Jiter) -> Result<Scores, Fault> {
         self.scores.clear();
-        each(jiter, |jiter, peek| score(jiter, peek).map(|score| self.scores.push(score)))?;
+        each(jiter, |jiter, peek| {
+            score(jiter, peek).map(|score| self.scores.push(score))
+        })?;
         Ok(self.score_column())
     }
 
@@ -121,7 +151,9 @@ impl Parser {
 
     fn ids(&mut self, jiter: &mut Jiter) -> Result<Vec<u32>, Fault> {
         self.ids.clear();
-        each(jiter, |jiter, peek| id(jiter, peek).map(|id| self.ids.push(id)))?;
+        each(jiter, |jiter, peek| {
+            id(jiter, peek).map(|id| self.ids.push(id))
+        })?;
         Ok(self.ids.clone())
     }
 
@@ -152,7 +184,12 @@ impl Parser {
             Ok(())
         })?;
         if self.texts.is_empty() {
-            let columns = Alternatives::from_columns(self.ends.clone(), self.ids.clone(), self.score_column(), vec![]);
+            let columns = Alternatives::from_columns(
+                self.ends.clone(),
+                self.ids.clone(),
+                self.score_column(),
+                vec![],
+            );
             return columns.ok_or(SHAPE);
         }
         if !self.ids.is_empty() {
@@ -160,14 +197,23 @@ impl Parser {
         }
         let mut pairs = self.texts.drain(..).zip(self.scores.iter().copied());
         let starts = std::iter::once(&0).chain(&self.ends);
-        let sizes = self.ends.iter().zip(starts).map(|(end, start)| (end - start) as usize);
-        Ok(Alternatives::from_texts(sizes.map(|size| pairs.by_ref().take(size).collect::<Vec<_>>())))
+        let sizes = self
+            .ends
+            .iter()
+            .zip(starts)
+            .map(|(end, start)| (end - start) as usize);
+        Ok(Alternatives::from_texts(
+            sizes.map(|size| pairs.by_ref().take(size).collect::<Vec<_>>()),
+        ))
     }
 }
 
 /// Calls `item` at each element of the array that `jiter` has peeked.
 #[inline]
-fn each(jiter: &mut Jiter, mut item: impl FnMut(&mut Jiter, Peek) -> Result<(), Fault>) -> Result<(), Fault> {
+fn each(
+    jiter: &mut Jiter,
+    mut item: impl FnMut(&mut Jiter, Peek) -> Result<(), Fault>,
+) -> Result<(), Fault> {
     let mut next = jiter.known_array()?;
     while let Some(peek) = next {
         item(jiter, peek)?;
@@ -192,7 +238,9 @@ fn id(jiter: &mut Jiter, peek: Peek) -> Result<u32, Fault> {
     }
     let digits = jiter.known_number_bytes(peek)?;
     if digits.len() <= 9 && digits.iter().all(u8::is_ascii_digit) {
-        return Ok(digits.iter().fold(0, |id, digit| id * 10 + u32::from(digit - b'0')));
+        return Ok(digits
+            .iter()
+            .fold(0, |id, digit| id * 10 + u32::from(digit - b'0')));
     }
     json::whole(&json::number(&String::from_utf8_lossy(digits))).ok_or(SHAPE)
 }
@@ -204,7 +252,9 @@ fn set(sequence: &mut Sequence, key: &str, value: Value) -> Result<(), Fault> {
     }
     let count = |value: &Value| match value {
         Value::Null => Ok(None),
-        value => json::whole(value).map(Some).ok_or(Fault::Expected("a whole number")),
+        value => json::whole(value)
+            .map(Some)
+            .ok_or(Fault::Expected("a whole number")),
     };
     match key {
         "id" if value.is_number() => sequence.id = Some(json::plain(&value)),
@@ -214,7 +264,10 @@ fn set(sequence: &mut Sequence, key: &str, value: Value) -> Result<(), Fault> {
         "prompt" => sequence.prompt = typed(value, "a string")?,
         "text" => sequence.text = typed(value, "a string")?,
         "finish_reason" => sequence.finish_reason = typed(value, "a string")?,
-        "error" => sequence.error = typed::<Option<String>>(value, "a string")?.filter(|error| !error.is_empty()),
+        "error" => {
+            sequence.error =
+                typed::<Option<String>>(value, "a string")?.filter(|error| !error.is_empty())
+        }
         "tokens" => sequence.tokens = typed(value, "a list of strings")?,
         "origin" => sequence.origin = typed(value, r#""generated" or "forced""#)?,
         "meaning" => sequence.meaning = typed(value, r#""raw", "processed" or "metric""#)?,

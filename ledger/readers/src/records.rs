@@ -23,8 +23,17 @@ pub(crate) enum Record<'a> {
 type Take<'t> = &'t mut dyn FnMut(Record, usize) -> Result<(), Problem>;
 
 /// Gives each record to `take`. A stream that is not JSON is returned instead, as text.
-pub(crate) fn each(reader: &mut dyn BufRead, path: &Path, take: Take) -> Result<Option<String>, ReadError> {
-    let mut source = Source { reader, path, line: Vec::new(), number: 0 };
+pub(crate) fn each(
+    reader: &mut dyn BufRead,
+    path: &Path,
+    take: Take,
+) -> Result<Option<String>, ReadError> {
+    let mut source = Source {
+        reader,
+        path,
+        line: Vec::new(),
+        number: 0,
+    };
     if !source.advance()? {
         return Err(Problem::Empty.in_file(path));
     }
@@ -37,10 +46,18 @@ pub(crate) fn each(reader: &mut dyn BufRead, path: &Path, take: Take) -> Result<
         [b'{', ..] => source.documents(take)?,
         // A section of a TOML file starts with a bracket too.
         [b'[', ..] if !is_section(first) => source.documents(take)?,
-        _ if ["data:", "event:", "retry:", ":"].iter().any(|field| is_event_field(first, field)) => {
+        _ if ["data:", "event:", "retry:", ":"]
+            .iter()
+            .any(|field| is_event_field(first, field)) =>
+        {
             source.events(take)?
         }
-        _ => return source.rest().and_then(|bytes| text::into_text(bytes, path)).map(Some),
+        _ => {
+            return source
+                .rest()
+                .and_then(|bytes| text::into_text(bytes, path))
+                .map(Some);
+        }
     }
     Ok(None)
 }
@@ -50,11 +67,19 @@ pub fn read_objects(
     path: &Path,
     take: &mut dyn FnMut(Map<String, Value>, usize) -> Result<(), Problem>,
 ) -> Result<(), ReadError> {
-    let no_object = || Problem::Malformed("expected a JSON object on each line, or one array of objects".to_owned());
+    let no_object = || {
+        Problem::Malformed(
+            "expected a JSON object on each line, or one array of objects".to_owned(),
+        )
+    };
     let mut reader = text::open(path, &Silent).map_err(|problem| problem.in_file(path))?;
     let other_text = each(&mut reader, path, &mut |record, line| {
-        let (Record::Json(bytes) | Record::Sole(bytes)) = record else { return Ok(()) };
-        let Value::Object(object) = json::parse_bytes(bytes)? else { return Err(no_object()) };
+        let (Record::Json(bytes) | Record::Sole(bytes)) = record else {
+            return Ok(());
+        };
+        let Value::Object(object) = json::parse_bytes(bytes)? else {
+            return Err(no_object());
+        };
         take(object, line)
     })?;
     other_text.map_or(Ok(()), |_| Err(no_object().in_file(path)))
@@ -62,19 +87,29 @@ pub fn read_objects(
 
 /// A comment, or the fence around a block that was copied out of Markdown.
 fn is_remark(line: &[u8]) -> bool {
-    matches!(line.trim_ascii_start(), [b'#', ..] | [b'/', b'/', ..] | [b'`', b'`', b'`', ..])
+    matches!(
+        line.trim_ascii_start(),
+        [b'#', ..] | [b'/', b'/', ..] | [b'`', b'`', b'`', ..]
+    )
 }
 
 /// Whether no other format has such a line.
 pub(crate) fn opens_json(line: &[u8]) -> bool {
-    let inside = line.strip_prefix(b"[").unwrap_or(line).trim_ascii().strip_prefix(b"{");
-    line.trim_ascii_end() == b"[" || inside.is_some_and(|keys| matches!(keys.trim_ascii(), [] | [b'"', ..]))
+    let inside = line
+        .strip_prefix(b"[")
+        .unwrap_or(line)
+        .trim_ascii()
+        .strip_prefix(b"{");
+    line.trim_ascii_end() == b"["
+        || inside.is_some_and(|keys| matches!(keys.trim_ascii(), [] | [b'"', ..]))
 }
 
 fn is_section(line: &[u8]) -> bool {
     let starts_name = |bytes: &[u8]| {
         bytes.first().is_some_and(u8::is_ascii_alphabetic)
-            && !["null", "NaN", "Infinity", "true", "false"].iter().any(|word| bytes.starts_with(word.as_bytes()))
+            && !["null", "NaN", "Infinity", "true", "false"]
+                .iter()
+                .any(|word| bytes.starts_with(word.as_bytes()))
     };
     starts_name(line[1..].strip_prefix(b"[").unwrap_or(&line[1..]))
 }
@@ -106,7 +141,8 @@ impl Source<'_> {
     fn advance(&mut self) -> Result<bool, ReadError> {
         loop {
             self.number += 1;
-            let more = text::read_line(self.reader, &mut self.line).map_err(|problem| problem.in_file(self.path))?;
+            let more = text::read_line(self.reader, &mut self.line)
+                .map_err(|problem| problem.in_file(self.path))?;
             // Files that were joined with `cat` keep their byte-order marks.
             if self.line.starts_with(b"\xef\xbb\xbf") {
                 self.line.drain(..3);
@@ -160,7 +196,15 @@ impl Source<'_> {
     fn lines(&mut self, take: Take) -> Result<(), ReadError> {
         let (first, number) = (std::mem::take(&mut self.line), self.number);
         let mut more = self.next_record()?;
-        self.give(take, if more { Record::Json(&first) } else { Record::Sole(&first) }, number)?;
+        self.give(
+            take,
+            if more {
+                Record::Json(&first)
+            } else {
+                Record::Sole(&first)
+            },
+            number,
+        )?;
         while more {
             self.give(take, Record::Json(&self.line), self.number)?;
             more = self.next_record()?;
@@ -174,11 +218,17 @@ impl Source<'_> {
         loop {
             let line = self.line.trim_ascii();
             // A server that fails before its first event answers in plain JSON.
-            let payload =
-                line.strip_prefix(b"data:").or(line.starts_with(b"{").then_some(line)).map(<[u8]>::trim_ascii);
-            let is_field = [":", "event:", "id:", "retry:"].iter().any(|field| line.starts_with(field.as_bytes()));
+            let payload = line
+                .strip_prefix(b"data:")
+                .or(line.starts_with(b"{").then_some(line))
+                .map(<[u8]>::trim_ascii);
+            let is_field = [":", "event:", "id:", "retry:"]
+                .iter()
+                .any(|field| line.starts_with(field.as_bytes()));
             match payload {
-                Some(b"[DONE]") if data.is_empty() => self.give(take, Record::EndOfStream, start)?,
+                Some(b"[DONE]") if data.is_empty() => {
+                    self.give(take, Record::EndOfStream, start)?
+                }
                 Some(payload) if !payload.is_empty() => {
                     if data.is_empty() {
                         start = self.number;
@@ -200,17 +250,29 @@ impl Source<'_> {
                 break;
             }
         }
-        if data.is_empty() { Ok(()) } else { self.give(take, Record::Json(&data), start) }
+        if data.is_empty() {
+            Ok(())
+        } else {
+            self.give(take, Record::Json(&data), start)
+        }
     }
 
     fn documents(&mut self, take: Take) -> Result<(), ReadError> {
         let bytes = self.rest()?;
         let bytes = bytes.trim_ascii_end();
         let bytes = bytes.strip_suffix(b"```").unwrap_or(bytes).trim_ascii_end();
-        let bytes =
-            if memchr::memmem::find(bytes, br"\u").is_some() { json::mend_surrogates(bytes) } else { bytes.into() };
-        let ranges = split(&bytes).map_err(|error| Problem::from(JsonError::new(&error, &bytes)).in_file(self.path))?;
-        let record = if ranges.len() == 1 { Record::Sole } else { Record::Json };
+        let bytes = if memchr::memmem::find(bytes, br"\u").is_some() {
+            json::mend_surrogates(bytes)
+        } else {
+            bytes.into()
+        };
+        let ranges = split(&bytes)
+            .map_err(|error| Problem::from(JsonError::new(&error, &bytes)).in_file(self.path))?;
+        let record = if ranges.len() == 1 {
+            Record::Sole
+        } else {
+            Record::Json
+        };
         let (mut line, mut counted) = (1, 0);
         for range in ranges {
             line += memchr::memchr_iter(b'\n', &bytes[counted..range.start]).count();

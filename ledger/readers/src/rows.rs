@@ -32,7 +32,14 @@ use crate::{Problem, json};
 type Object = Map<String, Value>;
 
 /// Keys that say which kind of record a line of a log is.
-const KIND_KEYS: [&str; 6] = ["record_type", "record", "event_type", "event", "type", "kind"];
+const KIND_KEYS: [&str; 6] = [
+    "record_type",
+    "record",
+    "event_type",
+    "event",
+    "type",
+    "kind",
+];
 /// Kinds of record that describe the whole run.
 const HEADERS: &str = "meta metadata header footer manifest config env environment run run_start run_end start end \
     begin done summary run_info provenance final";
@@ -49,7 +56,12 @@ pub(crate) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub fn new(hints: &'a FieldHints) -> Self {
-        Self { harvester: Harvester::new(hints), hints, tables: Vec::new(), columns_seen: BTreeSet::new() }
+        Self {
+            harvester: Harvester::new(hints),
+            hints,
+            tables: Vec::new(),
+            columns_seen: BTreeSet::new(),
+        }
     }
 
     /// Whether a line that parses in the exchange format is wholly understood that way.
@@ -60,13 +72,21 @@ impl<'a> Rows<'a> {
         }
         let has_scores = sequence.logprobs.is_some() || sequence.logprob_sum.is_some();
         let has_output = sequence.id.is_some()
-            && (crate::readouts::has_values(sequence) || sequence.error.is_some() && sequence.extra.is_empty());
+            && (crate::readouts::has_values(sequence)
+                || sequence.error.is_some() && sequence.extra.is_empty());
         let adds_nothing = |(key, value): (&String, &Value)| match self.harvester.role(key) {
-            Role::None => (has_scores && !holds_values(value)) || !(value.is_object() || value[0].is_object()),
+            Role::None => {
+                (has_scores && !holds_values(value)) || !(value.is_object() || value[0].is_object())
+            }
             Role::Output | Role::Finish => has_scores,
             _ => value.is_null(),
         };
-        let mut hinted = self.hints.id.iter().chain(&self.hints.scores).filter_map(|path| path.split('.').next());
+        let mut hinted = self
+            .hints
+            .id
+            .iter()
+            .chain(&self.hints.scores)
+            .filter_map(|path| path.split('.').next());
         let is_hinted = hinted.any(|key| sequence.extra.contains_key(key));
         let lacks_prompt = sequence.prompt.is_none() && sequence.prompt_token_ids.is_none();
         let hides_prompt = lacks_prompt
@@ -86,13 +106,30 @@ impl<'a> Rows<'a> {
     /// Takes a line of the exchange format.
     pub fn push_plain(&mut self, sequence: Sequence) {
         let columns = [
-            ("logprobs", sequence.logprobs.as_ref().is_some_and(|scores| !scores.is_empty())),
-            ("top_logprobs", sequence.top_logprobs.as_ref().is_some_and(|top| top.at(0).len() > 0)),
+            (
+                "logprobs",
+                sequence
+                    .logprobs
+                    .as_ref()
+                    .is_some_and(|scores| !scores.is_empty()),
+            ),
+            (
+                "top_logprobs",
+                sequence
+                    .top_logprobs
+                    .as_ref()
+                    .is_some_and(|top| top.at(0).len() > 0),
+            ),
             ("token_ids", sequence.token_ids.is_some()),
             ("prompt_token_ids", sequence.prompt_token_ids.is_some()),
             ("logprob_sum", sequence.logprob_sum.is_some()),
         ];
-        self.columns_seen.extend(columns.into_iter().filter(|(_, is_there)| *is_there).map(|(field, _)| field));
+        self.columns_seen.extend(
+            columns
+                .into_iter()
+                .filter(|(_, is_there)| *is_there)
+                .map(|(field, _)| field),
+        );
         let mut fields = sequence.extra.clone();
         if !fields.is_empty() {
             fields.extend(sequence.id.clone().map(|id| ("id".to_owned(), id.into())));
@@ -101,17 +138,29 @@ impl<'a> Rows<'a> {
     }
 
     fn plain_table(&mut self) -> &mut Table {
-        let index = self.tables.iter().position(|table| table.is_plain).unwrap_or_else(|| {
-            self.tables.push(Table::plain());
-            self.tables.len() - 1
-        });
+        let index = self
+            .tables
+            .iter()
+            .position(|table| table.is_plain)
+            .unwrap_or_else(|| {
+                self.tables.push(Table::plain());
+                self.tables.len() - 1
+            });
         &mut self.tables[index]
     }
 
     /// Takes a line of a log, whose `reply` may have been taken out already. A header or footer is given back.
-    pub fn push_line(&mut self, mut row: Object, reply: Option<Message>) -> Result<Option<Object>, Problem> {
-        let kind_key = KIND_KEYS.into_iter().find(|key| row.get(*key).is_some_and(Value::is_string));
-        let kind = kind_key.map(|key| json::plain(&row[key])).unwrap_or_default();
+    pub fn push_line(
+        &mut self,
+        mut row: Object,
+        reply: Option<Message>,
+    ) -> Result<Option<Object>, Problem> {
+        let kind_key = KIND_KEYS
+            .into_iter()
+            .find(|key| row.get(*key).is_some_and(Value::is_string));
+        let kind = kind_key
+            .map(|key| json::plain(&row[key]))
+            .unwrap_or_default();
         if reply.is_none() && Name::new(&kind).is(HEADERS) {
             kind_key.and_then(|key| row.remove(key));
             return Ok(Some(row));
@@ -123,7 +172,10 @@ impl<'a> Rows<'a> {
             self.plain_table().push(row, []);
             return Ok(None);
         }
-        let index = self.tables.iter().position(|table| table.takes(&kind, &keys, &found));
+        let index = self
+            .tables
+            .iter()
+            .position(|table| table.takes(&kind, &keys, &found));
         let index = index.unwrap_or_else(|| {
             if self.tables.len() < MOST_TABLES {
                 self.tables.push(Table::of_lines(kind, keys));
@@ -138,12 +190,15 @@ impl<'a> Rows<'a> {
     pub fn push_list(&mut self, path: &[String], rows: Vec<Object>) -> Result<(), Problem> {
         let mut table = Table::at(path.to_vec());
         for (index, mut row) in rows.into_iter().enumerate() {
-            let found = self.harvester.row(&mut row, None).map_err(|problem| match problem {
-                Problem::Field { field, complaint } => {
-                    Problem::field(&format!("{}[{index}].{field}", path.join(".")), complaint)
-                }
-                other => other,
-            })?;
+            let found = self
+                .harvester
+                .row(&mut row, None)
+                .map_err(|problem| match problem {
+                    Problem::Field { field, complaint } => {
+                        Problem::field(&format!("{}[{index}].{field}", path.join(".")), complaint)
+                    }
+                    other => other,
+                })?;
             table.push(row, found);
         }
         self.tables.push(table);
@@ -155,9 +210,15 @@ impl<'a> Rows<'a> {
         let found = self.harvester.document(document, is_row)?;
         if !found.is_empty() {
             let is_key = |key: &String| is_id(&Name::new(key)) || self.hints.id.contains(key);
-            let ids = document.iter().filter(|(key, value)| is_key(key) && !value.is_object());
+            let ids = document
+                .iter()
+                .filter(|(key, value)| is_key(key) && !value.is_object());
             let mut table = Table::at(Vec::new());
-            table.push(ids.map(|(key, value)| (key.clone(), value.clone())).collect(), found);
+            table.push(
+                ids.map(|(key, value)| (key.clone(), value.clone()))
+                    .collect(),
+                found,
+            );
             self.tables.push(table);
         }
         Ok(())
@@ -165,12 +226,19 @@ impl<'a> Rows<'a> {
 
     /// Takes out the lines that proved to be alone of their kind and to hold no values: headers without a mark.
     pub fn take_loners(&mut self) -> Vec<Object> {
-        self.tables.extract_if(.., |table| table.is_loner()).filter_map(|table| table.first_row).collect()
+        self.tables
+            .extract_if(.., |table| table.is_loner())
+            .filter_map(|table| table.first_row)
+            .collect()
     }
 
     /// Adds the sequences, facts and notes of every table to `reading`.
     pub fn finish(self, reading: &mut Reading) -> Result<(), Problem> {
-        reading.run.manifest.notes.extend(self.harvester.notes.into_values());
+        reading
+            .run
+            .manifest
+            .notes
+            .extend(self.harvester.notes.into_values());
         reading.met_hints = self.harvester.met_hints;
         let mut parts = Vec::new();
         for table in self.tables {

@@ -29,7 +29,9 @@ impl Redactor {
     pub fn new(variables: impl Iterator<Item = (String, String)>) -> Self {
         let mut known: Vec<_> = variables
             .filter(|(name, value)| {
-                value.len() >= SHORTEST_KNOWN_VALUE && !names::is_placeholder(value) && is_secret_name(name)
+                value.len() >= SHORTEST_KNOWN_VALUE
+                    && !names::is_placeholder(value)
+                    && is_secret_name(name)
             })
             .collect();
         known.sort_by_cached_key(|(name, value)| (Reverse(value.len()), name.clone()));
@@ -38,19 +40,28 @@ impl Redactor {
 
     /// Learns the secrets in this process's environment.
     pub fn from_environment() -> Self {
-        Self::new(
-            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))),
-        )
+        Self::new(std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        }))
     }
 
     /// `text` without its secrets. Redacting twice changes nothing more.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::Borrowed(text);
         for (name, value) in &self.known {
-            let found = text.match_indices(value).map(|(at, _)| Found::new(at..at + value.len(), name)).collect();
+            let found = text
+                .match_indices(value)
+                .map(|(at, _)| Found::new(at..at + value.len(), name))
+                .collect();
             text = replace(text, found);
         }
-        for scan in [scan::private_keys, scan::tokens, scan::url_credentials, scan::authorizations, scan::assignments] {
+        for scan in [
+            scan::private_keys,
+            scan::tokens,
+            scan::url_credentials,
+            scan::authorizations,
+            scan::assignments,
+        ] {
             let found = scan(&text);
             text = replace(text, found);
         }
@@ -81,7 +92,11 @@ pub fn restore(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<St
             None => needed.push(mark.name),
         }
     }
-    if needed.is_empty() { Ok(restored + &text[done..]) } else { Err(needed) }
+    if needed.is_empty() {
+        Ok(restored + &text[done..])
+    } else {
+        Err(needed)
+    }
 }
 
 /// Each `<redacted:NAME>` in `text`.
@@ -89,8 +104,10 @@ fn marks(text: &str) -> impl Iterator<Item = Found> {
     text.match_indices(MARK).filter_map(|(at, _)| {
         let start = at + MARK.len();
         let end = scan::end_of(text, start, |b| b.is_ascii_alphanumeric() || b == b'_');
-        (end > start && text[end..].starts_with('>'))
-            .then(|| Found { range: at..end + 1, name: text[start..end].to_owned() })
+        (end > start && text[end..].starts_with('>')).then(|| Found {
+            range: at..end + 1,
+            name: text[start..end].to_owned(),
+        })
     })
 }
 

@@ -7,15 +7,41 @@ use crate::json;
 
 type Object = Map<String, Value>;
 
-const LOGPROB_KEYS: [&str; 9] =
-    ["logprob", "log_prob", "logProbability", "log_probability", "logProb", "token_logprob", "logp", "lp", "logprobs"];
+const LOGPROB_KEYS: [&str; 9] = [
+    "logprob",
+    "log_prob",
+    "logProbability",
+    "log_probability",
+    "logProb",
+    "token_logprob",
+    "logp",
+    "lp",
+    "logprobs",
+];
 const PROBABILITY_KEYS: [&str; 2] = ["prob", "probability"];
 const ID_KEYS: [&str; 6] = ["token_id", "tokenId", "tok_id", "tid", "token", "id"];
 /// Keys that hold nothing but a token, and keys that may hold one.
-const TOKEN_KEYS: [&str; 7] = ["token", "decoded_token", "tok_str", "token_str", "token_text", "tok", "piece"];
+const TOKEN_KEYS: [&str; 7] = [
+    "token",
+    "decoded_token",
+    "tok_str",
+    "token_str",
+    "token_text",
+    "tok",
+    "piece",
+];
 const TEXT_KEYS: [&str; 3] = ["text", "content", "token_id"];
-const TOP_KEYS: [&str; 9] =
-    ["top_logprobs", "topLogprobs", "top_probs", "probs", "top_tokens", "top", "top_k", "topk", "alternatives"];
+const TOP_KEYS: [&str; 9] = [
+    "top_logprobs",
+    "topLogprobs",
+    "top_probs",
+    "probs",
+    "top_tokens",
+    "top",
+    "top_k",
+    "topk",
+    "alternatives",
+];
 
 /// A token and its logprob.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,12 +60,19 @@ pub(crate) struct Step {
 
 impl Scored {
     pub fn bare(score: Score) -> Self {
-        Self { id: None, text: None, score }
+        Self {
+            id: None,
+            text: None,
+            score,
+        }
     }
 
     /// vLLM can be told to spell each token as `token_id:504`.
     pub fn name(&mut self, text: &str) {
-        match text.strip_prefix("token_id:").and_then(|id| id.parse().ok()) {
+        match text
+            .strip_prefix("token_id:")
+            .and_then(|id| id.parse().ok())
+        {
             Some(id) => self.id = Some(id),
             None => self.text = Some(text.to_owned()),
         }
@@ -48,29 +81,56 @@ impl Scored {
 
 impl From<Scored> for Step {
     fn from(token: Scored) -> Self {
-        Self { token, top: Vec::new() }
+        Self {
+            token,
+            top: Vec::new(),
+        }
     }
 }
 
 /// A number, a number in a string, or `null`.
 pub(crate) fn score(value: &Value) -> Option<Score> {
-    if value.is_null() { Some(Score::ABSENT) } else { json::float(value).map(Score::new) }
+    if value.is_null() {
+        Some(Score::ABSENT)
+    } else {
+        json::float(value).map(Score::new)
+    }
 }
 
-fn first<'a, T>(object: &'a Object, keys: &[&str], read: impl Fn(&'a Value) -> Option<T>) -> Option<T> {
+fn first<'a, T>(
+    object: &'a Object,
+    keys: &[&str],
+    read: impl Fn(&'a Value) -> Option<T>,
+) -> Option<T> {
     keys.iter().find_map(|key| read(object.get(*key)?))
 }
 
 /// Whether `object` is a token with its logprob, rather than a row that has a score.
 pub(crate) fn is_entry(object: &Object) -> bool {
-    let names_token = TOKEN_KEYS.iter().chain(&ID_KEYS[..4]).any(|key| object.get(*key).is_some_and(|v| !v.is_array()));
+    let names_token = TOKEN_KEYS
+        .iter()
+        .chain(&ID_KEYS[..4])
+        .any(|key| object.get(*key).is_some_and(|v| !v.is_array()));
     names_token && own_score(object).is_some()
 }
 
 /// Takes out of `object` what [`entry`] reads, but for an `id`, which in a row is the row's.
 pub(crate) fn take_entry(object: &mut Object) -> Option<Step> {
-    let keys = [&LOGPROB_KEYS[..], &PROBABILITY_KEYS, &ID_KEYS[..4], &TOKEN_KEYS, &TOP_KEYS, &["bytes"]].concat();
-    entry(&keys.iter().filter_map(|key| object.remove_entry(*key)).collect())
+    let keys = [
+        &LOGPROB_KEYS[..],
+        &PROBABILITY_KEYS,
+        &ID_KEYS[..4],
+        &TOKEN_KEYS,
+        &TOP_KEYS,
+        &["bytes"],
+    ]
+    .concat();
+    entry(
+        &keys
+            .iter()
+            .filter_map(|key| object.remove_entry(*key))
+            .collect(),
+    )
 }
 
 fn own_score(object: &Object) -> Option<Score> {
@@ -82,12 +142,20 @@ fn token_of(object: &Object, score: Score) -> Scored {
     if let Some(Value::Object(token)) = object.get("token") {
         return token_of(token, score);
     }
-    let mut token = Scored { id: first(object, &ID_KEYS, json::whole), text: None, score };
-    let text = first(object, &TOKEN_KEYS, Value::as_str).or_else(|| first(object, &TEXT_KEYS, Value::as_str));
+    let mut token = Scored {
+        id: first(object, &ID_KEYS, json::whole),
+        text: None,
+        score,
+    };
+    let text = first(object, &TOKEN_KEYS, Value::as_str)
+        .or_else(|| first(object, &TEXT_KEYS, Value::as_str));
     text.into_iter().for_each(|text| token.name(text));
     // Every part of a character prints as U+FFFD, and only the bytes tell two of them apart.
     if let Some(text) = token.text.as_mut().filter(|text| text.contains('\u{fffd}'))
-        && let Some(bytes) = object.get("bytes").and_then(json::wholes).filter(|bytes| bytes != &[0xef, 0xbf, 0xbd])
+        && let Some(bytes) = object
+            .get("bytes")
+            .and_then(json::wholes)
+            .filter(|bytes| bytes != &[0xef, 0xbf, 0xbd])
     {
         *text = bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect();
     }
@@ -96,13 +164,17 @@ fn token_of(object: &Object, score: Score) -> Scored {
 
 /// `{"token": "Hi", "logprob": -0.25, "top_logprobs": [...]}` and its other spellings.
 pub(crate) fn entry(object: &Object) -> Option<Step> {
-    let listed = first(object, &TOP_KEYS, |top| (top.is_array() || top.is_object()).then_some(top));
+    let listed = first(object, &TOP_KEYS, |top| {
+        (top.is_array() || top.is_object()).then_some(top)
+    });
     let top = listed.map_or(Some(Vec::new()), alternatives)?;
     let mut token = token_of(object, Score::ABSENT);
     // Early builds of llama.cpp give the chosen token's probability only among the alternatives.
     let among_top = || {
         let rival = top.iter().find(|rival| rival.text == token.text);
-        object.contains_key("probs").then(|| rival.map_or(Score::new(-9999.0), |rival| rival.score))
+        object
+            .contains_key("probs")
+            .then(|| rival.map_or(Score::new(-9999.0), |rival| rival.score))
     };
     token.score = own_score(object).or_else(among_top)?;
     Some(Step { token, top })
@@ -112,25 +184,38 @@ pub(crate) fn entry(object: &Object) -> Option<Step> {
 fn tuple(items: &[Value]) -> Option<Scored> {
     let is_token = |value: &Value| json::whole(value).is_some() || value.is_string();
     let (logprob, names) = match items {
-        [logprob, id, text] if json::whole(id).is_some() && !text.is_number() => (logprob, [id, text]),
-        [id, text, logprob] if json::whole(id).is_some() && text.is_string() => (logprob, [id, text]),
+        [logprob, id, text] if json::whole(id).is_some() && !text.is_number() => {
+            (logprob, [id, text])
+        }
+        [id, text, logprob] if json::whole(id).is_some() && text.is_string() => {
+            (logprob, [id, text])
+        }
         [token, logprob]
-            if is_token(token) && json::whole(logprob).is_none_or(|n| n == 0) && score(logprob).is_some() =>
+            if is_token(token)
+                && json::whole(logprob).is_none_or(|n| n == 0)
+                && score(logprob).is_some() =>
         {
             (logprob, [token, &Value::Null])
         }
         [logprob, token] if is_token(token) => (logprob, [token, &Value::Null]),
         _ => return None,
     };
-    let mut token = Scored { id: json::whole(names[0]), ..Scored::bare(score(logprob)?) };
-    names.iter().filter_map(|name| name.as_str()).for_each(|text| token.name(text));
+    let mut token = Scored {
+        id: json::whole(names[0]),
+        ..Scored::bare(score(logprob)?)
+    };
+    names
+        .iter()
+        .filter_map(|name| name.as_str())
+        .for_each(|text| token.name(text));
     Some(token)
 }
 
 /// A map from token to logprob, in the file's order, with each entry's rank where it has one.
 fn keyed(object: &Object) -> Option<Vec<(Scored, Option<u32>)>> {
     // A map of bare numbers is keyed by text, even `"1"`, unless all of several keys are numbers.
-    let by_id = object.keys().all(|key| key.parse::<u32>().is_ok()) && object.keys().any(|key| key.len() > 3);
+    let by_id = object.keys().all(|key| key.parse::<u32>().is_ok())
+        && object.keys().any(|key| key.len() > 3);
     let read = |(key, value): (&String, &Value)| {
         let Value::Object(detail) = value else {
             let mut token = Scored::bare(score(value)?);
@@ -155,7 +240,10 @@ fn keyed(object: &Object) -> Option<Vec<(Scored, Option<u32>)>> {
 fn likeliest_first(entries: Vec<(Scored, Option<u32>)>) -> Vec<Scored> {
     let mut tokens: Vec<Scored> = entries.into_iter().map(|(token, _)| token).collect();
     tokens.sort_by(|a, b| {
-        b.score.value().total_cmp(&a.score.value()).then_with(|| (a.id, &a.text).cmp(&(b.id, &b.text)))
+        b.score
+            .value()
+            .total_cmp(&a.score.value())
+            .then_with(|| (a.id, &a.text).cmp(&(b.id, &b.text)))
     });
     tokens
 }
@@ -178,21 +266,31 @@ pub(crate) fn alternatives(value: &Value) -> Option<Vec<Scored>> {
 /// vLLM's map from id to logprob, which holds the actual token among its rivals.
 fn keyed_step(object: &Object, id: Option<u32>) -> Option<Step> {
     let entries = keyed(object)?;
-    let is_actual = |token: &Scored| id.is_some_and(|id| token.id == Some(id) || token.text == Some(id.to_string()));
+    let is_actual = |token: &Scored| {
+        id.is_some_and(|id| token.id == Some(id) || token.text == Some(id.to_string()))
+    };
     let outside_top = |rank: Option<u32>| rank.is_some_and(|rank| rank as usize > entries.len());
     let actual = match id {
         Some(_) => entries.iter().find(|(token, _)| is_actual(token)),
-        None => entries.iter().find(|(_, rank)| outside_top(*rank)).or(entries.first()),
+        None => entries
+            .iter()
+            .find(|(_, rank)| outside_top(*rank))
+            .or(entries.first()),
     };
     let mut token = actual.map_or(Scored::bare(Score::ABSENT), |(token, _)| token.clone());
     token.id = id.or(token.id);
-    Some(Step { token, top: likeliest_first(entries) })
+    Some(Step {
+        token,
+        top: likeliest_first(entries),
+    })
 }
 
 /// The positions in `value`. `ids` are the actual tokens, where they are given apart. `None` if it is no such list.
 pub(crate) fn read(value: &Value, ids: &[u32]) -> Option<Vec<Step>> {
     let step = |(position, item): (usize, &Value)| match item {
-        Value::Object(object) => entry(object).or_else(|| keyed_step(object, ids.get(position).copied())),
+        Value::Object(object) => {
+            entry(object).or_else(|| keyed_step(object, ids.get(position).copied()))
+        }
         Value::Array(items) => tuple(items).map(Step::from),
         scalar => score(scalar).map(|score| Scored::bare(score).into()),
     };
@@ -200,13 +298,25 @@ pub(crate) fn read(value: &Value, ids: &[u32]) -> Option<Vec<Step>> {
         Value::Array(items) => items.iter().enumerate().map(step).collect(),
         Value::Object(object) if object.contains_key("token_logprobs") => {
             let mut steps = read(&object["token_logprobs"], ids)?;
-            object.get("tokens").map_or(Some(()), |tokens| add_tokens(&mut steps, tokens))?;
-            object.get("top_logprobs").map_or(Some(()), |top| add_top(&mut steps, top))?;
+            object
+                .get("tokens")
+                .map_or(Some(()), |tokens| add_tokens(&mut steps, tokens))?;
+            object
+                .get("top_logprobs")
+                .map_or(Some(()), |top| add_top(&mut steps, top))?;
             Some(steps)
         }
-        Value::Object(object) if object.contains_key("content") || object.contains_key("refusal") => {
-            let lists = ["content", "refusal"].into_iter().filter_map(|key| object.get(key)).filter(|v| !v.is_null());
-            lists.map(|list| read(list, ids)).collect::<Option<Vec<_>>>().map(|lists| lists.concat())
+        Value::Object(object)
+            if object.contains_key("content") || object.contains_key("refusal") =>
+        {
+            let lists = ["content", "refusal"]
+                .into_iter()
+                .filter_map(|key| object.get(key))
+                .filter(|v| !v.is_null());
+            lists
+                .map(|list| read(list, ids))
+                .collect::<Option<Vec<_>>>()
+                .map(|lists| lists.concat())
         }
         _ => None,
     }
@@ -214,7 +324,9 @@ pub(crate) fn read(value: &Value, ids: &[u32]) -> Option<Vec<Step>> {
 
 /// Names each step from a parallel list of texts or ids. A token with no step gets a null score, which fails a gate.
 pub(crate) fn add_tokens(steps: &mut Vec<Step>, tokens: &Value) -> Option<()> {
-    let Value::Array(tokens) = tokens else { return tokens.is_null().then_some(()) };
+    let Value::Array(tokens) = tokens else {
+        return tokens.is_null().then_some(());
+    };
     if steps.len() < tokens.len() {
         steps.resize(tokens.len(), Scored::bare(Score::ABSENT).into());
     }
@@ -229,7 +341,9 @@ pub(crate) fn add_tokens(steps: &mut Vec<Step>, tokens: &Value) -> Option<()> {
 
 /// Gives each step its alternatives from a parallel list.
 pub(crate) fn add_top(steps: &mut [Step], top: &Value) -> Option<()> {
-    let Value::Array(positions) = top else { return top.is_null().then_some(()) };
+    let Value::Array(positions) = top else {
+        return top.is_null().then_some(());
+    };
     for (step, position) in steps.iter_mut().zip(positions) {
         step.top = alternatives(position)?;
     }
@@ -247,13 +361,26 @@ pub(crate) fn fill(sequence: &mut Sequence, steps: Vec<Step>) {
     if steps.iter().all(|step| step.top.is_empty()) {
         return;
     }
-    let by_id = steps.iter().flat_map(|step| &step.top).all(|rival| rival.id.is_some());
+    let by_id = steps
+        .iter()
+        .flat_map(|step| &step.top)
+        .all(|rival| rival.id.is_some());
     let positions = steps.into_iter().map(|step| step.top.into_iter());
     sequence.top_logprobs = Some(if by_id {
-        Alternatives::from_ids(positions.map(|top| top.map(|rival| (rival.id.unwrap_or_default(), rival.score))))
+        Alternatives::from_ids(
+            positions.map(|top| top.map(|rival| (rival.id.unwrap_or_default(), rival.score))),
+        )
     } else {
-        let text = |rival: Scored| rival.text.or(rival.id.map(|id| id.to_string())).unwrap_or_default();
-        Alternatives::from_texts(positions.map(|top| top.map(|rival| (rival.score, text(rival))).map(|(s, t)| (t, s))))
+        let text = |rival: Scored| {
+            rival
+                .text
+                .or(rival.id.map(|id| id.to_string()))
+                .unwrap_or_default()
+        };
+        Alternatives::from_texts(positions.map(|top| {
+            top.map(|rival| (rival.score, text(rival)))
+                .map(|(s, t)| (t, s))
+        }))
     });
 }
 
@@ -263,7 +390,10 @@ pub(crate) fn fill_prompt(sequence: &mut Sequence, mut steps: Vec<Step>, ids: &[
     for (step, id) in steps.iter_mut().rev().zip(ids.iter().rev()) {
         step.token.id = Some(*id);
     }
-    if steps.first().is_some_and(|step| step.token.score == Score::ABSENT) {
+    if steps
+        .first()
+        .is_some_and(|step| step.token.score == Score::ABSENT)
+    {
         let first = steps.remove(0).token;
         sequence.prompt_token_ids = first.id.map(|id| vec![id]);
         sequence.prompt = first.text;

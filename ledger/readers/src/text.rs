@@ -21,7 +21,10 @@ pub fn read_text(path: &Path) -> Result<String, ReadError> {
         read_rest(&mut open(path, &Silent)?, &mut bytes)?;
         Ok(bytes)
     };
-    into_text(read().map_err(|problem: Problem| problem.in_file(path))?, path)
+    into_text(
+        read().map_err(|problem: Problem| problem.in_file(path))?,
+        path,
+    )
 }
 
 /// The first line of a file that is not blank, if it can be read.
@@ -40,12 +43,22 @@ pub(crate) fn into_text(bytes: Vec<u8>, path: &Path) -> Result<String, ReadError
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         Problem::Encoding("UTF-8").at(path, 1 + memchr::memchr_iter(b'\n', valid).count())
     })?;
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text
+    })
 }
 
 /// Opens a file as a stream of UTF-8. `progress` hears of each byte taken from the disk.
-pub(crate) fn open<'a>(path: &Path, progress: &'a dyn Progress) -> Result<Box<dyn BufRead + 'a>, Problem> {
-    decode(decompress(Box::new(Counted { inner: File::open(path)?, progress }))?)
+pub(crate) fn open<'a>(
+    path: &Path,
+    progress: &'a dyn Progress,
+) -> Result<Box<dyn BufRead + 'a>, Problem> {
+    decode(decompress(Box::new(Counted {
+        inner: File::open(path)?,
+        progress,
+    }))?)
 }
 
 /// A stream whose first bytes can be looked at without being lost.
@@ -65,7 +78,10 @@ pub(crate) fn head<'s>(stream: &'s Peeked<'_>) -> &'s [u8] {
 pub(crate) fn decompress<'a>(reader: Box<dyn Read + 'a>) -> io::Result<Peeked<'a>> {
     let stream = peek(reader)?;
     match head(&stream) {
-        [0x1f, 0x8b, ..] => peek(Box::new(Named("gzip", flate2::read::MultiGzDecoder::new(stream)))),
+        [0x1f, 0x8b, ..] => peek(Box::new(Named(
+            "gzip",
+            flate2::read::MultiGzDecoder::new(stream),
+        ))),
         // The second form is a skippable frame, with which `pzstd` begins.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             peek(Box::new(Named("zstd", zstd::Decoder::new(stream)?)))
@@ -91,14 +107,19 @@ pub(crate) fn decode<'a>(mut stream: Peeked<'a>) -> Result<Box<dyn BufRead + 'a>
     let (pairs, odd) = bytes.as_chunks::<2>();
     let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
     match text {
-        Ok(text) if odd.is_empty() && !text.contains('\0') => Ok(Box::new(Cursor::new(text.replace('\u{feff}', "")))),
+        Ok(text) if odd.is_empty() && !text.contains('\0') => {
+            Ok(Box::new(Cursor::new(text.replace('\u{feff}', ""))))
+        }
         _ => Err(Problem::Encoding("UTF-16")),
     }
 }
 
 /// Text has next to no control characters; a stray one is left to the parser, which can say where it is.
 fn is_binary(head: &[u8]) -> bool {
-    let controls = head.iter().filter(|&&byte| byte < 0x20 && !matches!(byte, b'\t'..=b'\r' | 0x1b)).count();
+    let controls = head
+        .iter()
+        .filter(|&&byte| byte < 0x20 && !matches!(byte, b'\t'..=b'\r' | 0x1b))
+        .count();
     controls * 50 > head.len()
 }
 
@@ -131,8 +152,14 @@ pub(crate) fn read_line(reader: &mut dyn BufRead, line: &mut Vec<u8>) -> Result<
 
 /// Appends what is left of `reader`, up to [`SIZE_LIMIT`].
 pub(crate) fn read_rest(reader: &mut dyn Read, bytes: &mut Vec<u8>) -> Result<(), Problem> {
-    reader.take(SIZE_LIMIT.saturating_sub(bytes.len()) as u64 + 1).read_to_end(bytes)?;
-    if bytes.len() > SIZE_LIMIT { Err(Problem::TooLarge(SIZE_LIMIT)) } else { Ok(()) }
+    reader
+        .take(SIZE_LIMIT.saturating_sub(bytes.len()) as u64 + 1)
+        .read_to_end(bytes)?;
+    if bytes.len() > SIZE_LIMIT {
+        Err(Problem::TooLarge(SIZE_LIMIT))
+    } else {
+        Ok(())
+    }
 }
 
 /// Reports what is read through it.
@@ -143,7 +170,9 @@ pub(crate) struct Counted<'a> {
 
 impl Read for Counted<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.inner.read(buffer).inspect(|&count| self.progress.advance(count as u64))
+        self.inner
+            .read(buffer)
+            .inspect(|&count| self.progress.advance(count as u64))
     }
 }
 
@@ -152,7 +181,12 @@ struct Named<R>(&'static str, R);
 
 impl<R: Read> Read for Named<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let explain = |error| io::Error::other(format!("the {} data is cut short or damaged ({error})", self.0));
+        let explain = |error| {
+            io::Error::other(format!(
+                "the {} data is cut short or damaged ({error})",
+                self.0
+            ))
+        };
         self.1.read(buffer).map_err(explain)
     }
 }

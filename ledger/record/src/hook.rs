@@ -93,16 +93,33 @@ pub fn install(scratch: &Path, settings: &Settings) -> io::Result<Vec<(OsString,
         Mode::Seeded => "seeded",
         Mode::Deterministic => "deterministic",
     };
-    let logprobs = settings.logprobs.map(|count| count.to_string()).unwrap_or_default();
-    let rest = format!("\0{}\0{mode}\0{}\0{logprobs}", settings.seed.0, settings.capture);
-    fs::write(home.join("settings"), [settings.root.canonicalize()?.as_os_str().as_bytes(), rest.as_bytes()].concat())?;
+    let logprobs = settings
+        .logprobs
+        .map(|count| count.to_string())
+        .unwrap_or_default();
+    let rest = format!(
+        "\0{}\0{mode}\0{}\0{logprobs}",
+        settings.seed.0, settings.capture
+    );
+    fs::write(
+        home.join("settings"),
+        [
+            settings.root.canonicalize()?.as_os_str().as_bytes(),
+            rest.as_bytes(),
+        ]
+        .concat(),
+    )?;
     fs::write(home.join(NOTHING_LOST), "")?;
-    Ok(vec![("PYTHONPATH".into(), search_path(home, &env::var_os("PYTHONPATH").unwrap_or_default())?)])
+    Ok(vec![(
+        "PYTHONPATH".into(),
+        search_path(home, &env::var_os("PYTHONPATH").unwrap_or_default())?,
+    )])
 }
 
 /// Puts `home` before the caller's entries, less the hook of any `record` around this one.
 fn search_path(home: PathBuf, inherited: &OsStr) -> io::Result<OsString> {
-    let kept = env::split_paths(inherited).filter(|entry| !inherited.is_empty() && !entry.ends_with(HOME));
+    let kept =
+        env::split_paths(inherited).filter(|entry| !inherited.is_empty() && !entry.ends_with(HOME));
     env::join_paths(std::iter::once(home).chain(kept)).map_err(io::Error::other)
 }
 
@@ -111,10 +128,18 @@ pub fn collect(scratch: &Path, progress: &dyn Progress) -> Collected {
     let home = scratch.join(HOME);
     let mut collector = Collector::default();
     // With no folder, the hook was never installed.
-    let mut journals: Vec<_> = fs::read_dir(home.join("journals")).into_iter().flatten().flatten().collect();
+    let mut journals: Vec<_> = fs::read_dir(home.join("journals"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect();
     journals.sort_by_key(fs::DirEntry::file_name);
 
-    let size = journals.iter().filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum();
+    let size = journals
+        .iter()
+        .filter_map(|entry| entry.metadata().ok())
+        .map(|metadata| metadata.len())
+        .sum();
     progress.start("Reading what Python reported", Some(size), Unit::Bytes);
     for entry in &journals {
         if let Err(error) = collector.read(&entry.path(), progress) {
@@ -124,10 +149,14 @@ pub fn collect(scratch: &Path, progress: &dyn Progress) -> Collected {
     progress.finish();
 
     if home.exists() && !home.join(NOTHING_LOST).exists() {
-        collector.fail(format!("the hook could not write all that it saw to {}; is the disk full?", scratch.display()));
+        collector.fail(format!(
+            "the hook could not write all that it saw to {}; is the disk full?",
+            scratch.display()
+        ));
     }
     if home.join(OLD_PYTHON).exists() {
-        let message = "The command ran a Python older than 3.9, which was not seeded, traced or captured.";
+        let message =
+            "The command ran a Python older than 3.9, which was not seeded, traced or captured.";
         collector.note(Finding::warning("python-unwatched", message));
     }
     collector.finish()
@@ -190,12 +219,25 @@ impl Collector {
     fn finish(mut self) -> Collected {
         let (models, numbers) = self.models.finish(&mut self.facts);
         let trace = self.files.finish(models, &mut self.notes);
-        let observations = Observations { notes: self.notes, ..self.facts.finish() };
-        Collected { observations, trace, sequences: self.rows.finish(&numbers), capture_failures: self.failures }
+        let observations = Observations {
+            notes: self.notes,
+            ..self.facts.finish()
+        };
+        Collected {
+            observations,
+            trace,
+            sequences: self.rows.finish(&numbers),
+            capture_failures: self.failures,
+        }
     }
 }
 
 fn finding(level: Level, event: &mut Event) -> Result<Finding, JournalError> {
     let (id, message, advice) = (event.text()?, event.text()?, event.text()?);
-    Ok(Finding { id, level, message, advice: Some(advice).filter(|advice| !advice.is_empty()) })
+    Ok(Finding {
+        id,
+        level,
+        message,
+        advice: Some(advice).filter(|advice| !advice.is_empty()),
+    })
 }

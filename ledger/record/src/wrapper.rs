@@ -68,12 +68,20 @@ pub fn die_of_interrupt() -> io::Result<()> {
 
 impl Wrapper {
     /// Runs `command` to its end, calling `heartbeat` every few seconds meanwhile.
-    pub fn run(&mut self, mut command: Command, heartbeat: &(dyn Fn() + Sync)) -> io::Result<Ended> {
+    pub fn run(
+        &mut self,
+        mut command: Command,
+        heartbeat: &(dyn Fn() + Sync),
+    ) -> io::Result<Ended> {
         let signals = match &mut self.signals {
             Some(signals) => signals,
             // What the caller ignores, as `nohup` does, the command must inherit as ignored.
             none => none.insert(Signals::new(
-                STOPPING.into_iter().chain(NUDGING).filter(|&signal| !system::is_ignored(signal)).chain([SIGCHLD]),
+                STOPPING
+                    .into_iter()
+                    .chain(NUDGING)
+                    .filter(|&signal| !system::is_ignored(signal))
+                    .chain([SIGCHLD]),
             )?),
         };
         system::end_with_parent(&mut command);
@@ -109,7 +117,11 @@ struct Stop {
     to_group: bool,
 }
 
-fn wait(child: &mut Child, signals: &mut Signals, mut witness: Witness) -> io::Result<(ExitStatus, Option<Stop>)> {
+fn wait(
+    child: &mut Child,
+    signals: &mut Signals,
+    mut witness: Witness,
+) -> io::Result<(ExitStatus, Option<Stop>)> {
     let pid = Pid::from_child(child);
     let is_for_the_command = |signal: &i32| *signal != SIGCHLD;
     let mut stop = None;
@@ -123,15 +135,20 @@ fn wait(child: &mut Child, signals: &mut Signals, mut witness: Witness) -> io::R
             thread::sleep(GRACE);
             received.extend(signals.pending().filter(is_for_the_command));
             let shared = witness.also_received(&received);
-            let in_our_group = rustix::process::getpgid(Some(pid)) == Ok(rustix::process::getpgrp());
+            let in_our_group =
+                rustix::process::getpgid(Some(pid)) == Ok(rustix::process::getpgrp());
             for signal in received {
                 let to_group = shared.contains(&signal);
                 let has_it = !missed.remove(&signal) && to_group && in_our_group;
-                if let Some(signal) = Signal::from_named_raw(signal).filter(|_| !has_it && status.is_none()) {
+                if let Some(signal) =
+                    Signal::from_named_raw(signal).filter(|_| !has_it && status.is_none())
+                {
                     // It has not been waited for, so the number is still its own; if it has ended, nothing is lost.
                     let _ = rustix::process::kill_process(pid, signal);
                 }
-                stop = stop.or(STOPPING.contains(&signal).then_some(Stop { signal, to_group }));
+                stop = stop.or(STOPPING
+                    .contains(&signal)
+                    .then_some(Stop { signal, to_group }));
             }
         }
         // The wait above may have swallowed the SIGCHLD.
@@ -143,23 +160,37 @@ fn wait(child: &mut Child, signals: &mut Signals, mut witness: Witness) -> io::R
 }
 
 fn ended_with(status: ExitStatus, stop: Option<Stop>, libraries: Vec<PathBuf>) -> Ended {
-    let name = |signal: i32| signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned);
+    let name =
+        |signal: i32| signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned);
     let (code, signal) = (status.code(), status.signal());
     // A command that is told to stop and exits with 0 has still not done all its work.
-    let asked = stop.map(|stop| stop.signal).or(signal.filter(|signal| STOPPING.contains(signal)));
+    let asked = stop
+        .map(|stop| stop.signal)
+        .or(signal.filter(|signal| STOPPING.contains(signal)));
     let outcome = match (asked, signal, code.unwrap_or_default()) {
-        (Some(asked), _, _) => Outcome::ended(Status::Cancelled, format!("it was stopped by {}", name(asked))),
+        (Some(asked), _, _) => Outcome::ended(
+            Status::Cancelled,
+            format!("it was stopped by {}", name(asked)),
+        ),
         (None, Some(signal @ (SIGSEGV | SIGABRT | SIGBUS | SIGFPE | SIGILL)), _) => {
             Outcome::ended(Status::Failed, format!("it crashed with {}", name(signal)))
         }
-        (None, Some(signal), _) => Outcome::ended(Status::Killed, format!("it was killed by {}", name(signal))),
+        (None, Some(signal), _) => {
+            Outcome::ended(Status::Killed, format!("it was killed by {}", name(signal)))
+        }
         (None, None, 0) => Outcome::succeeded(),
         (None, None, code) => Outcome::ended(Status::Failed, format!("it exited with code {code}")),
     };
     Ended {
-        outcome: Outcome { exit_code: code, signal, ..outcome },
+        outcome: Outcome {
+            exit_code: code,
+            signal,
+            ..outcome
+        },
         exit_code: code.or(signal.map(|signal| 128 + signal)).unwrap_or(1) as u8,
-        interrupted: signal == Some(SIGINT) && stop.is_some_and(|stop| stop.to_group) && system::is_in_foreground(),
+        interrupted: signal == Some(SIGINT)
+            && stop.is_some_and(|stop| stop.to_group)
+            && system::is_in_foreground(),
         libraries,
     }
 }
@@ -170,6 +201,14 @@ fn not_started(command: &Command, error: &io::Error) -> Ended {
         io::ErrorKind::NotFound => (127, format!("{program} was not found")),
         _ => (126, format!("{program} could not be started: {error}")),
     };
-    let outcome = Outcome { exit_code: Some(exit_code.into()), ..Outcome::ended(Status::Failed, detail) };
-    Ended { outcome, exit_code, interrupted: false, libraries: Vec::new() }
+    let outcome = Outcome {
+        exit_code: Some(exit_code.into()),
+        ..Outcome::ended(Status::Failed, detail)
+    };
+    Ended {
+        outcome,
+        exit_code,
+        interrupted: false,
+        libraries: Vec::new(),
+    }
 }

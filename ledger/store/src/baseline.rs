@@ -31,8 +31,11 @@ impl Baseline {
     /// Reads the text of the baseline file at `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, StoreError> {
         let value = strict::parse(text, path, FORMAT, VERSION)?;
-        let mut baseline: Self = serde_json::from_value(value).map_err(|error| StoreError::malformed(path, error))?;
-        baseline.extra.retain(|key, _| key != "format" && key != "version");
+        let mut baseline: Self =
+            serde_json::from_value(value).map_err(|error| StoreError::malformed(path, error))?;
+        baseline
+            .extra
+            .retain(|key, _| key != "format" && key != "version");
         Ok(baseline)
     }
 
@@ -44,6 +47,13 @@ impl Baseline {
             #[serde(flatten)]
             baseline: &'a Baseline,
         }
-        format!("{:#}\n", json!(File { format: FORMAT, version: VERSION, baseline: self }))
+        format!(
+            "{:#}\n",
+            json!(File {
+                format: FORMAT,
+                version: VERSION,
+                baseline: self
+            })
+        )
     }
 }

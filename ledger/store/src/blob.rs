@@ -46,12 +46,27 @@ impl<T: Read> Read for Hashing<T> {
 }
 
 /// Compresses what `encode` writes.
-pub(crate) fn pack(encode: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<(Blob, Vec<u8>)> {
+pub(crate) fn pack(
+    encode: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<(Blob, Vec<u8>)> {
     let inner = zstd::Encoder::new(Vec::new(), LEVEL)?;
-    let mut out = BufWriter::with_capacity(1 << 16, Hashing { inner, hasher: blake3::Hasher::new() });
+    let mut out = BufWriter::with_capacity(
+        1 << 16,
+        Hashing {
+            inner,
+            hasher: blake3::Hasher::new(),
+        },
+    );
     encode(&mut out)?;
     let Hashing { inner, hasher } = out.into_inner()?;
-    Ok((Blob { blake3: hasher.finalize().into(), bytes: hasher.count(), local: false }, inner.finish()?))
+    Ok((
+        Blob {
+            blake3: hasher.finalize().into(),
+            bytes: hasher.count(),
+            local: false,
+        },
+        inner.finish()?,
+    ))
 }
 
 impl Packed {
@@ -82,15 +97,30 @@ impl Packed {
             Self::Memory(_) => holder,
             Self::File(path) => path,
         };
-        let damaged = |error: io::Error| StoreError::Damaged { path: path.to_owned(), fault: error.to_string() };
+        let damaged = |error: io::Error| StoreError::Damaged {
+            path: path.to_owned(),
+            fault: error.to_string(),
+        };
         // One byte more than is promised is enough to spoil the hash.
-        let inner = zstd::Decoder::new(self.open()?).map_err(damaged)?.take(blob.bytes.saturating_add(1));
-        let mut input = BufReader::with_capacity(1 << 16, Hashing { inner, hasher: blake3::Hasher::new() });
+        let inner = zstd::Decoder::new(self.open()?)
+            .map_err(damaged)?
+            .take(blob.bytes.saturating_add(1));
+        let mut input = BufReader::with_capacity(
+            1 << 16,
+            Hashing {
+                inner,
+                hasher: blake3::Hasher::new(),
+            },
+        );
         let decoded = decode(&mut input);
         io::copy(&mut input, &mut io::sink()).map_err(damaged)?;
         let found = Digest::from(input.get_ref().hasher.finalize());
         if found != blob.blake3 {
-            return Err(StoreError::Altered { path: path.to_owned(), expected: blob.blake3.clone(), found });
+            return Err(StoreError::Altered {
+                path: path.to_owned(),
+                expected: blob.blake3.clone(),
+                found,
+            });
         }
         decoded.map_err(damaged)
     }

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use crate::{FOLDER, Place, Sealed, Store, StoreError};
 
-const RESTORE: &str = "Restore it from git. A record is never edited or deleted: record a new run instead.";
+const RESTORE: &str =
+    "Restore it from git. A record is never edited or deleted: record a new run instead.";
 
 /// The result of checking a ledger.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -40,14 +41,17 @@ impl Store {
 
         for place in self.places("blobs/")? {
             if matches!(&place, Place::Blob(hash) if !named_blobs.contains(hash)) {
-                findings.push(Finding::note("dangling", format!("no run names {FOLDER}/{}", place.path())));
+                findings.push(Finding::note(
+                    "dangling",
+                    format!("no run names {FOLDER}/{}", place.path()),
+                ));
             }
         }
         for name in self.baseline_names()? {
             match self.baseline(&name) {
-                Ok(baseline) => findings.extend(
-                    baseline.and_then(|baseline| self.lacks(&baseline.run, &format!("the baseline of {name}"))),
-                ),
+                Ok(baseline) => findings.extend(baseline.and_then(|baseline| {
+                    self.lacks(&baseline.run, &format!("the baseline of {name}"))
+                })),
                 Err(error) => findings.push(unreadable(&error)),
             }
         }
@@ -57,7 +61,10 @@ impl Store {
             }
         }
         findings.dedup();
-        Ok(Checked { runs: ids.len(), findings })
+        Ok(Checked {
+            runs: ids.len(),
+            findings,
+        })
     }
 
     /// Checks the blobs and links of one run of this ledger.
@@ -72,25 +79,40 @@ impl Store {
                     format!("run {id} keeps its {name} out of git, and they are not here"),
                 ));
             } else if !blob.local && !self.path(&place).is_file() {
-                let message = format!("{FOLDER}/{} is missing: it holds the {name} of run {id}", place.path());
-                let advice =
-                    format!("Commit all of {FOLDER}/ on the machine that made the run, or restore the file from git.");
+                let message = format!(
+                    "{FOLDER}/{} is missing: it holds the {name} of run {id}",
+                    place.path()
+                );
+                let advice = format!(
+                    "Commit all of {FOLDER}/ on the machine that made the run, or restore the file from git."
+                );
                 findings.push(Finding::failure("missing", message).advise(advice));
             }
         }
         match run.open(id).map(|opened| opened.readouts) {
             Ok(Readouts::Held(sequences)) => {
-                if (!sequences.is_empty()).then(|| ReadoutsSummary::of(&sequences)) != run.manifest.readouts {
-                    let message = format!("the digest or counts that run {id} states are not those of its readouts");
+                if (!sequences.is_empty()).then(|| ReadoutsSummary::of(&sequences))
+                    != run.manifest.readouts
+                {
+                    let message = format!(
+                        "the digest or counts that run {id} states are not those of its readouts"
+                    );
                     findings.push(Finding::failure("altered", message).advise(RESTORE));
                 }
             }
             Ok(Readouts::Withheld(_)) => {}
             Err(error) => findings.push(unreadable(&error)),
         }
-        for link in run.manifest.links.iter().filter(|link| !self.contains(&link.run)) {
-            findings
-                .push(Finding::note("dangling", format!("run {id} names run {}, which is not here", link.run.short())));
+        for link in run
+            .manifest
+            .links
+            .iter()
+            .filter(|link| !self.contains(&link.run))
+        {
+            findings.push(Finding::note(
+                "dangling",
+                format!("run {id} names run {}, which is not here", link.run.short()),
+            ));
         }
         findings
     }
@@ -103,7 +125,9 @@ impl Store {
 
 fn unreadable(error: &StoreError) -> Finding {
     match error {
-        StoreError::Newer { .. } | StoreError::Read { .. } => Finding::failure("unreadable", error.to_string()),
+        StoreError::Newer { .. } | StoreError::Read { .. } => {
+            Finding::failure("unreadable", error.to_string())
+        }
         _ => Finding::failure("altered", error.to_string()).advise(RESTORE),
     }
 }

@@ -29,9 +29,15 @@ pub(crate) fn encode(sequences: &[Sequence], out: &mut dyn Write) -> io::Result<
                 | bit(logprobs.is_some(), LOGPROBS)
                 | bit(alternatives.is_some(), ALTERNATIVES),
         );
-        prompt.iter().chain(&tokens).for_each(|ids| put_words(&mut bytes, ids));
-        logprobs.iter().for_each(|scores| put_scores(&mut bytes, scores));
-        if let Some((ends, keys, scores, texts)) = alternatives.as_ref().map(Alternatives::columns) {
+        prompt
+            .iter()
+            .chain(&tokens)
+            .for_each(|ids| put_words(&mut bytes, ids));
+        logprobs
+            .iter()
+            .for_each(|scores| put_scores(&mut bytes, scores));
+        if let Some((ends, keys, scores, texts)) = alternatives.as_ref().map(Alternatives::columns)
+        {
             put_words(&mut bytes, ends);
             put_words(&mut bytes, keys);
             put_scores(&mut bytes, scores);
@@ -62,16 +68,26 @@ fn put_scores(out: &mut Vec<u8>, scores: &Scores) {
     out.push(width);
     put_length(out, scores.len() * usize::from(width));
     if scores.is_narrow() {
-        scores.iter().filter_map(Score::to_narrow_bits).for_each(|bits| out.extend(bits.to_le_bytes()));
+        scores
+            .iter()
+            .filter_map(Score::to_narrow_bits)
+            .for_each(|bits| out.extend(bits.to_le_bytes()));
     } else {
-        scores.iter().for_each(|score| out.extend(score.to_bits().to_le_bytes()));
+        scores
+            .iter()
+            .for_each(|score| out.extend(score.to_bits().to_le_bytes()));
     }
 }
 
 pub(crate) fn decode(input: &mut dyn Read) -> io::Result<Vec<Sequence>> {
-    let mut decoder = Decoder { input, buffer: Vec::new() };
+    let mut decoder = Decoder {
+        input,
+        buffer: Vec::new(),
+    };
     if decoder.array::<{ MAGIC.len() }>()? != MAGIC {
-        return Err(invalid("it is not a readouts blob of a version that this release knows"));
+        return Err(invalid(
+            "it is not a readouts blob of a version that this release knows",
+        ));
     }
     let count = u64::from_le_bytes(decoder.array()?);
     (0..count).map(|_| decoder.sequence()).collect()
@@ -87,12 +103,22 @@ impl Decoder<'_> {
         let mut sequence: Sequence = serde_json::from_slice(self.bytes()?)?;
         let [columns] = self.array()?;
         if columns >= ALTERNATIVES << 1 {
-            return Err(invalid("a sequence has a column that this release does not know"));
+            return Err(invalid(
+                "a sequence has a column that this release does not know",
+            ));
         }
-        sequence.prompt_token_ids = (columns & PROMPT_IDS != 0).then(|| self.words()).transpose()?;
-        sequence.token_ids = (columns & TOKEN_IDS != 0).then(|| self.words()).transpose()?;
-        sequence.logprobs = (columns & LOGPROBS != 0).then(|| self.scores()).transpose()?;
-        sequence.top_logprobs = (columns & ALTERNATIVES != 0).then(|| self.alternatives()).transpose()?;
+        sequence.prompt_token_ids = (columns & PROMPT_IDS != 0)
+            .then(|| self.words())
+            .transpose()?;
+        sequence.token_ids = (columns & TOKEN_IDS != 0)
+            .then(|| self.words())
+            .transpose()?;
+        sequence.logprobs = (columns & LOGPROBS != 0)
+            .then(|| self.scores())
+            .transpose()?;
+        sequence.top_logprobs = (columns & ALTERNATIVES != 0)
+            .then(|| self.alternatives())
+            .transpose()?;
         Ok(sequence)
     }
 
@@ -105,8 +131,16 @@ impl Decoder<'_> {
 
     fn scores(&mut self) -> io::Result<Scores> {
         match self.array()? {
-            [4] => Ok(self.items()?.map(u32::from_le_bytes).map(Score::from_narrow_bits).collect()),
-            [8] => Ok(self.items()?.map(u64::from_le_bytes).map(Score::from_bits).collect()),
+            [4] => Ok(self
+                .items()?
+                .map(u32::from_le_bytes)
+                .map(Score::from_narrow_bits)
+                .collect()),
+            [8] => Ok(self
+                .items()?
+                .map(u64::from_le_bytes)
+                .map(Score::from_bits)
+                .collect()),
             [width] => Err(invalid(format!("a score cannot be {width} bytes wide"))),
         }
     }
@@ -126,7 +160,11 @@ impl Decoder<'_> {
     fn bytes(&mut self) -> io::Result<&[u8]> {
         let length = u64::from_le_bytes(self.array()?);
         self.buffer.clear();
-        if (&mut self.input).take(length).read_to_end(&mut self.buffer)? as u64 != length {
+        if (&mut self.input)
+            .take(length)
+            .read_to_end(&mut self.buffer)? as u64
+            != length
+        {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         Ok(&self.buffer)

@@ -50,25 +50,42 @@ pub(crate) fn write(
 fn sync_folder(folder: &Path) -> io::Result<()> {
     match File::open(folder)?.sync_all() {
         // Some network file systems cannot sync a folder, and order renames themselves.
-        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+            ) =>
+        {
+            Ok(())
+        }
         result => result,
     }
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// The names in `folder` that are text; none if there is no such folder.
 pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>, StoreError> {
     let listing = match fs::read_dir(folder) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
             return Ok(Vec::new());
         }
         listing => listing.map_err(StoreError::read(folder))?,
     };
     let entries: io::Result<Vec<_>> = listing.collect();
-    let names = entries.map_err(StoreError::read(folder))?.into_iter().map(|entry| entry.file_name().into_string());
+    let names = entries
+        .map_err(StoreError::read(folder))?
+        .into_iter()
+        .map(|entry| entry.file_name().into_string());
     let mut names: Vec<String> = names.flatten().collect();
     names.sort_unstable();
     Ok(names)

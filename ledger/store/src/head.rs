@@ -32,15 +32,25 @@ impl Head {
     pub(crate) fn read(path: &Path) -> Result<Self, StoreError> {
         let mut file = File::open(path).map_err(StoreError::read(path))?;
         let mut bytes = Vec::with_capacity(START_BYTES as usize);
-        (&mut file).take(START_BYTES).read_to_end(&mut bytes).map_err(StoreError::read(path))?;
+        (&mut file)
+            .take(START_BYTES)
+            .read_to_end(&mut bytes)
+            .map_err(StoreError::read(path))?;
         let start = String::from_utf8_lossy(&bytes);
-        let head = start.split_once(FACTS_KEY).and_then(|(keys, _)| serde_json::from_str(&format!("{keys}}}")).ok());
+        let head = start
+            .split_once(FACTS_KEY)
+            .and_then(|(keys, _)| serde_json::from_str(&format!("{keys}}}")).ok());
         if let Some(head) = head {
             return Ok(head);
         }
         // A formatter has reordered the file, which changes nothing but the time that this takes.
-        file.read_to_end(&mut bytes).map_err(StoreError::read(path))?;
-        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-            .map_err(|source| StoreError::Json { path: path.to_owned(), source })
+        file.read_to_end(&mut bytes)
+            .map_err(StoreError::read(path))?;
+        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(
+            |source| StoreError::Json {
+                path: path.to_owned(),
+                source,
+            },
+        )
     }
 }

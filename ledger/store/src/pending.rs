@@ -38,7 +38,9 @@ impl Pending {
             fs::create_dir_all(parent)?;
             tempfile::Builder::new().prefix(&owner()).tempdir_in(parent)
         };
-        Ok(Self { folder: create().map_err(StoreError::write(parent))?.keep() })
+        Ok(Self {
+            folder: create().map_err(StoreError::write(parent))?.keep(),
+        })
     }
 
     /// Takes over the folders whose owners are gone.
@@ -49,7 +51,8 @@ impl Pending {
             let (owner_of_it, unique) = name.rsplit_once('-')?;
             let (old, folder) = (parent.join(name), parent.join(owner() + unique));
             let last_alive = old.metadata().and_then(|folder| folder.modified()).ok()?;
-            (!is_alive(owner_of_it, last_alive)? && fs::rename(&old, &folder).is_ok()).then_some(Self { folder })
+            (!is_alive(owner_of_it, last_alive)? && fs::rename(&old, &folder).is_ok())
+                .then_some(Self { folder })
         };
         names.iter().filter_map(take).collect()
     }
@@ -66,7 +69,10 @@ impl Pending {
 
     /// When the owner last showed a sign of life.
     pub fn last_alive(&self) -> Option<SystemTime> {
-        self.folder.metadata().and_then(|folder| folder.modified()).ok()
+        self.folder
+            .metadata()
+            .and_then(|folder| folder.modified())
+            .ok()
     }
 
     /// Notes what is known of the run so far.
@@ -76,17 +82,28 @@ impl Pending {
 
     /// Notes that the finished run is about to be added under `id`, so that it is not added twice.
     pub fn put_id(&self, id: &Digest) -> Result<(), StoreError> {
-        disk::write(&self.folder.join(SAVING), id.as_str().as_bytes(), &self.folder, Durability::Cached)
+        disk::write(
+            &self.folder.join(SAVING),
+            id.as_str().as_bytes(),
+            &self.folder,
+            Durability::Cached,
+        )
     }
 
     /// The last draft; `None` if the command never started, or its run is in `store` already.
     pub fn unsaved_draft(&self, store: &Store) -> Result<Option<Sealed>, StoreError> {
-        let id = fs::read_to_string(self.folder.join(SAVING)).ok().and_then(|id| id.parse().ok());
+        let id = fs::read_to_string(self.folder.join(SAVING))
+            .ok()
+            .and_then(|id| id.parse().ok());
         let path = self.folder.join(DRAFT);
         if id.is_some_and(|id| store.contains(&id)) || !path.exists() {
             return Ok(None);
         }
-        Sealed::parse(&fs::read_to_string(&path).map_err(StoreError::read(&path))?, &path).map(Some)
+        Sealed::parse(
+            &fs::read_to_string(&path).map_err(StoreError::read(&path))?,
+            &path,
+        )
+        .map(Some)
     }
 
     /// Deletes the folder, once its run is safe elsewhere. What cannot be deleted now is deleted as abandoned later.
@@ -102,7 +119,9 @@ fn machine() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let processes = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
     let host = rustix::system::uname();
-    Digest::of(format!("{:?} {boot} {processes:?}", host.nodename()).as_bytes()).short().to_owned()
+    Digest::of(format!("{:?} {boot} {processes:?}", host.nodename()).as_bytes())
+        .short()
+        .to_owned()
 }
 
 fn owner() -> String {
@@ -114,10 +133,17 @@ fn is_alive(owner: &str, last_alive: SystemTime) -> Option<bool> {
     let (its_machine, pid) = owner.split_once('-')?;
     let pid = Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?;
     if its_machine != machine() {
-        return Some(last_alive.elapsed().map_or(true, |silence| silence < SILENCE_OF_THE_DEAD));
+        return Some(
+            last_alive
+                .elapsed()
+                .map_or(true, |silence| silence < SILENCE_OF_THE_DEAD),
+        );
     }
     // A killed process that nobody has waited for still answers to its number.
-    let status = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).unwrap_or_default();
-    let is_zombie = status.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('Z'));
+    let status =
+        fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).unwrap_or_default();
+    let is_zombie = status
+        .rsplit_once(") ")
+        .is_some_and(|(_, fields)| fields.starts_with('Z'));
     Some(!is_zombie && test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }

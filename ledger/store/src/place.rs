@@ -48,7 +48,11 @@ impl Place {
 fn escape(name: &str) -> String {
     let mut escaped = String::new();
     for (index, c) in name.chars().enumerate() {
-        if !c.is_ascii() || c.is_ascii_alphanumeric() || "-_+".contains(c) || (c == '.' && index > 0) {
+        if !c.is_ascii()
+            || c.is_ascii_alphanumeric()
+            || "-_+".contains(c)
+            || (c == '.' && index > 0)
+        {
             escaped.push(c);
         } else {
             let _ = write!(escaped, "%{:02X}", c as u8);

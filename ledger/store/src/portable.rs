@@ -15,7 +15,9 @@ const INLINE_LIMIT: usize = 16 << 20;
 
 /// Where a portable file keeps the blob `name` if it is too large to hold.
 pub(crate) fn sidecar(path: &Path, name: &str) -> Option<PathBuf> {
-    let is_repeat = name.strip_prefix(REPEAT).is_some_and(|number| number.parse::<u32>().is_ok());
+    let is_repeat = name
+        .strip_prefix(REPEAT)
+        .is_some_and(|number| number.parse::<u32>().is_ok());
     (name == READOUTS || is_repeat).then(|| path.with_added_extension(format!("{name}.zst")))
 }
 
@@ -35,22 +37,32 @@ impl Sealed {
         self.text_with(|_, _| Ok(false))
     }
 
-    pub(crate) fn write_to(&self, path: &Path, inline_limit: usize, durability: Durability) -> Result<(), StoreError> {
+    pub(crate) fn write_to(
+        &self,
+        path: &Path,
+        inline_limit: usize,
+        durability: Durability,
+    ) -> Result<(), StoreError> {
         // A pipe or device is written to, not replaced; a link is followed.
         if path.metadata().is_ok_and(|target| !target.is_file()) {
             return std::fs::write(path, self.portable_text()?).map_err(StoreError::write(path));
         }
         let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let folder = disk::folder_of(path);
-        let text = self.text_with(|name, bytes| match sidecar(path, name).filter(|_| bytes.len() > inline_limit) {
-            Some(beside) => disk::write(&beside, bytes, folder, durability).map(|()| true),
-            None => Ok(false),
+        let text = self.text_with(|name, bytes| {
+            match sidecar(path, name).filter(|_| bytes.len() > inline_limit) {
+                Some(beside) => disk::write(&beside, bytes, folder, durability).map(|()| true),
+                None => Ok(false),
+            }
         })?;
         disk::write(path, text.as_bytes(), folder, durability)
     }
 
     /// `put_beside` says whether it has taken a blob, which is otherwise put in the text.
-    fn text_with(&self, put_beside: impl Fn(&str, &[u8]) -> Result<bool, StoreError>) -> Result<String, StoreError> {
+    fn text_with(
+        &self,
+        put_beside: impl Fn(&str, &[u8]) -> Result<bool, StoreError>,
+    ) -> Result<String, StoreError> {
         let mut inline = Map::new();
         for (name, packed) in &self.packed {
             let bytes = packed.bytes()?;

@@ -7,7 +7,9 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ledger_schemas::{Digest, Manifest, RUN_SCHEMA, Readouts, ReadoutsSummary, Run, StorePolicy, StoredRun};
+use ledger_schemas::{
+    Digest, Manifest, RUN_SCHEMA, Readouts, ReadoutsSummary, Run, StorePolicy, StoredRun,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -47,14 +49,23 @@ impl Sealed {
             run.manifest.blobs.remove(READOUTS);
             run.manifest.readouts = (!sequences.is_empty()).then(|| ReadoutsSummary::of(sequences));
             if !sequences.is_empty() {
-                parts.push((READOUTS.to_owned(), blob::pack(|out| columns::encode(sequences, out))?));
+                parts.push((
+                    READOUTS.to_owned(),
+                    blob::pack(|out| columns::encode(sequences, out))?,
+                ));
             }
         }
         for (number, repeat) in (1..).zip(&run.repeats) {
-            parts.push((format!("{REPEAT}{number}"), blob::pack(|out| columns::encode(repeat.sequences(), out))?));
+            parts.push((
+                format!("{REPEAT}{number}"),
+                blob::pack(|out| columns::encode(repeat.sequences(), out))?,
+            ));
         }
         if !run.texts.is_empty() {
-            parts.push((TEXTS.to_owned(), blob::pack(|out| Ok(serde_json::to_writer(out, &run.texts)?))?));
+            parts.push((
+                TEXTS.to_owned(),
+                blob::pack(|out| Ok(serde_json::to_writer(out, &run.texts)?))?,
+            ));
         }
         let mut packed = BTreeMap::new();
         for (name, (mut blob, bytes)) in parts {
@@ -64,38 +75,75 @@ impl Sealed {
         }
 
         let (manifest, inline) = (run.manifest.clone(), BTreeMap::new());
-        let stored = StoredRun { format: FORMAT.to_owned(), version: VERSION, id: Digest::of(&[]), inline, manifest };
-        let mut document: Map<String, Value> = serde_json::from_value(serde_json::to_value(&stored)?)?;
+        let stored = StoredRun {
+            format: FORMAT.to_owned(),
+            version: VERSION,
+            id: Digest::of(&[]),
+            inline,
+            manifest,
+        };
+        let mut document: Map<String, Value> =
+            serde_json::from_value(serde_json::to_value(&stored)?)?;
         let id = id_of(&document)?;
         document["id"] = id.as_str().into();
         run.id = Some(id.clone());
-        Ok(Self { id, manifest: stored.manifest, document, packed, path: PathBuf::from(&run.label) })
+        Ok(Self {
+            id,
+            manifest: stored.manifest,
+            document,
+            packed,
+            path: PathBuf::from(&run.label),
+        })
     }
 
     /// Checks the text of an entry or portable file against its id, and looks for its blobs near `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, StoreError> {
         let value = strict::parse(text, path, FORMAT, VERSION)?;
-        let stored = StoredRun::deserialize(&value)
-            .map_err(|error| StoreError::malformed(path, schema_faults(&value).unwrap_or_else(|| error.to_string())))?;
-        let Value::Object(mut document) = value else { return Err(StoreError::malformed(path, "it is not an object")) };
+        let stored = StoredRun::deserialize(&value).map_err(|error| {
+            StoreError::malformed(
+                path,
+                schema_faults(&value).unwrap_or_else(|| error.to_string()),
+            )
+        })?;
+        let Value::Object(mut document) = value else {
+            return Err(StoreError::malformed(path, "it is not an object"));
+        };
         document.shift_remove("inline");
         let found = id_of(&document).map_err(|error| StoreError::malformed(path, error))?;
         if found != stored.id {
-            return Err(StoreError::Altered { path: path.to_owned(), expected: stored.id, found });
+            return Err(StoreError::Altered {
+                path: path.to_owned(),
+                expected: stored.id,
+                found,
+            });
         }
 
         let mut packed = BTreeMap::new();
         for (name, blob) in &stored.manifest.blobs {
             if let Some(text) = stored.inline.get(name) {
                 let bytes = BASE64_STANDARD.decode(text);
-                let bytes = bytes.map_err(|error| StoreError::malformed(path, format!("/inline/{name}: {error}")))?;
+                let bytes = bytes.map_err(|error| {
+                    StoreError::malformed(path, format!("/inline/{name}: {error}"))
+                })?;
                 packed.insert(name.clone(), Packed::Memory(bytes));
             } else {
-                let mut places = store::blob_paths(path, blob).into_iter().chain(portable::sidecar(path, name));
-                packed.extend(places.find(|place| place.is_file()).map(|place| (name.clone(), Packed::File(place))));
+                let mut places = store::blob_paths(path, blob)
+                    .into_iter()
+                    .chain(portable::sidecar(path, name));
+                packed.extend(
+                    places
+                        .find(|place| place.is_file())
+                        .map(|place| (name.clone(), Packed::File(place))),
+                );
             }
         }
-        Ok(Self { id: found, manifest: stored.manifest, document, packed, path: path.to_owned() })
+        Ok(Self {
+            id: found,
+            manifest: stored.manifest,
+            document,
+            packed,
+            path: path.to_owned(),
+        })
     }
 
     /// The run's id.
@@ -115,17 +163,29 @@ impl Sealed {
 
     /// Unpacks the run, checking each blob against its hash. Readouts that are not at hand are marked as withheld.
     pub fn open(&self, label: &str) -> Result<Run, StoreError> {
-        let texts = self.unpack(TEXTS, |input| Ok(serde_json::from_reader(input)?))?.unwrap_or_default();
-        let readouts = match (self.unpack(READOUTS, columns::decode)?, self.manifest.blobs.get(READOUTS)) {
+        let texts = self
+            .unpack(TEXTS, |input| Ok(serde_json::from_reader(input)?))?
+            .unwrap_or_default();
+        let readouts = match (
+            self.unpack(READOUTS, columns::decode)?,
+            self.manifest.blobs.get(READOUTS),
+        ) {
             (Some(sequences), _) => Readouts::Held(sequences),
             (None, None) if self.manifest.readouts.is_none() => Readouts::default(),
-            (None, Some(blob)) if blob.local => {
-                Readouts::Withheld("they are large or private, and were left on the machine that made them".to_owned())
+            (None, Some(blob)) if blob.local => Readouts::Withheld(
+                "they are large or private, and were left on the machine that made them".to_owned(),
+            ),
+            (None, _) => {
+                Readouts::Withheld(format!("their file is not beside {}", self.path.display()))
             }
-            (None, _) => Readouts::Withheld(format!("their file is not beside {}", self.path.display())),
         };
         let mut repeats = Vec::new();
-        for name in self.manifest.blobs.keys().filter(|name| name.starts_with(REPEAT)) {
+        for name in self
+            .manifest
+            .blobs
+            .keys()
+            .filter(|name| name.starts_with(REPEAT))
+        {
             repeats.extend(self.unpack(name, columns::decode)?.map(|sequences| Run {
                 label: format!("{label}, {name}"),
                 manifest: self.manifest.clone(),
@@ -133,8 +193,19 @@ impl Sealed {
                 ..Run::default()
             }));
         }
-        let (label, id, manifest) = (label.to_owned(), Some(self.id.clone()), self.manifest.clone());
-        Ok(Run { label, id, manifest, readouts, texts, repeats })
+        let (label, id, manifest) = (
+            label.to_owned(),
+            Some(self.id.clone()),
+            self.manifest.clone(),
+        );
+        Ok(Run {
+            label,
+            id,
+            manifest,
+            readouts,
+            texts,
+            repeats,
+        })
     }
 
     fn unpack<T>(
@@ -143,7 +214,9 @@ impl Sealed {
         decode: impl FnOnce(&mut dyn io::Read) -> io::Result<T>,
     ) -> Result<Option<T>, StoreError> {
         let found = self.manifest.blobs.get(name).zip(self.packed.get(name));
-        found.map(|(blob, packed)| packed.unpack(blob, &self.path, decode)).transpose()
+        found
+            .map(|(blob, packed)| packed.unpack(blob, &self.path, decode))
+            .transpose()
     }
 }
 
@@ -162,9 +235,11 @@ fn id_of(document: &Map<String, Value>) -> serde_json::Result<Digest> {
 fn schema_faults(value: &Value) -> Option<String> {
     static VALIDATOR: LazyLock<Option<jsonschema::Validator>> =
         LazyLock::new(|| jsonschema::validator_for(&serde_json::from_str(RUN_SCHEMA).ok()?).ok());
-    let faults = VALIDATOR.as_ref()?.iter_errors(value).take(3).map(|fault| match fault.instance_path().as_str() {
-        "" => fault.masked().to_string(),
-        place => format!("at {place}, {}", fault.masked()),
+    let faults = VALIDATOR.as_ref()?.iter_errors(value).take(3).map(|fault| {
+        match fault.instance_path().as_str() {
+            "" => fault.masked().to_string(),
+            place => format!("at {place}, {}", fault.masked()),
+        }
     });
     Some(faults.collect::<Vec<_>>().join("; ")).filter(|faults| !faults.is_empty())
 }

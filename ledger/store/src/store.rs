@@ -24,15 +24,24 @@ pub struct Store {
 
 /// The places where the entry at `entry` may have `blob`, its proper one first.
 pub(crate) fn blob_paths(entry: &Path, blob: &Blob) -> [PathBuf; 2] {
-    let (folder, name) = (disk::folder_of(entry), Place::Blob(blob.blake3.clone()).path());
+    let (folder, name) = (
+        disk::folder_of(entry),
+        Place::Blob(blob.blake3.clone()).path(),
+    );
     let (committed, local) = (folder.join(&name), folder.join(LOCAL).join(&name));
-    if blob.local { [local, committed] } else { [committed, local] }
+    if blob.local {
+        [local, committed]
+    } else {
+        [committed, local]
+    }
 }
 
 impl Store {
     /// The ledger of the project at `root`.
     pub fn at(root: &Path) -> Self {
-        Self { folder: root.join(FOLDER) }
+        Self {
+            folder: root.join(FOLDER),
+        }
     }
 
     /// The ledger's folder.
@@ -50,7 +59,9 @@ impl Store {
         let local = self.folder.join(LOCAL);
         let ignore = local.join(".gitignore");
         if ignore.metadata().map_or(true, |file| file.len() == 0) {
-            fs::create_dir_all(&local).and_then(|()| fs::write(&ignore, "*\n")).map_err(StoreError::write(&ignore))?;
+            fs::create_dir_all(&local)
+                .and_then(|()| fs::write(&ignore, "*\n"))
+                .map_err(StoreError::write(&ignore))?;
         }
         Ok(local.join(name))
     }
@@ -67,9 +78,15 @@ impl Store {
     pub fn add(&self, run: &Sealed) -> Result<(), StoreError> {
         let entry = self.path(&Place::Entry(run.id.clone()));
         for (name, blob) in &run.manifest.blobs {
-            let Some(packed) = run.packed.get(name) else { continue };
+            let Some(packed) = run.packed.get(name) else {
+                continue;
+            };
             let [path, _] = blob_paths(&entry, blob);
-            if path.exists() && Packed::File(path.clone()).unpack(blob, &path, |_| Ok(())).is_ok() {
+            if path.exists()
+                && Packed::File(path.clone())
+                    .unpack(blob, &path, |_| Ok(()))
+                    .is_ok()
+            {
                 continue;
             }
             let attributes = self.folder.join("blobs/.gitattributes");
@@ -79,7 +96,10 @@ impl Store {
             self.write(&path, packed.open()?)?;
         }
         // The entry makes the run visible, so it goes last: a crash strands only a blob.
-        self.write(&entry, format!("{:#}\n", Value::Object(run.document.clone())).as_bytes())
+        self.write(
+            &entry,
+            format!("{:#}\n", Value::Object(run.document.clone())).as_bytes(),
+        )
     }
 
     /// Whether the run is in the ledger.
@@ -90,9 +110,16 @@ impl Store {
     /// Reads an entry and checks it against its name.
     pub fn get(&self, id: &Digest) -> Result<Sealed, StoreError> {
         let path = self.path(&Place::Entry(id.clone()));
-        let sealed = Sealed::parse(&fs::read_to_string(&path).map_err(StoreError::read(&path))?, &path)?;
+        let sealed = Sealed::parse(
+            &fs::read_to_string(&path).map_err(StoreError::read(&path))?,
+            &path,
+        )?;
         if sealed.id != *id {
-            return Err(StoreError::Altered { path, expected: id.clone(), found: sealed.id });
+            return Err(StoreError::Altered {
+                path,
+                expected: id.clone(),
+                found: sealed.id,
+            });
         }
         Ok(sealed)
     }
@@ -100,12 +127,21 @@ impl Store {
     /// The ledger's files in `subfolder`, which is empty or ends in a slash.
     pub(crate) fn places(&self, subfolder: &str) -> Result<Vec<Place>, StoreError> {
         let names = disk::names_in(&self.folder.join(subfolder))?;
-        Ok(names.iter().filter_map(|name| Place::of(&format!("{subfolder}{name}"))).collect())
+        Ok(names
+            .iter()
+            .filter_map(|name| Place::of(&format!("{subfolder}{name}")))
+            .collect())
     }
 
     /// The id of every run.
     pub fn ids(&self) -> Result<Vec<Digest>, StoreError> {
-        let entry = |place| if let Place::Entry(id) = place { Some(id) } else { None };
+        let entry = |place| {
+            if let Place::Entry(id) = place {
+                Some(id)
+            } else {
+                None
+            }
+        };
         Ok(self.places("")?.into_iter().filter_map(entry).collect())
     }
 
@@ -127,24 +163,44 @@ impl Store {
         use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
         let path = self.path(&Place::Baseline(name.to_owned()));
         match fs::read_to_string(&path) {
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename) => Ok(None),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename) => {
+                Ok(None)
+            }
             text => Baseline::parse(&text.map_err(StoreError::read(&path))?, &path).map(Some),
         }
     }
 
     /// Every name that has a baseline.
     pub fn baseline_names(&self) -> Result<Vec<String>, StoreError> {
-        let name = |place| if let Place::Baseline(name) = place { Some(name) } else { None };
-        Ok(self.places("baselines/")?.into_iter().filter_map(name).collect())
+        let name = |place| {
+            if let Place::Baseline(name) = place {
+                Some(name)
+            } else {
+                None
+            }
+        };
+        Ok(self
+            .places("baselines/")?
+            .into_iter()
+            .filter_map(name)
+            .collect())
     }
 
     /// Sets the baseline of `name`.
     pub fn put_baseline(&self, name: &str, baseline: &Baseline) -> Result<(), StoreError> {
-        self.write(&self.path(&Place::Baseline(name.to_owned())), baseline.to_text().as_bytes())
+        self.write(
+            &self.path(&Place::Baseline(name.to_owned())),
+            baseline.to_text().as_bytes(),
+        )
     }
 
     /// Stores a signature on `run` by the key that `key` tells from others, and returns its path.
-    pub fn put_signature(&self, run: &Digest, key: &str, signature: &[u8]) -> Result<PathBuf, StoreError> {
+    pub fn put_signature(
+        &self,
+        run: &Digest,
+        key: &str,
+        signature: &[u8],
+    ) -> Result<PathBuf, StoreError> {
         let path = self.path(&Place::Signature(run.clone(), key.to_owned()));
         self.write(&path, signature)?;
         Ok(path)

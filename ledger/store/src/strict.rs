@@ -12,18 +12,36 @@ use crate::StoreError;
 /// Parses a stored file, and refuses a version newer than `known`.
 ///
 /// A repeated key is refused, since a reviewer might read the first copy while the hash covers the last.
-pub(crate) fn parse(text: &str, path: &Path, format: &str, known: u32) -> Result<Value, StoreError> {
+pub(crate) fn parse(
+    text: &str,
+    path: &Path,
+    format: &str,
+    known: u32,
+) -> Result<Value, StoreError> {
     let text = text.trim_start_matches('\u{feff}');
-    let json = |source| StoreError::Json { path: path.to_owned(), source };
+    let json = |source| StoreError::Json {
+        path: path.to_owned(),
+        source,
+    };
     serde_json::from_str::<UniqueKeys>(text).map_err(json)?;
     let value: Value = serde_json::from_str(text).map_err(json)?;
     if value["format"] != format {
-        return Err(StoreError::malformed(path, format!("its \"format\" is not \"{format}\"")));
+        return Err(StoreError::malformed(
+            path,
+            format!("its \"format\" is not \"{format}\""),
+        ));
     }
     match value["version"].as_u64() {
-        Some(found) if found > known.into() => Err(StoreError::Newer { path: path.to_owned(), found, known }),
+        Some(found) if found > known.into() => Err(StoreError::Newer {
+            path: path.to_owned(),
+            found,
+            known,
+        }),
         Some(1..) => Ok(value),
-        _ => Err(StoreError::malformed(path, "its \"version\" is not a positive whole number")),
+        _ => Err(StoreError::malformed(
+            path,
+            "its \"version\" is not a positive whole number",
+        )),
     }
 }
 
@@ -50,7 +68,14 @@ impl<'de> Visitor<'de> for UniqueKeys {
         f.write_str("JSON")
     }
 
-    accept!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    accept!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
         while items.next_element::<Self>()?.is_some() {}

@@ -18,7 +18,12 @@ thread_local! {
 }
 
 pub(crate) fn fault_point() -> io::Result<()> {
-    STEPS_LEFT.set(STEPS_LEFT.get().checked_sub(1).ok_or(io::ErrorKind::StorageFull)?);
+    STEPS_LEFT.set(
+        STEPS_LEFT
+            .get()
+            .checked_sub(1)
+            .ok_or(io::ErrorKind::StorageFull)?,
+    );
     Ok(())
 }
 
@@ -29,12 +34,16 @@ fn run() -> Run {
         {"id": "a", "sample": 1, "tokens": ["x"], "logprobs": [-0.1], "top_logprobs": [[["x", -0.1]]]},
         {"id": "b", "logprob_sum": null, "sampling": {"seed": "18446744073709551615"}},
     ]);
-    let mut run = Run { readouts: Readouts::Held(serde_json::from_value(rows).unwrap()), ..Run::default() };
+    let mut run = Run {
+        readouts: Readouts::Held(serde_json::from_value(rows).unwrap()),
+        ..Run::default()
+    };
     run.manifest.name = "eval".into();
     run.manifest.outcome = Outcome::succeeded();
     run.manifest.facts.set("packages.torch", "2.1");
     run.manifest.facts.set("settings.sampling.temperature", 1.0);
-    run.texts.insert("code.files.eval.py".into(), "print()\n".into());
+    run.texts
+        .insert("code.files.eval.py".into(), "print()\n".into());
     run
 }
 
@@ -50,7 +59,13 @@ fn ledger_with(sealed: &Sealed) -> (tempfile::TempDir, Store) {
 }
 
 fn findings(store: &Store) -> Vec<(Level, String)> {
-    store.check(&Silent).unwrap().findings.into_iter().map(|finding| (finding.level, finding.id)).collect()
+    store
+        .check(&Silent)
+        .unwrap()
+        .findings
+        .into_iter()
+        .map(|finding| (finding.level, finding.id))
+        .collect()
 }
 
 fn read(path: &Path) -> Result<Run, StoreError> {
@@ -75,10 +90,15 @@ fn a_run_comes_back_whole_from_the_ledger_and_from_a_portable_file() {
 fn large_readouts_go_beside_the_file_and_are_withheld_without_it() {
     let (mut run, folder) = (run(), tempfile::tempdir().unwrap());
     let path = folder.path().join("a.json");
-    seal(&mut run).write_to(&path, 10, Durability::Cached).unwrap();
+    seal(&mut run)
+        .write_to(&path, 10, Durability::Cached)
+        .unwrap();
     assert_eq!(read(&path).unwrap(), run);
     fs::remove_file(folder.path().join("a.json.readouts.zst")).unwrap();
-    assert!(matches!(read(&path).unwrap().readouts, Readouts::Withheld(_)));
+    assert!(matches!(
+        read(&path).unwrap().readouts,
+        Readouts::Withheld(_)
+    ));
 }
 
 #[test]
@@ -88,14 +108,20 @@ fn a_formatter_changes_nothing_and_an_edit_is_found() {
     let path = store.path(&Place::Entry(sealed.id().clone()));
     let mut value: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     value.sort_all_objects();
-    let formatted = format!("\u{feff}{value:#}").replace('\n', "\r\n").replace(": 1.0", ": 1");
+    let formatted = format!("\u{feff}{value:#}")
+        .replace('\n', "\r\n")
+        .replace(": 1.0", ": 1");
     fs::write(&path, &formatted).unwrap();
     assert_eq!(findings(&store), []);
     assert_eq!(store.heads().unwrap().0[0].name, "eval");
 
     for (from, to, message) in [
         ("\"2.1\"", "\"2.2\"", "was altered"),
-        ("\"name\"", "\"name\": \"other\", \"name\"", "\"name\" is repeated at line"),
+        (
+            "\"name\"",
+            "\"name\": \"other\", \"name\"",
+            "\"name\" is repeated at line",
+        ),
         ("\"succeeded\"", "7", "at /outcome/status"),
         ("\"version\": 1", "\"version\": 2", "upgrade ledger"),
     ] {
@@ -121,7 +147,9 @@ fn keys_of_a_later_release_are_kept_and_hashed() {
 fn each_kind_of_damage_has_its_own_finding() {
     let sealed = seal(&mut run());
     let (_root, store) = ledger_with(&sealed);
-    let blob = store.path(&Place::Blob(sealed.manifest().blobs["readouts"].blake3.clone()));
+    let blob = store.path(&Place::Blob(
+        sealed.manifest().blobs["readouts"].blake3.clone(),
+    ));
     let failure = |id: &str| [(Level::Failure, id.to_owned())];
 
     fs::write(&blob, zstd::encode_all(&b"other"[..], 1).unwrap()).unwrap();
@@ -133,20 +161,41 @@ fn each_kind_of_damage_has_its_own_finding() {
     fs::remove_file(&blob).unwrap();
     assert_eq!(findings(&store), failure("missing"));
 
-    let baseline = Baseline { run: sealed.id().clone(), replaces: None, reason: None, extra: Default::default() };
+    let baseline = Baseline {
+        run: sealed.id().clone(),
+        replaces: None,
+        reason: None,
+        extra: Default::default(),
+    };
     store.put_baseline("../eval", &baseline).unwrap();
     assert_eq!(store.baseline("../eval").unwrap(), Some(baseline));
     fs::remove_file(store.path(&Place::Entry(sealed.id().clone()))).unwrap();
-    assert_eq!(findings(&store), [(Level::Note, "dangling".to_owned()), failure("missing")[0].clone()]);
+    assert_eq!(
+        findings(&store),
+        [
+            (Level::Note, "dangling".to_owned()),
+            failure("missing")[0].clone()
+        ]
+    );
 }
 
 #[test]
 fn private_blobs_stay_in_the_ignored_folder() {
-    let sealed = Sealed::new(&mut run(), &StorePolicy { private: true, ..StorePolicy::default() }).unwrap();
+    let sealed = Sealed::new(
+        &mut run(),
+        &StorePolicy {
+            private: true,
+            ..StorePolicy::default()
+        },
+    )
+    .unwrap();
     let (_root, store) = ledger_with(&sealed);
     assert!(!store.folder().join("blobs").exists());
     fs::remove_dir_all(store.local("").unwrap()).unwrap();
-    assert_eq!(findings(&store), vec![(Level::Note, "withheld".to_owned()); 2]);
+    assert_eq!(
+        findings(&store),
+        vec![(Level::Note, "withheld".to_owned()); 2]
+    );
 }
 
 #[test]
@@ -158,7 +207,12 @@ fn a_failure_at_any_step_leaves_a_sound_ledger() {
         STEPS_LEFT.set(steps);
         let result = store.add(&sealed);
         STEPS_LEFT.set(usize::MAX);
-        assert!(findings(&store).iter().all(|(level, _)| *level == Level::Note), "after {steps} steps");
+        assert!(
+            findings(&store)
+                .iter()
+                .all(|(level, _)| *level == Level::Note),
+            "after {steps} steps"
+        );
         if result.is_ok() {
             assert!(steps >= 20 && store.contains(sealed.id()), "{steps} steps");
             break;

@@ -38,19 +38,44 @@ pub fn replay(
         producer: PRODUCER.to_owned(),
         started: Some(now()),
         outcome: Outcome::succeeded(),
-        links: original.id.iter().map(|id| Link { relation: Relation::Replays, run: id.clone() }).collect(),
+        links: original
+            .id
+            .iter()
+            .map(|id| Link {
+                relation: Relation::Replays,
+                run: id.clone(),
+            })
+            .collect(),
         ..Manifest::default()
     };
-    let replayed = server::replay(request.endpoint, original, request.model, request.limits, progress);
+    let replayed = server::replay(
+        request.endpoint,
+        original,
+        request.model,
+        request.limits,
+        progress,
+    );
     let replayed = replayed.map_err(Error::io(format!("ask {}", request.endpoint)))?;
-    let (label, readouts) = (request.endpoint.to_string(), Readouts::Held(replayed.sequences));
-    let mut run = Run { label, manifest, readouts, ..Run::default() };
+    let (label, readouts) = (
+        request.endpoint.to_string(),
+        Readouts::Held(replayed.sequences),
+    );
+    let mut run = Run {
+        label,
+        manifest,
+        readouts,
+        ..Run::default()
+    };
     replayed.observations.add_to(&mut run);
-    run.manifest.facts.set("server.host.url", run.label.as_str());
+    run.manifest
+        .facts
+        .set("server.host.url", run.label.as_str());
     project.save(&mut run, request.out)?;
 
     let mut report = ledger_verify::compare(original, &run, options);
     // No client ran this time, so the facts of the recorded one are beside the point.
-    report.unknown.retain(|fact| fact.path.starts_with("server."));
+    report
+        .unknown
+        .retain(|fact| fact.path.starts_with("server."));
     Ok((run, report))
 }

@@ -15,7 +15,9 @@ pub use ledger_engine::Sampler;
 use ledger_engine::kernels::ARITHMETIC;
 use ledger_engine::kernels::cuda::CudaError;
 use ledger_engine::{EngineError, Job};
-use ledger_schemas::{Manifest, Outcome, PRODUCER_ENGINE, Progress, Readouts, Run, Sampling, Seed, Sequence};
+use ledger_schemas::{
+    Manifest, Outcome, PRODUCER_ENGINE, Progress, Readouts, Run, Sampling, Seed, Sequence,
+};
 use serde_json::{Map, Value};
 
 pub use self::device::Device;
@@ -104,7 +106,14 @@ pub struct Generation {
 
 impl Generation {
     fn sampling(&self) -> Sampling {
-        let Sampler { temperature, top_k, top_p, min_p, presence_penalty, repetition_penalty } = self.sampler;
+        let Sampler {
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            presence_penalty,
+            repetition_penalty,
+        } = self.sampler;
         let unless = |value: f64, off: f64| Some(value).filter(|&value| value != off);
         Sampling {
             temperature: Some(temperature),
@@ -130,13 +139,25 @@ struct Item {
 pub fn run(project: &Project, request: &Request, progress: &dyn Progress) -> Result<Run, Error> {
     let name = match &request.name {
         Some(name) => crate::check_name(name)?,
-        None => fitted_name(&request.input.file_stem().unwrap_or_default().to_string_lossy(), ""),
+        None => fitted_name(
+            &request
+                .input
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy(),
+            "",
+        ),
     };
     let mut run = begin(name);
     // Before the model, which may be a long download.
     let rows = input::read(&request.input, progress)?;
     let adapter = request.adapter.as_deref().map(|adapter| (adapter, None));
-    let model = Model::find(project, (&request.model, request.revision.as_deref()), adapter, progress)?;
+    let model = Model::find(
+        project,
+        (&request.model, request.revision.as_deref()),
+        adapter,
+        progress,
+    )?;
     let mut maker = input::Maker::new(request, &model.package)?;
     let mut items = maker.items(rows, progress)?;
     maker.describe(project, &mut run.manifest.facts, progress);
@@ -150,7 +171,10 @@ pub fn run(project: &Project, request: &Request, progress: &dyn Progress) -> Res
     let mut work = Work::new(project, &request.compute, progress);
     let outputs = work.execute(&model, &items, None)?;
     run.manifest.expected_sequences = Some(items.len() as u64);
-    let finished = items.into_iter().zip(outputs).filter_map(|(item, output)| Some((item, output?)));
+    let finished = items
+        .into_iter()
+        .zip(outputs)
+        .filter_map(|(item, output)| Some((item, output?)));
     let rows = finished.map(|(item, output)| maker.decoded(execute::fill(item, &output)));
     run.readouts = Readouts::Held(rows.collect());
     work.describe(&mut run, "measurement");
@@ -161,7 +185,11 @@ pub fn run(project: &Project, request: &Request, progress: &dyn Progress) -> Res
 
 /// A run's name from any text: no longer than a name may be, and with nothing that it may not hold.
 fn fitted_name(text: &str, ending: &str) -> String {
-    let mut name: String = text.trim_start_matches('@').chars().filter(|c| !c.is_control()).collect();
+    let mut name: String = text
+        .trim_start_matches('@')
+        .chars()
+        .filter(|c| !c.is_control())
+        .collect();
     while !name.is_empty() && crate::check_name(&format!("{name}{ending}")).is_err() {
         name.pop();
     }
@@ -174,7 +202,13 @@ fn begin(name: String) -> Run {
     let outcome = Outcome::succeeded();
     let mut run = Run {
         label: name.clone(),
-        manifest: Manifest { name, producer, started, outcome, ..Manifest::default() },
+        manifest: Manifest {
+            name,
+            producer,
+            started,
+            outcome,
+            ..Manifest::default()
+        },
         ..Run::default()
     };
     ledger_probe::machine().add_to(&mut run);

@@ -19,20 +19,33 @@ pub enum Error {
     #[error("cannot {doing}: {source}")]
     Io { doing: String, source: io::Error },
     #[error("{path}: {source}")]
-    Policy { path: PathBuf, source: Box<toml::de::Error> },
+    Policy {
+        path: PathBuf,
+        source: Box<toml::de::Error>,
+    },
     #[error("{spec} is not a file, nor the name or id of a run in {ledger}")]
     NoSuchRun { spec: String, ledger: PathBuf },
     #[error("{spec} does not exist: {ledger} holds {count} run(s)")]
-    TooFewRuns { spec: String, ledger: PathBuf, count: usize },
+    TooFewRuns {
+        spec: String,
+        ledger: PathBuf,
+        count: usize,
+    },
     #[error("the ids of {count} runs begin with {spec}; give more digits")]
     Ambiguous { spec: String, count: usize },
     #[error("{spec} holds {count} runs; name one of them, such as {first}")]
-    SeveralRuns { spec: String, count: usize, first: String },
+    SeveralRuns {
+        spec: String,
+        count: usize,
+        first: String,
+    },
     #[error(
         "there is nothing to compare {spec} with; give a second run, or set a baseline for its name. `ledger show` describes one run"
     )]
     NoPartner { spec: String },
-    #[error("{0:?} cannot name a run: a name has 1 to 64 bytes and no control characters, and does not begin with @")]
+    #[error(
+        "{0:?} cannot name a run: a name has 1 to 64 bytes and no control characters, and does not begin with @"
+    )]
     BadName(String),
     #[error("{spec} has no readouts: {reason}")]
     NoReadouts { spec: String, reason: String },
@@ -43,6 +56,9 @@ pub enum Error {
 impl Error {
     /// For `map_err`: `doing` completes "cannot …".
     pub fn io(doing: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io { doing: doing.into(), source }
+        move |source| Self::Io {
+            doing: doing.into(),
+            source,
+        }
     }
 }

@@ -42,8 +42,14 @@ pub fn log(project: &Project, progress: &dyn Progress) -> Result<Log, Error> {
             other => errors.extend(other.err()),
         }
     }
-    let runs = heads.into_iter().map(|head| Logged { baseline_of: names.remove(&head.id).unwrap_or_default(), head });
-    Ok(Log { runs: runs.collect(), unreadable: errors.iter().map(ToString::to_string).collect() })
+    let runs = heads.into_iter().map(|head| Logged {
+        baseline_of: names.remove(&head.id).unwrap_or_default(),
+        head,
+    });
+    Ok(Log {
+        runs: runs.collect(),
+        unreadable: errors.iter().map(ToString::to_string).collect(),
+    })
 }
 
 /// What `check` prints.
@@ -64,12 +70,25 @@ pub fn check(project: &Project, progress: &dyn Progress) -> Result<Check, Error>
     let mut findings = checked.findings;
     for id in committed_entries(project.root()).filter(|id| !project.store().contains(id)) {
         let path = format!("{FOLDER}/{}", Place::Entry(id).path());
-        let finding = Finding::failure("missing", format!("{path} is committed, but has been deleted"));
+        let finding = Finding::failure(
+            "missing",
+            format!("{path} is committed, but has been deleted"),
+        );
         findings.push(finding.advise(format!("Restore it: git checkout HEAD -- {path}")));
     }
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
-    let failed = findings.iter().any(|finding| finding.level == Level::Failure);
-    Ok(Check { decision: if failed { Decision::Fail } else { Decision::Pass }, runs: checked.runs, findings })
+    let failed = findings
+        .iter()
+        .any(|finding| finding.level == Level::Failure);
+    Ok(Check {
+        decision: if failed {
+            Decision::Fail
+        } else {
+            Decision::Pass
+        },
+        runs: checked.runs,
+        findings,
+    })
 }
 
 /// The entries in the last commit, but for those that a sparse checkout leaves out. None without git or a commit.
@@ -86,12 +105,21 @@ fn committed_entries(root: &Path) -> impl Iterator<Item = Digest> + use<> {
         "--",
         FOLDER,
     ]);
-    let listing = git.current_dir(root).stdin(Stdio::null()).output().map(|output| output.stdout).unwrap_or_default();
+    let listing = git
+        .current_dir(root)
+        .stdin(Stdio::null())
+        .output()
+        .map(|output| output.stdout)
+        .unwrap_or_default();
     let entry = |path: &str| match Place::of(path.strip_prefix(FOLDER)?.strip_prefix('/')?)? {
         Place::Entry(id) => Some(id),
         _ => None,
     };
-    String::from_utf8_lossy(&listing).split('\0').filter_map(entry).collect::<Vec<_>>().into_iter()
+    String::from_utf8_lossy(&listing)
+        .split('\0')
+        .filter_map(entry)
+        .collect::<Vec<_>>()
+        .into_iter()
 }
 
 /// Adds the runs at `path` to the ledger. Our own keep their ids, unless `name` renames them.
@@ -108,11 +136,18 @@ pub fn import(
         && out.is_some()
     {
         let (spec, first) = (path.display().to_string(), first.label.clone());
-        return Err(Error::SeveralRuns { spec, count: runs.len(), first });
+        return Err(Error::SeveralRuns {
+            spec,
+            count: runs.len(),
+            first,
+        });
     }
     let mut stored = stored.into_iter();
     for run in &mut runs {
-        match stored.next().filter(|_| name.is_none_or(|name| name == run.manifest.name)) {
+        match stored
+            .next()
+            .filter(|_| name.is_none_or(|name| name == run.manifest.name))
+        {
             Some((_, sealed)) => project.keep(&sealed, out)?,
             None => {
                 run.manifest.imported = true;
@@ -125,13 +160,19 @@ pub fn import(
 }
 
 /// The run that `spec` names, as one portable file however large. A stored run keeps its id.
-pub fn portable_text(project: &Project, spec: &str, progress: &dyn Progress) -> Result<String, Error> {
+pub fn portable_text(
+    project: &Project,
+    spec: &str,
+    progress: &dyn Progress,
+) -> Result<String, Error> {
     let mut run = project.resolve(spec, progress)?;
     let stored = match project.target(spec, progress)? {
         Target::Entry(id) => Some(project.store().get(&id)?),
         Target::Path(path) => files::stored_at(&path)?.pop().map(|(_, sealed)| sealed),
     };
-    Ok(stored.map_or_else(|| project.seal(&mut run), Ok)?.portable_text()?)
+    Ok(stored
+        .map_or_else(|| project.seal(&mut run), Ok)?
+        .portable_text()?)
 }
 
 /// The sequences of `run`, or why there are none.
@@ -141,7 +182,10 @@ pub fn readouts(run: &Run) -> Result<&[Sequence], Error> {
         Readouts::Held(_) => "it holds only facts".to_owned(),
         Readouts::Withheld(reason) => reason.clone(),
     };
-    Err(Error::NoReadouts { spec: run.label.clone(), reason })
+    Err(Error::NoReadouts {
+        spec: run.label.clone(),
+        reason,
+    })
 }
 
 /// Writes `sequences` in the exchange format.

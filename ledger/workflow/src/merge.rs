@@ -5,7 +5,9 @@ mod facts;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use ledger_schemas::{Finding, Link, Manifest, Outcome, PRODUCER_ENGINE, Progress, Readouts, Relation, Run};
+use ledger_schemas::{
+    Finding, Link, Manifest, Outcome, PRODUCER_ENGINE, Progress, Readouts, Relation, Run,
+};
 
 use crate::{Error, Project};
 
@@ -21,9 +23,17 @@ pub enum Refusal {
     #[error("{a} and {b} are both share {index}; give only one of them")]
     SameShare { a: String, b: String, index: u32 },
     #[error("{a} and {b} overlap: both hold the sequence {sequence}")]
-    Overlap { a: String, b: String, sequence: String },
+    Overlap {
+        a: String,
+        b: String,
+        sequence: String,
+    },
     #[error("{a} and {b} are not shares of one run: {difference}")]
-    Unrelated { a: String, b: String, difference: String },
+    Unrelated {
+        a: String,
+        b: String,
+        difference: String,
+    },
     #[error("{share} is not complete: {reason}; run it again")]
     Incomplete { share: String, reason: String },
     #[error("there is no run to merge")]
@@ -31,28 +41,55 @@ pub enum Refusal {
 }
 
 /// The runs that `specs` name. A name alone stands for the newest run of each of its shares.
-pub fn shares(project: &Project, specs: &[String], progress: &dyn Progress) -> Result<Vec<Run>, Error> {
+pub fn shares(
+    project: &Project,
+    specs: &[String],
+    progress: &dyn Progress,
+) -> Result<Vec<Run>, Error> {
     if let [name] = specs
         && !Path::new(name).exists()
         && let shares @ [_, ..] = newest_shares(project, name, progress)?.as_slice()
     {
-        return shares.iter().map(|id| Ok(project.store().get(id)?.open(id.short())?)).collect();
+        return shares
+            .iter()
+            .map(|id| Ok(project.store().get(id)?.open(id.short())?))
+            .collect();
     }
-    let runs = specs.iter().map(|spec| project.resolve_all(spec, progress)).collect::<Result<Vec<_>, _>>()?;
+    let runs = specs
+        .iter()
+        .map(|spec| project.resolve_all(spec, progress))
+        .collect::<Result<Vec<_>, _>>()?;
     Ok(runs.into_iter().flatten().collect())
 }
 
 /// Takes only shares of the newest share's whole, so that an older job never fills a gap in a newer one.
-fn newest_shares(project: &Project, name: &str, progress: &dyn Progress) -> Result<Vec<ledger_schemas::Digest>, Error> {
+fn newest_shares(
+    project: &Project,
+    name: &str,
+    progress: &dyn Progress,
+) -> Result<Vec<ledger_schemas::Digest>, Error> {
     let (mut whole, mut newest) = (None, BTreeMap::new());
-    for head in project.heads(progress)?.into_iter().filter(|head| head.name == name) {
+    for head in project
+        .heads(progress)?
+        .into_iter()
+        .filter(|head| head.name == name)
+    {
         let entry = project.store().get(&head.id)?;
-        let Some(shard) = &entry.manifest().shard else { continue };
-        let its_whole = (shard.count, shard.whole.clone(), entry.manifest().facts.value("model.id").cloned());
+        let Some(shard) = &entry.manifest().shard else {
+            continue;
+        };
+        let its_whole = (
+            shard.count,
+            shard.whole.clone(),
+            entry.manifest().facts.value("model.id").cloned(),
+        );
         if *whole.get_or_insert_with(|| its_whole.clone()) == its_whole {
             newest.entry(shard.index).or_insert(head.id);
         }
-        if whole.as_ref().is_some_and(|(count, ..)| newest.len() >= *count as usize) {
+        if whole
+            .as_ref()
+            .is_some_and(|(count, ..)| newest.len() >= *count as usize)
+        {
             break;
         }
     }
@@ -69,14 +106,23 @@ pub fn merge(project: &Project, mut shares: Vec<Run>) -> Result<Run, Refusal> {
     let (facts, differences) = facts::merge(&shares, &project.options().classes)?;
     notes.extend(differences);
 
-    let mut merged = Run { label: first.manifest.name.clone(), ..Run::default() };
+    let mut merged = Run {
+        label: first.manifest.name.clone(),
+        ..Run::default()
+    };
     merged.manifest = Manifest {
         name: first.manifest.name.clone(),
         producer: first.manifest.producer.clone(),
         imported: shares.iter().any(|share| share.manifest.imported),
-        started: shares.iter().filter_map(|share| share.manifest.started.clone()).min(),
+        started: shares
+            .iter()
+            .filter_map(|share| share.manifest.started.clone())
+            .min(),
         outcome: Outcome::succeeded(),
-        expected_sequences: shares.iter().map(|share| share.manifest.expected_sequences).sum(),
+        expected_sequences: shares
+            .iter()
+            .map(|share| share.manifest.expected_sequences)
+            .sum(),
         facts,
         notes,
         ..Manifest::default()
@@ -84,15 +130,29 @@ pub fn merge(project: &Project, mut shares: Vec<Run>) -> Result<Run, Refusal> {
     let mut sequences = Vec::new();
     for share in shares {
         let (whole, part) = (&mut merged.manifest, share.manifest);
-        whole.links.extend(share.id.map(|run| Link { relation: Relation::Merges, run }));
-        whole.capture_failures.extend(part.capture_failures.iter().map(|why| format!("in {}, {why}", share.label)));
-        part.claims.into_iter().for_each(|(claim, holds)| *whole.claims.entry(claim).or_insert(true) &= holds);
+        whole.links.extend(share.id.map(|run| Link {
+            relation: Relation::Merges,
+            run,
+        }));
+        whole.capture_failures.extend(
+            part.capture_failures
+                .iter()
+                .map(|why| format!("in {}, {why}", share.label)),
+        );
+        part.claims
+            .into_iter()
+            .for_each(|(claim, holds)| *whole.claims.entry(claim).or_insert(true) &= holds);
         for note in part.notes {
             if !whole.notes.contains(&note) {
                 whole.notes.push(note);
             }
         }
-        merged.texts.extend(share.texts.into_iter().filter(|(path, _)| whole.facts.value(path).is_some()));
+        merged.texts.extend(
+            share
+                .texts
+                .into_iter()
+                .filter(|(path, _)| whole.facts.value(path).is_some()),
+        );
         if let Readouts::Held(held) = share.readouts {
             sequences.extend(held);
         }
@@ -104,25 +164,40 @@ pub fn merge(project: &Project, mut shares: Vec<Run>) -> Result<Run, Refusal> {
 fn check_complete(share: &Run) -> Result<(), Refusal> {
     let (manifest, held) = (&share.manifest, share.sequences().len() as u64);
     let reason = match (&share.readouts, manifest.expected_sequences) {
-        _ if manifest.outcome.status.is_failure() => {
-            manifest.outcome.detail.clone().unwrap_or_else(|| manifest.outcome.status.name().to_owned())
-        }
+        _ if manifest.outcome.status.is_failure() => manifest
+            .outcome
+            .detail
+            .clone()
+            .unwrap_or_else(|| manifest.outcome.status.name().to_owned()),
         (Readouts::Withheld(reason), _) => format!("its readouts are withheld: {reason}"),
-        (_, Some(expected)) if held < expected => format!("it has {held} of its {expected} sequences"),
+        (_, Some(expected)) if held < expected => {
+            format!("it has {held} of its {expected} sequences")
+        }
         _ => return Ok(()),
     };
-    Err(Refusal::Incomplete { share: share.label.clone(), reason })
+    Err(Refusal::Incomplete {
+        share: share.label.clone(),
+        reason,
+    })
 }
 
 /// Refuses shares that do not cover one whole exactly once, and warns where that cannot be told.
 fn check_cover(first: &Run, shares: &[Run]) -> Result<Vec<Finding>, Refusal> {
     let count = |run: &Run| run.manifest.shard.as_ref().map(|shard| shard.count);
     let whole = |run: &Run| run.manifest.shard.as_ref().map(|shard| shard.whole.clone());
-    let split = |run: &Run| count(run).map_or("no share".to_owned(), |count| format!("one of {count} shares"));
+    let split = |run: &Run| {
+        count(run).map_or("no share".to_owned(), |count| {
+            format!("one of {count} shares")
+        })
+    };
     let mut notes = Vec::new();
     for other in shares {
         let difference = if count(first) != count(other) {
-            format!("the first is {}, and the second is {}", split(first), split(other))
+            format!(
+                "the first is {}, and the second is {}",
+                split(first),
+                split(other)
+            )
         } else if first.manifest.producer != other.manifest.producer {
             "different programs made them".to_owned()
         } else if whole(first) == whole(other) {
@@ -137,7 +212,11 @@ fn check_cover(first: &Run, shares: &[Run]) -> Result<Vec<Finding>, Refusal> {
             ));
             continue;
         };
-        return Err(Refusal::Unrelated { a: first.label.clone(), b: other.label.clone(), difference });
+        return Err(Refusal::Unrelated {
+            a: first.label.clone(),
+            b: other.label.clone(),
+            difference,
+        });
     }
 
     let Some(count) = count(first) else {
@@ -147,15 +226,31 @@ fn check_cover(first: &Run, shares: &[Run]) -> Result<Vec<Finding>, Refusal> {
         )]);
     };
     let mut labels = HashMap::new();
-    for (share, shard) in shares.iter().filter_map(|share| Some((share, share.manifest.shard.as_ref()?))) {
+    for (share, shard) in shares
+        .iter()
+        .filter_map(|share| Some((share, share.manifest.shard.as_ref()?)))
+    {
         if let Some(other) = labels.insert(shard.index, &share.label) {
-            return Err(Refusal::SameShare { a: other.clone(), b: share.label.clone(), index: shard.index });
+            return Err(Refusal::SameShare {
+                a: other.clone(),
+                b: share.label.clone(),
+                index: shard.index,
+            });
         }
     }
-    let mut gaps = (0..count).filter(|index| !labels.contains_key(index)).map(|index| index.to_string());
+    let mut gaps = (0..count)
+        .filter(|index| !labels.contains_key(index))
+        .map(|index| index.to_string());
     let mut missing: Vec<String> = gaps.by_ref().take(GAPS_LISTED).collect();
     missing.extend(gaps.next().map(|_| "and more".to_owned()));
-    if missing.is_empty() { Ok(notes) } else { Err(Refusal::Gap { count, missing: missing.join(", ") }) }
+    if missing.is_empty() {
+        Ok(notes)
+    } else {
+        Err(Refusal::Gap {
+            count,
+            missing: missing.join(", "),
+        })
+    }
 }
 
 /// A sequence is known by its id, or else by its prompt.
@@ -166,11 +261,21 @@ fn check_apart(shares: &[Run]) -> Result<(), Refusal> {
             let key = match &row.id {
                 Some(id) => (Some(id), row.sample, None, None, None),
                 None if row.prompt_token_ids.is_none() && row.prompt.is_none() => continue,
-                None => (None, row.sample, row.prompt_token_ids.as_ref(), row.prompt.as_ref(), row.token_ids.as_ref()),
+                None => (
+                    None,
+                    row.sample,
+                    row.prompt_token_ids.as_ref(),
+                    row.prompt.as_ref(),
+                    row.token_ids.as_ref(),
+                ),
             };
             if let Some(other) = holders.insert(key, number).filter(|&other| other != number) {
                 let (a, b) = (shares[other].label.clone(), share.label.clone());
-                return Err(Refusal::Overlap { a, b, sequence: row.label(index) });
+                return Err(Refusal::Overlap {
+                    a,
+                    b,
+                    sequence: row.label(index),
+                });
             }
         }
     }

@@ -26,8 +26,10 @@ impl Project {
         let path = project.root.join(POLICY_FILE);
         if path.exists() {
             let text = ledger_readers::text::read_text(&path)?;
-            project.policy =
-                toml::from_str(&text).map_err(|source| Error::Policy { path, source: Box::new(source) })?;
+            project.policy = toml::from_str(&text).map_err(|source| Error::Policy {
+                path,
+                source: Box::new(source),
+            })?;
         }
         Ok(project)
     }
@@ -35,7 +37,12 @@ impl Project {
     /// The same, for a command that must not depend on the working tree's policy.
     pub fn without_policy(folder: &Path) -> Self {
         let root = ledger_probe::project_root(folder);
-        Self { store: Store::at(&root), root, folder: folder.to_owned(), policy: Policy::default() }
+        Self {
+            store: Store::at(&root),
+            root,
+            folder: folder.to_owned(),
+            policy: Policy::default(),
+        }
     }
 
     /// The repository's root, or else the working folder.

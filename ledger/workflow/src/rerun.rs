@@ -11,8 +11,13 @@ use crate::record::{self, Recorded, Recorder, Request, Site, own_runs};
 use crate::{Error, Project};
 
 /// These say where things are on a machine, so a rerun takes them from the present one.
-const OF_THE_MACHINE: [&str; 5] =
-    ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "LD_PRELOAD"];
+const OF_THE_MACHINE: [&str; 5] = [
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+];
 
 /// Why a run cannot be run again.
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +25,9 @@ const OF_THE_MACHINE: [&str; 5] =
 pub enum RerunError {
     #[error(transparent)]
     Project(#[from] Error),
-    #[error("{0} has no command to run: only `ledger record` keeps one. `ledger replay` scores a run's tokens again")]
+    #[error(
+        "{0} has no command to run: only `ledger record` keeps one. `ledger replay` scores a run's tokens again"
+    )]
     NoCommand(String),
     #[error("{run} held secrets, which were not stored; set {} and try again", .names.join(", "))]
     NeedsSecrets { run: String, names: Vec<String> },
@@ -31,7 +38,10 @@ pub enum RerunError {
     #[error("{run} names the working folder {folder:?}, which is outside its project")]
     FolderOutside { run: String, folder: String },
     #[error("cannot restore the tree of {run}: {source}")]
-    Restore { run: String, source: git::RestoreError },
+    Restore {
+        run: String,
+        source: git::RestoreError,
+    },
 }
 
 /// A rerun that is ready to be shown to the user, and then run.
@@ -49,10 +59,20 @@ impl<'a> Plan<'a> {
     /// Checks that `original` can be run again, and takes its secrets from the present environment.
     pub fn new(original: &'a Run) -> Result<Self, RerunError> {
         let run = || original.label.clone();
-        let stored = original.manifest.recipe.as_ref().filter(|recipe| !recipe.command.is_empty());
+        let stored = original
+            .manifest
+            .recipe
+            .as_ref()
+            .filter(|recipe| !recipe.command.is_empty());
         let stored = stored.ok_or_else(|| RerunError::NoCommand(run()))?;
-        if !Path::new(&stored.folder).components().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(RerunError::FolderOutside { run: run(), folder: stored.folder.clone() });
+        if !Path::new(&stored.folder)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)))
+        {
+            return Err(RerunError::FolderOutside {
+                run: run(),
+                folder: stored.folder.clone(),
+            });
         }
         let (mut recipe, mut patch) = (stored.clone(), original.texts.get("git.patch").cloned());
         if original.texts.is_empty() && original.manifest.facts.text("git.patch").is_some() {
@@ -60,7 +80,10 @@ impl<'a> Plan<'a> {
         }
 
         let mut names = BTreeSet::new();
-        let texts = recipe.command.iter_mut().chain(recipe.variables.values_mut());
+        let texts = recipe
+            .command
+            .iter_mut()
+            .chain(recipe.variables.values_mut());
         for text in texts.chain(&mut recipe.endpoint).chain(&mut patch) {
             match secrets::restore(text, |name| std::env::var(name).ok()) {
                 Ok(restored) => *text = restored,
@@ -68,9 +91,17 @@ impl<'a> Plan<'a> {
             }
         }
         if !names.is_empty() {
-            return Err(RerunError::NeedsSecrets { run: run(), names: names.into_iter().collect() });
+            return Err(RerunError::NeedsSecrets {
+                run: run(),
+                names: names.into_iter().collect(),
+            });
         }
-        Ok(Self { original, stored, recipe, patch })
+        Ok(Self {
+            original,
+            stored,
+            recipe,
+            patch,
+        })
     }
 
     /// Whether this user recorded the run on this machine. Any other run's command is a stranger's code.
@@ -80,10 +111,18 @@ impl<'a> Plan<'a> {
 
     /// The variables and command as a shell would take them, with the secrets still left out.
     pub fn command_line(&self) -> String {
-        let quote = |word: &str| shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into);
-        let variables = self.stored.variables.iter().filter(|(name, _)| is_restored(name));
+        let quote =
+            |word: &str| shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into);
+        let variables = self
+            .stored
+            .variables
+            .iter()
+            .filter(|(name, _)| is_restored(name));
         let variables = variables.map(|(name, value)| format!("{}={}", quote(name), quote(value)));
-        variables.chain(self.stored.command.iter().map(|word| quote(word))).collect::<Vec<_>>().join(" ")
+        variables
+            .chain(self.stored.command.iter().map(|word| quote(word)))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// Runs and records the command in a scratch tree, and compares the new run with the original.
@@ -94,10 +133,19 @@ impl<'a> Plan<'a> {
         progress: &dyn Progress,
     ) -> Result<(Recorded, Report), RerunError> {
         let original = self.original;
-        let tree = git::restore(project.root(), original, self.patch.as_deref())
-            .map_err(|source| RerunError::Restore { run: original.label.clone(), source })?;
-        let (root, folder) = (tree.path().to_owned(), tree.path().join(&self.recipe.folder));
-        std::fs::create_dir_all(&folder).map_err(Error::io(format!("create {}", folder.display())))?;
+        let tree =
+            git::restore(project.root(), original, self.patch.as_deref()).map_err(|source| {
+                RerunError::Restore {
+                    run: original.label.clone(),
+                    source,
+                }
+            })?;
+        let (root, folder) = (
+            tree.path().to_owned(),
+            tree.path().join(&self.recipe.folder),
+        );
+        std::fs::create_dir_all(&folder)
+            .map_err(Error::io(format!("create {}", folder.display())))?;
 
         let moved = |text: &String| move_paths(text, &self.recipe.root, &root);
         let all_moved = |texts: &[String]| texts.iter().map(moved).collect::<Vec<_>>();
@@ -107,18 +155,45 @@ impl<'a> Plan<'a> {
             readouts: all_moved(&self.recipe.readouts),
             ..self.recipe.clone()
         };
-        let command = self.recipe.command.iter().map(|word| moved(word).into()).collect();
-        let request = Request { name: None, command, recipe, out };
+        let command = self
+            .recipe
+            .command
+            .iter()
+            .map(|word| moved(word).into())
+            .collect();
+        let request = Request {
+            name: None,
+            command,
+            recipe,
+            out,
+        };
 
         let variables = self.variables(&tree, &folder, &moved);
         let pinned = record::pinned_by(&original.manifest.facts);
-        let site = Site { root, folder, variables, pinned, stdout_to_stderr: true };
+        let site = Site {
+            root,
+            folder,
+            variables,
+            pinned,
+            stdout_to_stderr: true,
+        };
 
         let mut draft = record::draft(original.manifest.name.clone(), self.stored.clone());
         draft.manifest.shard.clone_from(&original.manifest.shard);
-        draft.manifest.links.extend(original.id.clone().map(|run| Link { relation: Relation::Reruns, run }));
-        draft.manifest.notes.extend(tree.notes().iter().map(|note| Finding::warning("not-restored", note)));
-        let recorded = Recorder::new(project, &request, &site, progress).run(draft, |run| carry_over(original, run))?;
+        draft
+            .manifest
+            .links
+            .extend(original.id.clone().map(|run| Link {
+                relation: Relation::Reruns,
+                run,
+            }));
+        draft.manifest.notes.extend(
+            tree.notes()
+                .iter()
+                .map(|note| Finding::warning("not-restored", note)),
+        );
+        let recorded = Recorder::new(project, &request, &site, progress)
+            .run(draft, |run| carry_over(original, run))?;
         let report = ledger_verify::compare(original, &recorded.run, &project.options());
         Ok((recorded, report))
     }
@@ -130,17 +205,39 @@ impl<'a> Plan<'a> {
         folder: &Path,
         moved: &dyn Fn(&String) -> String,
     ) -> BTreeMap<String, Option<String>> {
-        let mut variables: BTreeMap<_, _> = ledger_probe::variables().into_keys().map(|name| (name, None)).collect();
-        variables.extend(self.recipe.variables.iter().map(|(name, value)| (name.clone(), Some(moved(value)))));
+        let mut variables: BTreeMap<_, _> = ledger_probe::variables()
+            .into_keys()
+            .map(|name| (name, None))
+            .collect();
+        variables.extend(
+            self.recipe
+                .variables
+                .iter()
+                .map(|(name, value)| (name.clone(), Some(moved(value)))),
+        );
         variables.retain(|name, _| is_restored(name));
-        let python_path = variables.get("PYTHONPATH").cloned().unwrap_or_else(|| std::env::var("PYTHONPATH").ok());
-        let import_roots = tree.import_roots().iter().map(|root| root.display().to_string());
+        let python_path = variables
+            .get("PYTHONPATH")
+            .cloned()
+            .unwrap_or_else(|| std::env::var("PYTHONPATH").ok());
+        let import_roots = tree
+            .import_roots()
+            .iter()
+            .map(|root| root.display().to_string());
         let entries = python_path.iter().map(moved).chain(import_roots);
-        variables.insert("PYTHONPATH".to_owned(), entries.reduce(|all, entry| format!("{all}:{entry}")));
+        variables.insert(
+            "PYTHONPATH".to_owned(),
+            entries.reduce(|all, entry| format!("{all}:{entry}")),
+        );
         variables.insert("PWD".to_owned(), Some(folder.display().to_string()));
-        variables.extend(tree.variables().map(|(name, value)| (name.to_owned(), Some(value.to_owned()))));
+        variables.extend(
+            tree.variables()
+                .map(|(name, value)| (name.to_owned(), Some(value.to_owned()))),
+        );
         // In a git hook, these would point the command at the user's own tree.
-        variables.extend(["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].map(|name| (name.to_owned(), None)));
+        variables.extend(
+            ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].map(|name| (name.to_owned(), None)),
+        );
         variables
     }
 }
@@ -170,18 +267,30 @@ fn move_paths(text: &str, recorded_root: &str, tree: &Path) -> String {
 fn carry_over(original: &Run, run: &mut Run) {
     let (recorded, facts) = (&original.manifest.facts, &mut run.manifest.facts);
     let restored = |(name, _): (&str, _)| is_restored(name).then(|| format!("env.{name}"));
-    let paths: Vec<String> = facts.under("env").chain(recorded.under("env")).filter_map(restored).collect();
+    let paths: Vec<String> = facts
+        .under("env")
+        .chain(recorded.under("env"))
+        .filter_map(restored)
+        .collect();
     for path in paths.iter().map(String::as_str).chain(["settings.command"]) {
         match recorded.value(path) {
             Some(value) => facts.set(path, value.clone()),
             None => drop(facts.remove(path)),
         }
     }
-    let has_gpu = |facts: &ledger_schemas::Facts| facts.value("gpu.names")?.as_array().map(|gpus| !gpus.is_empty());
+    let has_gpu = |facts: &ledger_schemas::Facts| {
+        facts
+            .value("gpu.names")?
+            .as_array()
+            .map(|gpus| !gpus.is_empty())
+    };
     if has_gpu(recorded) == Some(true) && has_gpu(facts) == Some(false) {
         let message = "the original run had a GPU, and this machine has none";
-        let advice = "Rerun it on a machine with a GPU, or check its tokens here with `ledger replay`.";
-        run.manifest.notes.push(Finding::warning("no-gpu", message).advise(advice));
+        let advice =
+            "Rerun it on a machine with a GPU, or check its tokens here with `ledger replay`.";
+        run.manifest
+            .notes
+            .push(Finding::warning("no-gpu", message).advise(advice));
     }
 }
 

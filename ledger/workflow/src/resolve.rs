@@ -22,8 +22,15 @@ impl Project {
         match <[Run; 1]>::try_from(self.resolve_all(spec, progress)?) {
             Ok([run]) => Ok(run),
             Err(runs) => {
-                let first = runs.first().map(|run| run.label.clone()).unwrap_or_default();
-                Err(Error::SeveralRuns { spec: spec.to_owned(), count: runs.len(), first })
+                let first = runs
+                    .first()
+                    .map(|run| run.label.clone())
+                    .unwrap_or_default();
+                Err(Error::SeveralRuns {
+                    spec: spec.to_owned(),
+                    count: runs.len(),
+                    first,
+                })
             }
         }
     }
@@ -39,10 +46,18 @@ impl Project {
     pub fn heads(&self, progress: &dyn Progress) -> Result<Vec<Head>, Error> {
         record::recover(self, progress);
         let (heads, errors) = self.store().heads()?;
-        errors.into_iter().next().map_or(Ok(heads), |error| Err(error.into()))
+        errors
+            .into_iter()
+            .next()
+            .map_or(Ok(heads), |error| Err(error.into()))
     }
 
-    pub(crate) fn load(&self, target: &Target, label: &str, progress: &dyn Progress) -> Result<Vec<Run>, Error> {
+    pub(crate) fn load(
+        &self,
+        target: &Target,
+        label: &str,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Run>, Error> {
         match target {
             Target::Path(path) => files::read(path, &self.policy().read, progress),
             Target::Entry(id) => Ok(vec![self.store().get(id)?.open(label)?]),
@@ -59,28 +74,44 @@ impl Project {
         if let Some(back) = steps_back(&spec) {
             let heads = self.heads(progress)?;
             let found = heads.get(back).map(|head| Target::Entry(head.id.clone()));
-            return found.ok_or(Error::TooFewRuns { spec, ledger, count: heads.len() });
+            return found.ok_or(Error::TooFewRuns {
+                spec,
+                ledger,
+                count: heads.len(),
+            });
         }
         if let Some(baseline) = self.store().baseline(&spec)? {
             return Ok(Target::Entry(baseline.run));
         }
-        let mut ids = if spec.len() >= SHORTEST_PREFIX { self.store().ids()? } else { Vec::new() };
+        let mut ids = if spec.len() >= SHORTEST_PREFIX {
+            self.store().ids()?
+        } else {
+            Vec::new()
+        };
         ids.retain(|id| id.as_str().starts_with(&spec));
         // A whole displayed id needs no listing, so it works even while another entry is damaged.
         if ids.first().is_none_or(|id| spec.len() < id.short().len())
-            && let Some(head) = self.heads(progress)?.into_iter().find(|head| head.name == spec)
+            && let Some(head) = self
+                .heads(progress)?
+                .into_iter()
+                .find(|head| head.name == spec)
         {
             return Ok(Target::Entry(head.id));
         }
         match ids.as_slice() {
             [] => Err(Error::NoSuchRun { spec, ledger }),
             [id] => Ok(Target::Entry(id.clone())),
-            _ => Err(Error::Ambiguous { spec, count: ids.len() }),
+            _ => Err(Error::Ambiguous {
+                spec,
+                count: ids.len(),
+            }),
         }
     }
 
     fn has_name(&self, name: &str) -> bool {
-        self.store().heads().is_ok_and(|(heads, _)| heads.iter().any(|head| head.name == name))
+        self.store()
+            .heads()
+            .is_ok_and(|(heads, _)| heads.iter().any(|head| head.name == name))
     }
 }
 

@@ -64,16 +64,27 @@ pub fn init(project: &Project) -> Result<Option<PathBuf>, Error> {
 }
 
 /// The run that `spec` names, and its id. A file is added to the ledger first; another program's gets `name`.
-fn stored(project: &Project, spec: &str, name: Option<&str>, progress: &dyn Progress) -> Result<(Run, Digest), Error> {
+fn stored(
+    project: &Project,
+    spec: &str,
+    name: Option<&str>,
+    progress: &dyn Progress,
+) -> Result<(Run, Digest), Error> {
     let mut run = project.resolve(spec, progress)?;
     if let Target::Path(path) = project.target(spec, progress)? {
-        let imported = crate::history::import(project, &path, name.filter(|_| run.id.is_none()), None, progress)?;
+        let imported = crate::history::import(
+            project,
+            &path,
+            name.filter(|_| run.id.is_none()),
+            None,
+            progress,
+        )?;
         run = imported.into_iter().next().unwrap_or(run);
     }
-    let id = run
-        .id
-        .clone()
-        .ok_or_else(|| Error::NoSuchRun { spec: spec.to_owned(), ledger: project.store().folder().to_owned() })?;
+    let id = run.id.clone().ok_or_else(|| Error::NoSuchRun {
+        spec: spec.to_owned(),
+        ledger: project.store().folder().to_owned(),
+    })?;
     Ok((run, id))
 }
 
@@ -85,8 +96,17 @@ fn word(text: &str) -> String {
 /// The first few of `items`, and how many more there are.
 fn some_of<T: AsRef<str>>(items: &[T]) -> String {
     const SHOWN: usize = 5;
-    let shown = items.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    if items.len() > SHOWN { format!("{shown} and {} more", items.len() - SHOWN) } else { shown }
+    let shown = items
+        .iter()
+        .take(SHOWN)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if items.len() > SHOWN {
+        format!("{shown} and {} more", items.len() - SHOWN)
+    } else {
+        shown
+    }
 }
 
 #[cfg(test)]
@@ -97,9 +117,13 @@ mod tests {
 
     #[test]
     fn the_template_sets_nothing_and_each_of_its_examples_is_valid() {
-        assert_eq!(toml::from_str::<Policy>(POLICY_TEMPLATE).unwrap(), Policy::default());
-        let examples =
-            POLICY_TEMPLATE.lines().filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')));
+        assert_eq!(
+            toml::from_str::<Policy>(POLICY_TEMPLATE).unwrap(),
+            Policy::default()
+        );
+        let examples = POLICY_TEMPLATE
+            .lines()
+            .filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')));
         let policy: Policy = toml::from_str(&examples.collect::<Vec<_>>().join("\n")).unwrap();
         assert_eq!(policy.rules("eval").unwrap().rows, Some(512));
     }

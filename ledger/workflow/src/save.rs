@@ -25,14 +25,23 @@ pub(crate) fn stamp(time: Timestamp) -> String {
 
 /// `name`, if a run may be called that.
 pub fn check_name(name: &str) -> Result<String, Error> {
-    let valid = (1..=LONGEST_NAME).contains(&name.len()) && !name.starts_with('@') && !name.contains(char::is_control);
-    if valid { Ok(name.to_owned()) } else { Err(Error::BadName(name.to_owned())) }
+    let valid = (1..=LONGEST_NAME).contains(&name.len())
+        && !name.starts_with('@')
+        && !name.contains(char::is_control);
+    if valid {
+        Ok(name.to_owned())
+    } else {
+        Err(Error::BadName(name.to_owned()))
+    }
 }
 
 /// `path`, with the run's share in place of `{shard}`, so that the ranks of one job write different files.
 pub(crate) fn out_path(path: &Path, run: &Run) -> PathBuf {
     let index = run.manifest.shard.as_ref().map_or(0, |shard| shard.index);
-    path.to_str().map_or_else(|| path.to_owned(), |path| path.replace("{shard}", &index.to_string()).into())
+    path.to_str().map_or_else(
+        || path.to_owned(),
+        |path| path.replace("{shard}", &index.to_string()).into(),
+    )
 }
 
 impl Project {
@@ -51,10 +60,15 @@ impl Project {
     /// Writes to both places even if one fails, and to the temporary folder if nothing else will take the run.
     pub(crate) fn keep(&self, run: &Sealed, out: Option<&Path>) -> Result<(), Error> {
         let in_ledger = self.store().add(run);
-        let in_file = out.map(|out| run.write_portable(out).map(|()| out.to_owned())).transpose();
+        let in_file = out
+            .map(|out| run.write_portable(out).map(|()| out.to_owned()))
+            .transpose();
         match (in_ledger, in_file) {
             (Ok(()), Ok(_)) => Ok(()),
-            (Ok(()), Err(cause)) => Err(Error::SavedElsewhere { cause, kept: self.store().folder().to_owned() }),
+            (Ok(()), Err(cause)) => Err(Error::SavedElsewhere {
+                cause,
+                kept: self.store().folder().to_owned(),
+            }),
             (Err(cause), Ok(Some(kept))) => Err(Error::SavedElsewhere { cause, kept }),
             (Err(cause), _) => {
                 let kept = std::env::temp_dir().join(format!("ledger-{}.json", run.id().short()));
@@ -86,17 +100,37 @@ pub fn redact(run: &mut Run) {
     manifest.facts = facts;
 
     let errors = match &mut run.readouts {
-        Readouts::Held(sequences) => Some(sequences.iter_mut().filter_map(|sequence| sequence.error.as_mut())),
+        Readouts::Held(sequences) => Some(
+            sequences
+                .iter_mut()
+                .filter_map(|sequence| sequence.error.as_mut()),
+        ),
         Readouts::Withheld(_) => None,
     };
-    let mut texts: Vec<&mut String> = run.texts.values_mut().chain(errors.into_iter().flatten()).collect();
-    texts.extend(manifest.capture_failures.iter_mut().chain(&mut manifest.outcome.detail));
-    texts.extend(manifest.notes.iter_mut().flat_map(|note| std::iter::once(&mut note.message).chain(&mut note.advice)));
+    let mut texts: Vec<&mut String> = run
+        .texts
+        .values_mut()
+        .chain(errors.into_iter().flatten())
+        .collect();
+    texts.extend(
+        manifest
+            .capture_failures
+            .iter_mut()
+            .chain(&mut manifest.outcome.detail),
+    );
+    texts.extend(
+        manifest
+            .notes
+            .iter_mut()
+            .flat_map(|note| std::iter::once(&mut note.message).chain(&mut note.advice)),
+    );
     if let Some(recipe) = &mut manifest.recipe {
         recipe.command = redactor.arguments(&recipe.command);
         texts.extend(recipe.variables.values_mut().chain(&mut recipe.endpoint));
     }
-    texts.into_iter().for_each(|text| redact_text(text, redactor));
+    texts
+        .into_iter()
+        .for_each(|text| redact_text(text, redactor));
 }
 
 fn redact_value(value: &mut Value, redactor: &Redactor) {
@@ -104,12 +138,20 @@ fn redact_value(value: &mut Value, redactor: &Redactor) {
         Value::String(text) => redact_text(text, redactor),
         // A list of words may be a command line, in which a secret is known by the flag before it.
         Value::Array(items) => {
-            match items.iter().map(|item| item.as_str().map(str::to_owned)).collect::<Option<Vec<_>>>() {
+            match items
+                .iter()
+                .map(|item| item.as_str().map(str::to_owned))
+                .collect::<Option<Vec<_>>>()
+            {
                 Some(words) => *value = redactor.arguments(&words).into(),
-                None => items.iter_mut().for_each(|item| redact_value(item, redactor)),
+                None => items
+                    .iter_mut()
+                    .for_each(|item| redact_value(item, redactor)),
             }
         }
-        Value::Object(fields) => fields.values_mut().for_each(|field| redact_value(field, redactor)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| redact_value(field, redactor)),
         _ => {}
     }
 }

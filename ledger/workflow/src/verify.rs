@@ -22,7 +22,10 @@ pub enum Verified {
 impl Project {
     /// The options of a comparison for which the user gave no flags.
     pub fn options<'a>(&self) -> Options<'a> {
-        Options { classes: Classes::new(&self.policy().classes), ..Options::default() }
+        Options {
+            classes: Classes::new(&self.policy().classes),
+            ..Options::default()
+        }
     }
 }
 
@@ -54,29 +57,57 @@ pub fn verify(
 }
 
 /// The baseline before `run`; or, if `run` is the baseline, the newest run of its name after it.
-fn with_baseline(project: &Project, run: &Run, progress: &dyn Progress) -> Result<[Option<Run>; 2], Error> {
+fn with_baseline(
+    project: &Project,
+    run: &Run,
+    progress: &dyn Progress,
+) -> Result<[Option<Run>; 2], Error> {
     let name = &run.manifest.name;
-    let alone = || Error::NoPartner { spec: run.label.clone() };
+    let alone = || Error::NoPartner {
+        spec: run.label.clone(),
+    };
     let baseline = project.store().baseline(name)?.ok_or_else(alone)?.run;
     if run.id.as_ref() != Some(&baseline) {
         return Ok([Some(project.store().get(&baseline)?.open(name)?), None]);
     }
-    let newest = project.heads(progress)?.into_iter().find(|head| head.name == *name);
-    let newest = newest.filter(|head| head.id != baseline).ok_or_else(alone)?;
-    Ok([None, Some(project.store().get(&newest.id)?.open(newest.id.short())?)])
+    let newest = project
+        .heads(progress)?
+        .into_iter()
+        .find(|head| head.name == *name);
+    let newest = newest
+        .filter(|head| head.id != baseline)
+        .ok_or_else(alone)?;
+    Ok([
+        None,
+        Some(project.store().get(&newest.id)?.open(newest.id.short())?),
+    ])
 }
 
 /// Reads the first half of the arguments while another thread reads the second. Progress is that of the first.
-fn load_all(project: &Project, specs: &[String], progress: &dyn Progress) -> Result<Vec<Vec<Run>>, Error> {
-    let targets: Vec<_> =
-        specs.iter().map(|spec| Ok((project.target(spec, progress)?, spec))).collect::<Result<_, Error>>()?;
+fn load_all(
+    project: &Project,
+    specs: &[String],
+    progress: &dyn Progress,
+) -> Result<Vec<Vec<Run>>, Error> {
+    let targets: Vec<_> = specs
+        .iter()
+        .map(|spec| Ok((project.target(spec, progress)?, spec)))
+        .collect::<Result<_, Error>>()?;
     let load = |targets: &[(Target, &String)], progress: &dyn Progress| -> Result<Vec<_>, Error> {
-        targets.iter().map(|(target, spec)| project.load(target, spec, progress)).collect()
+        targets
+            .iter()
+            .map(|(target, spec)| project.load(target, spec, progress))
+            .collect()
     };
     let (first, second) = targets.split_at(targets.len().div_ceil(2));
     let (first, second) = thread::scope(|scope| {
         let second = scope.spawn(|| load(second, &Silent));
-        (load(first, progress), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        (
+            load(first, progress),
+            second
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        )
     });
     Ok(first?.into_iter().chain(second?).collect())
 }

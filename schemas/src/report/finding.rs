@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How much a [`Finding`] matters, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     /// Worth knowing.
@@ -32,21 +34,35 @@ pub struct Finding {
 impl Finding {
     /// A finding of [`Level::Note`].
     pub fn note(id: &str, message: impl Into<String>) -> Self {
-        Self { id: id.to_owned(), level: Level::Note, message: message.into(), advice: None }
+        Self {
+            id: id.to_owned(),
+            level: Level::Note,
+            message: message.into(),
+            advice: None,
+        }
     }
 
     /// A finding of [`Level::Warning`].
     pub fn warning(id: &str, message: impl Into<String>) -> Self {
-        Self { level: Level::Warning, ..Self::note(id, message) }
+        Self {
+            level: Level::Warning,
+            ..Self::note(id, message)
+        }
     }
 
     /// A finding of [`Level::Failure`].
     pub fn failure(id: &str, message: impl Into<String>) -> Self {
-        Self { level: Level::Failure, ..Self::note(id, message) }
+        Self {
+            level: Level::Failure,
+            ..Self::note(id, message)
+        }
     }
 
     /// Adds what to do next.
     pub fn advise(self, advice: impl Into<String>) -> Self {
-        Self { advice: Some(advice.into()), ..self }
+        Self {
+            advice: Some(advice.into()),
+            ..self
+        }
     }
 }

@@ -21,11 +21,19 @@ impl Manifest {
     /// between its versions, so half of them in common is enough.
     pub fn shares_producer_with(&self, other: &Self) -> bool {
         fn keys(manifest: &Manifest) -> BTreeSet<&str> {
-            let layout = manifest.facts.value(LAYOUT).and_then(|keys| keys.as_array());
-            layout.into_iter().flatten().filter_map(|key| key.as_str()).collect()
+            let layout = manifest
+                .facts
+                .value(LAYOUT)
+                .and_then(|keys| keys.as_array());
+            layout
+                .into_iter()
+                .flatten()
+                .filter_map(|key| key.as_str())
+                .collect()
         }
         let (ours, theirs) = (keys(self), keys(other));
-        self.producer == other.producer && 2 * ours.intersection(&theirs).count() >= ours.len().max(theirs.len())
+        self.producer == other.producer
+            && 2 * ours.intersection(&theirs).count() >= ours.len().max(theirs.len())
     }
 }
 

@@ -30,9 +30,14 @@ fn the_reason_for_an_earlier_move_does_not_serve_again() {
 fn no_reason_excuses_a_broken_or_absent_run() {
     let team = Team::new("");
     let broken = team.change("float('inf')");
-    team.run("baseline eval @ --reason trust-me").exits(2).says("cannot be a baseline");
-    let point_at =
-        |run: &str| format!(r#"{{"format": "ledger-baseline", "version": 1, "run": "{run}", "reason": "trust me"}}"#);
+    team.run("baseline eval @ --reason trust-me")
+        .exits(2)
+        .says("cannot be a baseline");
+    let point_at = |run: &str| {
+        format!(
+            r#"{{"format": "ledger-baseline", "version": 1, "run": "{run}", "reason": "trust me"}}"#
+        )
+    };
     team.write(FILE, point_at(&broken));
     team.change("0.0");
     team.fails(&["invalid", "non-finite"]);
@@ -48,7 +53,8 @@ fn a_baseline_goes_only_once_the_base_has_retired_its_name() {
     team.fails(&["baseline-deleted", "drift"]);
 
     team.branch("retire");
-    team.write("ledger.toml", "[runs.eval]\nretired = true\n").commit("Retire the name");
+    team.write("ledger.toml", "[runs.eval]\nretired = true\n")
+        .commit("Retire the name");
     team.passes();
     team.merge("retire");
     team.branch("remove");

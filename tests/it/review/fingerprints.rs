@@ -7,10 +7,23 @@ use crate::project::{LEDGER, Output};
 fn a_probe_that_hangs_or_fails_leaves_its_facts_unknown() {
     let team = Team::without_baseline("");
     team.shell(r"mkdir ../bin; cd ../bin; printf '#!/bin/sh\nsleep 600\n' > git; printf '#!/bin/sh\nexit 3\n' > nvcc; chmod +x *");
-    team.shell(&format!("CUDA_HOME= PATH=$PWD/../bin:$PATH LEDGER_PROBE_TIMEOUT=2 '{LEDGER}' record -- true"));
+    team.shell(&format!(
+        "CUDA_HOME= PATH=$PWD/../bin:$PATH LEDGER_PROBE_TIMEOUT=2 '{LEDGER}' record -- true"
+    ));
     let run = team.json("show @", 0);
-    assert!(run["unknown"]["git"].as_str().unwrap().contains("no answer"), "{run:#}");
-    assert!(run["unknown"]["cuda.toolkit"].as_str().unwrap().contains("nvcc failed"));
+    assert!(
+        run["unknown"]["git"]
+            .as_str()
+            .unwrap()
+            .contains("no answer"),
+        "{run:#}"
+    );
+    assert!(
+        run["unknown"]["cuda.toolkit"]
+            .as_str()
+            .unwrap()
+            .contains("nvcc failed")
+    );
 }
 
 #[test]
@@ -19,9 +32,21 @@ fn without_the_git_program_the_patch_is_the_same() {
     team.shift("-1.0");
     team.shell("echo more >> prompts.txt; git rm -q eval.py; touch stray");
     let git_facts = |path: &str| {
-        Output::of(team.command(LEDGER).env("PATH", path).args(["record", "--", "/bin/sh", "-c", ":"])).exits(0);
+        Output::of(
+            team.command(LEDGER)
+                .env("PATH", path)
+                .args(["record", "--", "/bin/sh", "-c", ":"]),
+        )
+        .exits(0);
         let facts = team.json("show @", 0)["facts"].clone();
-        ["git.commit", "git.branch", "git.dirty", "git.untracked", "git.patch"].map(|path| facts[path].clone())
+        [
+            "git.commit",
+            "git.branch",
+            "git.dirty",
+            "git.untracked",
+            "git.patch",
+        ]
+        .map(|path| facts[path].clone())
     };
     let without = git_facts("/nowhere");
     assert!(without.iter().all(|fact| !fact.is_null()), "{without:?}");
@@ -33,7 +58,10 @@ fn weights_are_hashed_once_and_again_when_they_change() {
     let team = Team::without_baseline("");
     let digest = || {
         team.run("record -- true ../m.gguf").exits(0);
-        team.json("show @", 0)["facts"]["model.files.m.gguf"].as_str().unwrap().to_owned()
+        team.json("show @", 0)["facts"]["model.files.m.gguf"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     };
     team.shell("head -c 1000000 /dev/zero > ../m.gguf; touch -t 200001010000 ../m.gguf; sleep 0.1");
     let (real, planted) = (digest(), "f".repeat(64));

@@ -20,7 +20,10 @@ fn with_no_new_run_the_code_must_be_what_some_run_hashed() {
 #[test]
 fn a_run_that_hashed_nothing_does_not_vouch_for_changed_code() {
     let team = Team::new("");
-    team.write("../old.jsonl", team.run("export eval --format readouts").exits(0).stdout);
+    team.write(
+        "../old.jsonl",
+        team.run("export eval --format readouts").exits(0).stdout,
+    );
     team.shift("-1.0");
     team.run("import ../old.jsonl --name eval").exits(0);
     team.fails(&["unvouched"]);
@@ -38,7 +41,10 @@ fn a_submodule_that_is_not_checked_out_is_known_by_its_commit() {
     team.record();
     team.shell("git submodule -q deinit -f lib");
     team.passes();
-    team.shell(&format!("git update-index --cacheinfo 160000,{},lib", "1".repeat(40)));
+    team.shell(&format!(
+        "git update-index --cacheinfo 160000,{},lib",
+        "1".repeat(40)
+    ));
     team.fails(&["stale"]);
 }
 
@@ -61,7 +67,10 @@ fn ignoring_a_tracked_file_does_not_hide_its_loss() {
 fn locks_models_and_declared_folders_are_watched_but_ignored_data_may_be_absent() {
     let team = Team::new("[runs.eval]\nunwatched = ['notes/*']\n");
     team.shell("mkdir tasks data notes; echo data/ >> .gitignore; echo a==1 > requirements.txt; touch tasks/a data/big notes/n m.gguf");
-    team.run("record --name eval --input tasks --input data --input notes -- python3 -B eval.py m.gguf").exits(0);
+    team.run(
+        "record --name eval --input tasks --input data --input notes -- python3 -B eval.py m.gguf",
+    )
+    .exits(0);
     team.commit("Record");
     team.shell("rm -r data; echo edit > notes/n");
     assert!(findings(&team.passes()).any(|finding| finding["id"] == "not-watched"));
@@ -78,8 +87,13 @@ fn locks_models_and_declared_folders_are_watched_but_ignored_data_may_be_absent(
 #[test]
 fn a_pointer_stands_for_its_large_file() {
     let team = Team::new("");
-    let digest = team.json("show eval", 0)["facts"]["input.files.prompts.txt"].as_str().unwrap().to_owned();
-    let pointer = |digest: &str| format!("version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize 15\n");
+    let digest = team.json("show eval", 0)["facts"]["input.files.prompts.txt"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let pointer = |digest: &str| {
+        format!("version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize 15\n")
+    };
     team.write("prompts.txt", pointer(&digest));
     team.passes();
     team.write("prompts.txt", pointer(&"0".repeat(64)));

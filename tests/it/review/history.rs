@@ -29,9 +29,16 @@ fn only_the_newest_run_is_judged_but_every_added_one_must_be_whole() {
     let team = Team::new("");
     let broken = team.change("float('nan')");
     team.change("0.0");
-    assert_eq!(team.passes()["runs"][0]["superseded"][0]["id"], broken.as_str());
+    assert_eq!(
+        team.passes()["runs"][0]["superseded"][0]["id"],
+        broken.as_str()
+    );
     let entry = format!("runs/{broken}.json");
-    team.write(&entry, team.read(&entry).replace("\"name\": \"eval\"", "\"name\": \"other\""));
+    team.write(
+        &entry,
+        team.read(&entry)
+            .replace("\"name\": \"eval\"", "\"name\": \"other\""),
+    );
     team.fails(&["altered"]);
     team.shell(&format!("git rm -qf {entry}; git commit -qm Withdraw"));
     assert!(findings(&team.passes()).any(|finding| finding["id"] == "withdrawn"));
@@ -41,7 +48,9 @@ fn only_the_newest_run_is_judged_but_every_added_one_must_be_whole() {
 fn neither_a_share_nor_a_lucky_repeat_supersedes_a_broken_run() {
     let team = Team::without_baseline("");
     team.shift("float('nan' if __import__('os').environ['RANK'] == '0' else 0)");
-    team.shell(&format!("for rank in 0 1; do RANK=$rank WORLD_SIZE=2 '{LEDGER}' record -- python3 -B eval.py; done"));
+    team.shell(&format!(
+        "for rank in 0 1; do RANK=$rank WORLD_SIZE=2 '{LEDGER}' record -- python3 -B eval.py; done"
+    ));
     team.fails(&["unmerged"]);
 
     team.branch("flaky");
@@ -101,8 +110,13 @@ fn a_shallow_clone_is_told_what_to_fetch() {
     let team = Team::new("");
     team.change("0.0  # tidied");
     team.shell("git clone -q --depth 1 --branch work file://$PWD ../clone");
-    let gate =
-        || Output::of(team.command(LEDGER).current_dir(team.path("../clone")).args(["gate", "--base", "origin/main"]));
+    let gate = || {
+        Output::of(
+            team.command(LEDGER)
+                .current_dir(team.path("../clone"))
+                .args(["gate", "--base", "origin/main"]),
+        )
+    };
     let fetch = "git fetch origin main:refs/remotes/origin/main";
     gate().exits(2).says(fetch);
     team.shell(&format!("cd ../clone; {fetch}"));
@@ -119,5 +133,8 @@ fn a_shallow_clone_is_told_what_to_fetch() {
 
 #[test]
 fn a_gate_with_nothing_to_judge_does_not_pass() {
-    Team::without_baseline("").gate().exits(3).says("adds no run");
+    Team::without_baseline("")
+        .gate()
+        .exits(3)
+        .says("adds no run");
 }

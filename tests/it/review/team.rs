@@ -40,7 +40,9 @@ impl Team {
     /// Leaves the tree on `main`, with no run.
     pub fn without_baseline(policy: &str) -> Self {
         let team = Self(TestProject::with_git());
-        team.write("eval.py", EVAL).write("prompts.txt", "a b c d e f g h").write("ledger.toml", policy);
+        team.write("eval.py", EVAL)
+            .write("prompts.txt", "a b c d e f g h")
+            .write("ledger.toml", policy);
         team.write(".gitignore", "__pycache__/\n");
         team.shift("0.0");
         team.commit("Add the evaluation");
@@ -63,8 +65,12 @@ impl Team {
     }
 
     pub fn record_as(&self, name: &str) -> String {
-        self.run(&format!("record --name {name} -- python3 -B eval.py")).exits(0);
-        self.json("log", 0)["runs"][0]["id"].as_str().unwrap().to_owned()
+        self.run(&format!("record --name {name} -- python3 -B eval.py"))
+            .exits(0);
+        self.json("log", 0)["runs"][0]["id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Edits the code, records it and commits both.
@@ -77,22 +83,34 @@ impl Team {
     }
 
     pub fn merge(&self, branch: &str) {
-        self.shell(&format!("git checkout -q main; git merge -q --no-edit {branch}"));
+        self.shell(&format!(
+            "git checkout -q main; git merge -q --no-edit {branch}"
+        ));
     }
 
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
-        Output::of(self.command("sh").args(["-ec", script])).exits(0).stdout.trim_end().to_owned()
+        Output::of(self.command("sh").args(["-ec", script]))
+            .exits(0)
+            .stdout
+            .trim_end()
+            .to_owned()
     }
 
     /// Makes the key `name`, and returns its line for the allowed signers.
     pub fn key(&self, name: &str) -> String {
-        let public = self.shell(&format!("ssh-keygen -q -t ed25519 -N '' -C '' -f ~/{name}; cat ~/{name}.pub"));
+        let public = self.shell(&format!(
+            "ssh-keygen -q -t ed25519 -N '' -C '' -f ~/{name}; cat ~/{name}.pub"
+        ));
         format!("{name}@example.com {public}\n")
     }
 
     pub fn sign(&self, run: &str, key: &str) {
-        self.run(&format!("sign {run} --key {}", self.home().join(key).display())).exits(0);
+        self.run(&format!(
+            "sign {run} --key {}",
+            self.home().join(key).display()
+        ))
+        .exits(0);
     }
 
     pub fn gate(&self) -> Output {
@@ -108,12 +126,20 @@ impl Team {
     #[track_caller]
     pub fn fails(&self, ids: &[&str]) {
         let report = self.json("gate --base main", 1);
-        let failures: Vec<_> = findings(&report).filter(|finding| finding["level"] == "failure").collect();
-        let mut found: Vec<_> = failures.iter().map(|finding| finding["id"].as_str().unwrap()).collect();
+        let failures: Vec<_> = findings(&report)
+            .filter(|finding| finding["level"] == "failure")
+            .collect();
+        let mut found: Vec<_> = failures
+            .iter()
+            .map(|finding| finding["id"].as_str().unwrap())
+            .collect();
         found.sort_unstable();
         found.dedup();
         assert_eq!(found, ids, "{failures:#?}");
-        assert!(failures.iter().all(|finding| finding["advice"].is_string()), "{failures:#?}");
+        assert!(
+            failures.iter().all(|finding| finding["advice"].is_string()),
+            "{failures:#?}"
+        );
     }
 }
 

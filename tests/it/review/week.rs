@@ -1,11 +1,13 @@
 use super::team::Team;
 
-const POLICY: &str = "[runs.eval]\nrequired = true\nrows = 8\nclean_tree = true\nsigners = ['*@example.com']\n";
+const POLICY: &str =
+    "[runs.eval]\nrequired = true\nrows = 8\nclean_tree = true\nsigners = ['*@example.com']\n";
 
 #[test]
 fn a_teams_week() {
     let team = Team::without_baseline(POLICY);
-    team.write("allowed_signers", team.key("member")).commit("Trust a key");
+    team.write("allowed_signers", team.key("member"))
+        .commit("Trust a key");
     let outsider = team.key("outsider");
     let signed = |expression| {
         let id = team.change(expression);
@@ -25,7 +27,10 @@ fn a_teams_week() {
 
     team.branch("honest");
     signed("0.0  # tidied");
-    assert_eq!(team.passes()["runs"][0]["comparison"]["verdict"], "identical");
+    assert_eq!(
+        team.passes()["runs"][0]["comparison"]["verdict"],
+        "identical"
+    );
     team.merge("honest");
 
     team.branch("nan");
@@ -37,7 +42,9 @@ fn a_teams_week() {
     team.shift("-1.0");
     team.commit("Edit after recording");
     team.fails(&["stale"]);
-    team.gate().says("scoring.py has changed").says("ledger record --name eval -- python3 -B eval.py");
+    team.gate()
+        .says("scoring.py has changed")
+        .says("ledger record --name eval -- python3 -B eval.py");
 
     team.branch("deleted");
     team.shell(&format!("git rm -q runs/{first}.json; git commit -qm Tidy"));
@@ -46,7 +53,11 @@ fn a_teams_week() {
 
     team.branch("edited");
     let entry = format!("runs/{first}.json");
-    team.write(&entry, team.read(&entry).replace("\"seeded\"", "\"observe\"")).commit("Improve a record");
+    team.write(
+        &entry,
+        team.read(&entry).replace("\"seeded\"", "\"observe\""),
+    )
+    .commit("Improve a record");
     team.fails(&["rewritten"]);
     team.run("check").exits(1);
 
@@ -66,10 +77,20 @@ fn a_teams_week() {
     team.branch("drift");
     let id = signed("-1.0");
     team.fails(&["drift"]);
-    team.gate().says(&format!("ledger baseline eval {} --reason", &id[..12]));
-    team.run("baseline eval @").exits(0).says("without a reason");
+    team.gate()
+        .says(&format!("ledger baseline eval {} --reason", &id[..12]));
+    team.run("baseline eval @")
+        .exits(0)
+        .says("without a reason");
     team.fails(&["baseline-moved", "drift"]);
-    team.ledger(["baseline", "eval", "@", "--reason", "the old scores lacked a term"]).exits(0);
+    team.ledger([
+        "baseline",
+        "eval",
+        "@",
+        "--reason",
+        "the old scores lacked a term",
+    ])
+    .exits(0);
     team.commit("Accept the change");
     team.gate().exits(0).says("the old scores lacked a term");
     team.merge("drift");

@@ -25,26 +25,45 @@ pub(super) fn agreement(path: &str, a: &Value, b: &Value, one_producer: bool) ->
     let path = general_form(path);
     match (a, b) {
         (Value::Array(a), Value::Array(b)) if path == "gpu.names" => gpus(a, b, one_producer),
-        (Value::String(a), Value::String(b)) if matches!(&*path, "git.commit" | "model.revision") => {
+        (Value::String(a), Value::String(b))
+            if matches!(&*path, "git.commit" | "model.revision") =>
+        {
             let (short, long) = by_length(a, b);
-            let is_hash = short.len() >= SHORTEST_COMMIT && long.bytes().all(|byte| byte.is_ascii_hexdigit());
-            if is_hash && long.starts_with(short) { Agreement::Same } else { Agreement::Different }
+            let is_hash =
+                short.len() >= SHORTEST_COMMIT && long.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if is_hash && long.starts_with(short) {
+                Agreement::Same
+            } else {
+                Agreement::Different
+            }
         }
         _ if one_producer => Agreement::Different,
         (Value::String(a), Value::String(b)) if is_version(&path) => {
             let (short, long) = by_length(a, b);
-            let refines = long
-                .strip_prefix(short)
-                .is_some_and(|rest| rest.starts_with('+') || (rest.starts_with('.') && short.matches('.').count() < 2));
-            if refines { Agreement::Vague } else { Agreement::Different }
+            let refines = long.strip_prefix(short).is_some_and(|rest| {
+                rest.starts_with('+') || (rest.starts_with('.') && short.matches('.').count() < 2)
+            });
+            if refines {
+                Agreement::Vague
+            } else {
+                Agreement::Different
+            }
         }
         (Value::String(a), Value::String(b)) if path == "settings.device" => {
             let (short, long) = by_length(a, b);
-            if long.split(':').next() == Some(short) { Agreement::Same } else { Agreement::Different }
+            if long.split(':').next() == Some(short) {
+                Agreement::Same
+            } else {
+                Agreement::Different
+            }
         }
         (Value::String(text), other) | (other, Value::String(text)) if !other.is_string() => {
             let spelt = serde_json::from_str(&text.to_ascii_lowercase());
-            if spelt.is_ok_and(|value| equal(&value, other)) { Agreement::Same } else { Agreement::Different }
+            if spelt.is_ok_and(|value| equal(&value, other)) {
+                Agreement::Same
+            } else {
+                Agreement::Different
+            }
         }
         _ => Agreement::Different,
     }
@@ -54,10 +73,11 @@ pub(super) fn agreement(path: &str, a: &Value, b: &Value, one_producer: bool) ->
 fn equal(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
-        (Value::Number(number), Value::String(text)) | (Value::String(text), Value::Number(number)) => {
-            number.to_string() == *text
+        (Value::Number(number), Value::String(text))
+        | (Value::String(text), Value::Number(number)) => number.to_string() == *text,
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal(a, b))
         }
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equal(a, b)),
         _ => a == b,
     }
 }
@@ -67,15 +87,30 @@ fn by_length<'a>(a: &'a str, b: &'a str) -> (&'a str, &'a str) {
 }
 
 fn is_version(path: &str) -> bool {
-    ["packages.", "cuda.", "rocm.", "python.version", "gpu.driver", "engine.version"]
-        .iter()
-        .any(|p| path.starts_with(p))
+    [
+        "packages.",
+        "cuda.",
+        "rocm.",
+        "python.version",
+        "gpu.driver",
+        "engine.version",
+    ]
+    .iter()
+    .any(|p| path.starts_with(p))
 }
 
 fn gpus(a: &[Value], b: &[Value], one_producer: bool) -> Agreement {
     let kinds = |names: &[Value]| -> BTreeSet<String> {
-        let simplify = |name: &str| name.to_lowercase().replace("nvidia", "").replace([' ', '-', '_'], "");
-        names.iter().filter_map(Value::as_str).map(simplify).collect()
+        let simplify = |name: &str| {
+            name.to_lowercase()
+                .replace("nvidia", "")
+                .replace([' ', '-', '_'], "")
+        };
+        names
+            .iter()
+            .filter_map(Value::as_str)
+            .map(simplify)
+            .collect()
     };
     let (ours, theirs) = (kinds(a), kinds(b));
     if ours == theirs && a.len() == b.len() {
@@ -85,9 +120,19 @@ fn gpus(a: &[Value], b: &[Value], one_producer: bool) -> Agreement {
     let fits = |short: &str, long: &str| match short.strip_suffix("...") {
         Some(start) => long.starts_with(start),
         None if one_producer => short == long,
-        None => long.strip_prefix(short).is_some_and(|rest| rest.is_empty() || rest.len() > 3),
+        None => long
+            .strip_prefix(short)
+            .is_some_and(|rest| rest.is_empty() || rest.len() > 3),
     };
-    let same_kinds = ours.len() == theirs.len() && ours.iter().zip(&theirs).all(|(a, b)| fits(a, b) || fits(b, a));
+    let same_kinds = ours.len() == theirs.len()
+        && ours
+            .iter()
+            .zip(&theirs)
+            .all(|(a, b)| fits(a, b) || fits(b, a));
     let same_count = a.len() == b.len() || (!one_producer && a.len().min(b.len()) == 1);
-    if same_kinds && same_count { Agreement::Vague } else { Agreement::Different }
+    if same_kinds && same_count {
+        Agreement::Vague
+    } else {
+        Agreement::Different
+    }
 }

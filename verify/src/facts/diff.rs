@@ -11,11 +11,17 @@ const LONGEST_SHOWN_WHOLE: usize = 60;
 const CONTEXT_LINES: usize = 2;
 
 /// How the text behind `path` changed, if it is at hand on each side that has the fact.
-pub(super) fn unified(path: &str, (a, a_value): (&Run, &Value), (b, b_value): (&Run, &Value)) -> Option<String> {
+pub(super) fn unified(
+    path: &str,
+    (a, a_value): (&Run, &Value),
+    (b, b_value): (&Run, &Value),
+) -> Option<String> {
     let (old, new) = (text(a, path, a_value)?, text(b, path, b_value)?);
     let is_long = a.texts.contains_key(path)
         || b.texts.contains_key(path)
-        || [old, new].iter().any(|text| text.len() > LONGEST_SHOWN_WHOLE && text.contains('\n'));
+        || [old, new]
+            .iter()
+            .any(|text| text.len() > LONGEST_SHOWN_WHOLE && text.contains('\n'));
     if !is_long || old == new || old.lines().count() + new.lines().count() > MOST_LINES {
         return None;
     }
@@ -26,12 +32,19 @@ pub(super) fn unified(path: &str, (a, a_value): (&Run, &Value), (b, b_value): (&
     let name = path.strip_prefix("code.files.").unwrap_or(path);
     let diff = TextDiff::from_lines(old, new);
     let mut unified = diff.unified_diff();
-    unified.context_radius(CONTEXT_LINES).missing_newline_hint(old.ends_with('\n') != new.ends_with('\n'));
-    Some(unified.header(&format!("a/{name}"), &format!("b/{name}")).to_string())
+    unified
+        .context_radius(CONTEXT_LINES)
+        .missing_newline_hint(old.ends_with('\n') != new.ends_with('\n'));
+    Some(
+        unified
+            .header(&format!("a/{name}"), &format!("b/{name}"))
+            .to_string(),
+    )
 }
 
 fn text<'a>(run: &'a Run, path: &str, value: &'a Value) -> Option<&'a str> {
-    let is_digest = |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_digest =
+        |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     match (run.texts.get(path), value) {
         (Some(text), _) => Some(text),
         (None, Value::Null) => Some(""),

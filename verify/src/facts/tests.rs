@@ -1,4 +1,6 @@
-use ledger_schemas::{Class, Decision, LAYOUT, PRODUCER_LOCK, PRODUCER_RECORD, Readouts, Run, Sequence, Verdict};
+use ledger_schemas::{
+    Class, Decision, LAYOUT, PRODUCER_LOCK, PRODUCER_RECORD, Readouts, Run, Sequence, Verdict,
+};
 use serde_json::{Value, json};
 
 use super::*;
@@ -25,8 +27,14 @@ fn ours(facts: Value) -> Run {
 /// Each change as `path:class`, then each unknown fact as `path?`.
 fn outline(a: &Run, b: &Run) -> String {
     let found = compare_facts(a, b, &Classes::default());
-    let changes = found.changes.iter().map(|change| format!("{}:{}", change.path, change.class.name()));
-    changes.chain(found.unknown.iter().map(|fact| format!("{}?", fact.path))).collect::<Vec<_>>().join(" ")
+    let changes = found
+        .changes
+        .iter()
+        .map(|change| format!("{}:{}", change.path, change.class.name()));
+    changes
+        .chain(found.unknown.iter().map(|fact| format!("{}?", fact.path)))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[test]
@@ -38,13 +46,19 @@ fn the_likeliest_cause_comes_first_and_noise_is_hidden() {
         packages.vllm:environment gpu.driver:environment server.gpu.names:environment conda.mkl:environment \
         packages.numpy:environment result.acc:result packages.tqdm:minor";
     assert_eq!(outline(&all(1), &all(2)), expected);
-    assert_eq!(compare_facts(&all(1), &all(2), &Classes::default()).measurements[0].ratio, Some(2.0));
+    assert_eq!(
+        compare_facts(&all(1), &all(2), &Classes::default()).measurements[0].ratio,
+        Some(2.0)
+    );
     assert_eq!(outline(&all(1), &all(1)), "");
 }
 
 #[test]
 fn unknown_is_neither_equal_nor_changed() {
-    let (hung, seen) = (ours(json!({"gpu": "?hung"})), ours(json!({"gpu.driver": "550"})));
+    let (hung, seen) = (
+        ours(json!({"gpu": "?hung"})),
+        ours(json!({"gpu.driver": "550"})),
+    );
     assert_eq!(outline(&hung, &hung), "gpu?");
     assert_eq!(outline(&hung, &seen), "gpu? gpu.driver?");
     assert_eq!(compare_facts(&hung, &hung, &Classes::default()).shared, 0);
@@ -54,14 +68,28 @@ fn unknown_is_neither_equal_nor_changed() {
 fn a_one_sided_fact_is_a_change_only_within_one_producer() {
     let harness = |layout: &[&str], adapter: Option<&str>| {
         let mut run = run("harness", json!({LAYOUT: layout, "settings.limit": null}));
-        adapter.into_iter().for_each(|id| run.manifest.facts.set("model.adapter.id", id));
+        adapter
+            .into_iter()
+            .for_each(|id| run.manifest.facts.set("model.adapter.id", id));
         run
     };
     let plain = harness(&["model", "env"], None);
-    assert_eq!(outline(&plain, &harness(&["model", "env", "adapter"], Some("x"))), "model.adapter.id:model");
-    assert_eq!(outline(&plain, &harness(&["model", "args", "adapter"], Some("x"))), "model.adapter.id?");
-    assert_eq!(outline(&plain, &ours(json!({"model.adapter.id": "x"}))), "model.adapter.id?");
-    assert_eq!(outline(&plain, &ours(json!({"settings.limit": 5}))), "settings.limit:settings");
+    assert_eq!(
+        outline(&plain, &harness(&["model", "env", "adapter"], Some("x"))),
+        "model.adapter.id:model"
+    );
+    assert_eq!(
+        outline(&plain, &harness(&["model", "args", "adapter"], Some("x"))),
+        "model.adapter.id?"
+    );
+    assert_eq!(
+        outline(&plain, &ours(json!({"model.adapter.id": "x"}))),
+        "model.adapter.id?"
+    );
+    assert_eq!(
+        outline(&plain, &ours(json!({"settings.limit": 5}))),
+        "settings.limit:settings"
+    );
 }
 
 #[test]
@@ -71,26 +99,79 @@ fn two_producers_may_spell_one_value_in_two_ways() {
         ("settings.sampling.top_p", json!(1), json!(1.0), ""),
         ("git.commit", json!("0123abc"), json!("0123abcdef"), ""),
         ("gpu.names", json!(["NVIDIA L4"]), json!(["L4"]), ""),
-        ("gpu.names", json!(["NVIDIA L4"]), json!(["NVIDIA L40S"]), "gpu.names:environment"),
-        ("gpu.names", json!(["NVIDIA H100"]), json!(["NVIDIA H100 80GB HBM3"]), "gpu.names?"),
-        ("gpu.names", json!(["NVIDIA RTX 40..."]), json!(["NVIDIA RTX 4000"]), "gpu.names?"),
-        ("packages.torch", json!("2.1.0"), json!("2.1.0+cu121"), "packages.torch?"),
-        ("packages.torch", json!("2.1.0+cu118"), json!("2.1.0+cu121"), "packages.torch:environment"),
-        ("packages.vllm", json!("0.6.3"), json!("0.6.3.post1"), "packages.vllm:environment"),
-        ("python.version", json!("3.1"), json!("3.12.1"), "python.version:environment"),
+        (
+            "gpu.names",
+            json!(["NVIDIA L4"]),
+            json!(["NVIDIA L40S"]),
+            "gpu.names:environment",
+        ),
+        (
+            "gpu.names",
+            json!(["NVIDIA H100"]),
+            json!(["NVIDIA H100 80GB HBM3"]),
+            "gpu.names?",
+        ),
+        (
+            "gpu.names",
+            json!(["NVIDIA RTX 40..."]),
+            json!(["NVIDIA RTX 4000"]),
+            "gpu.names?",
+        ),
+        (
+            "packages.torch",
+            json!("2.1.0"),
+            json!("2.1.0+cu121"),
+            "packages.torch?",
+        ),
+        (
+            "packages.torch",
+            json!("2.1.0+cu118"),
+            json!("2.1.0+cu121"),
+            "packages.torch:environment",
+        ),
+        (
+            "packages.vllm",
+            json!("0.6.3"),
+            json!("0.6.3.post1"),
+            "packages.vllm:environment",
+        ),
+        (
+            "python.version",
+            json!("3.1"),
+            json!("3.12.1"),
+            "python.version:environment",
+        ),
     ];
     for (path, a, b, expected) in cases {
-        assert_eq!(outline(&run("x", json!({path: a})), &run("y", json!({path: b}))), expected, "{a} {b}");
+        assert_eq!(
+            outline(&run("x", json!({path: a})), &run("y", json!({path: b}))),
+            expected,
+            "{a} {b}"
+        );
     }
     let torch = |version: &str| ours(json!({"packages.torch": version}));
-    assert_eq!(outline(&torch("2.1.0"), &torch("2.1.0+cpu")), "packages.torch:environment");
+    assert_eq!(
+        outline(&torch("2.1.0"), &torch("2.1.0+cpu")),
+        "packages.torch:environment"
+    );
 }
 
 #[test]
 fn a_commit_is_minor_only_where_digests_show_what_ran() {
-    let at = |producer: &str, commit: &str| run(producer, json!({"git.commit": commit, "code.runner_sha256": "ab"}));
-    assert_eq!(outline(&at(PRODUCER_RECORD, "a"), &at(PRODUCER_RECORD, "b")), "git.commit:minor");
-    assert_eq!(outline(&at("harness", "a"), &at("harness", "b")), "git.commit:code");
+    let at = |producer: &str, commit: &str| {
+        run(
+            producer,
+            json!({"git.commit": commit, "code.runner_sha256": "ab"}),
+        )
+    };
+    assert_eq!(
+        outline(&at(PRODUCER_RECORD, "a"), &at(PRODUCER_RECORD, "b")),
+        "git.commit:minor"
+    );
+    assert_eq!(
+        outline(&at("harness", "a"), &at("harness", "b")),
+        "git.commit:code"
+    );
 }
 
 #[test]
@@ -101,8 +182,16 @@ fn a_changed_text_has_a_diff() {
         run
     };
     let (a, mut b) = (with("x = 1\ny = 2\n"), with("x = 1\ny = 30\n"));
-    let diff = |b: &Run| compare_facts(&a, b, &Classes::default()).changes.remove(0).diff;
-    assert_eq!(diff(&b).unwrap(), "--- a/eval.py\n+++ b/eval.py\n@@ -1,2 +1,2 @@\n x = 1\n-y = 2\n+y = 30\n");
+    let diff = |b: &Run| {
+        compare_facts(&a, b, &Classes::default())
+            .changes
+            .remove(0)
+            .diff
+    };
+    assert_eq!(
+        diff(&b).unwrap(),
+        "--- a/eval.py\n+++ b/eval.py\n@@ -1,2 +1,2 @@\n x = 1\n-y = 2\n+y = 30\n"
+    );
     b.texts.clear();
     assert_eq!(diff(&b), None);
 }
@@ -110,36 +199,80 @@ fn a_changed_text_has_a_diff() {
 #[test]
 fn a_stage_is_compared_with_the_value_that_the_other_runs_stages_share() {
     let shared = run("x", json!({"gpu.driver": "550"}));
-    let split = run("x", json!({"stages.one.gpu.driver": "550", "stages.two.gpu.driver": "570"}));
-    assert_eq!(outline(&shared, &split), "stages.two.gpu.driver:environment");
+    let split = run(
+        "x",
+        json!({"stages.one.gpu.driver": "550", "stages.two.gpu.driver": "570"}),
+    );
+    assert_eq!(
+        outline(&shared, &split),
+        "stages.two.gpu.driver:environment"
+    );
     assert_eq!(side(&split).summary.driver.as_deref(), Some("550"));
 }
 
 #[test]
 fn any_package_that_is_off_its_lock_is_material() {
-    let lock = run(PRODUCER_LOCK, json!({"packages.tqdm": "1", "packages.six": ["1", "2"], "packages.pywin32": "3"}));
-    let installed =
-        |tqdm: &str| ours(json!({"packages.tqdm": tqdm, "packages.six": "2", "packages.pip": "9", "model.id": "m"}));
-    assert_eq!(outline(&lock, &installed("1")), "packages.pip:minor packages.pywin32?");
-    assert_eq!(outline(&installed("2"), &lock), "packages.tqdm:environment packages.pip:minor packages.pywin32?");
+    let lock = run(
+        PRODUCER_LOCK,
+        json!({"packages.tqdm": "1", "packages.six": ["1", "2"], "packages.pywin32": "3"}),
+    );
+    let installed = |tqdm: &str| {
+        ours(
+            json!({"packages.tqdm": tqdm, "packages.six": "2", "packages.pip": "9", "model.id": "m"}),
+        )
+    };
+    assert_eq!(
+        outline(&lock, &installed("1")),
+        "packages.pip:minor packages.pywin32?"
+    );
+    assert_eq!(
+        outline(&installed("2"), &lock),
+        "packages.tqdm:environment packages.pip:minor packages.pywin32?"
+    );
 }
 
 #[test]
 fn a_project_can_class_a_field_and_the_longest_pattern_wins() {
-    let own =
-        [("extra", Class::Incidental), ("settings.extra.bound*", Class::Input), ("packages.tq*", Class::Environment)];
-    let classes = Classes::new(&own.map(|(pattern, class)| (pattern.to_owned(), class)).into());
-    let paths =
-        ["settings.extra.n", "stages.a.result.extra.n", "settings.extra.boundary", "settings.extras", "packages.tqdm"];
-    let expected = [Class::Incidental, Class::Incidental, Class::Input, Class::Settings, Class::Environment];
+    let own = [
+        ("extra", Class::Incidental),
+        ("settings.extra.bound*", Class::Input),
+        ("packages.tq*", Class::Environment),
+    ];
+    let classes = Classes::new(
+        &own.map(|(pattern, class)| (pattern.to_owned(), class))
+            .into(),
+    );
+    let paths = [
+        "settings.extra.n",
+        "stages.a.result.extra.n",
+        "settings.extra.boundary",
+        "settings.extras",
+        "packages.tqdm",
+    ];
+    let expected = [
+        Class::Incidental,
+        Class::Incidental,
+        Class::Input,
+        Class::Settings,
+        Class::Environment,
+    ];
     assert_eq!(paths.map(|path| classes.of(path)), expected);
 }
 
 #[test]
 fn a_ratio_that_invites_a_wrong_conclusion_has_a_warning() {
-    let at = |vllm: &str, speed: f64| run("x", json!({"packages.vllm": vllm, "measurement.tok_s": speed}));
+    let at = |vllm: &str, speed: f64| {
+        run(
+            "x",
+            json!({"packages.vllm": vllm, "measurement.tok_s": speed}),
+        )
+    };
     let ids = |b: Run| {
-        compare_facts(&at("1", 50.0), &b, &Classes::default()).findings.into_iter().map(|f| f.id).collect::<String>()
+        compare_facts(&at("1", 50.0), &b, &Classes::default())
+            .findings
+            .into_iter()
+            .map(|f| f.id)
+            .collect::<String>()
     };
     assert_eq!(
         [ids(at("2", 90.0)), ids(at("1", 20.0)), ids(at("1", 52.0))],
@@ -150,33 +283,65 @@ fn a_ratio_that_invites_a_wrong_conclusion_has_a_warning() {
 fn member(label: &str, model: &str, driver: &str, logprob: Option<f64>) -> Run {
     let mut run = run("x", json!({"model.id": model, "gpu.driver": driver}));
     (run.label, run.manifest.name) = (label.to_owned(), label.to_owned());
-    let sequence = |value| Sequence { logprobs: Some([value].into_iter().collect()), ..Sequence::default() };
-    Run { readouts: Readouts::Held(logprob.map(sequence).into_iter().collect()), ..run }
+    let sequence = |value| Sequence {
+        logprobs: Some([value].into_iter().collect()),
+        ..Sequence::default()
+    };
+    Run {
+        readouts: Readouts::Held(logprob.map(sequence).into_iter().collect()),
+        ..run
+    }
 }
 
 #[test]
 fn a_folder_of_different_models_passes_if_it_has_one_stack() {
-    let folder =
-        |stale: &str| [member("a", "m", stale, None), member("b", "n", "570", None), member("c", "o", "570", None)];
-    assert_eq!(compare_folder(&folder("570"), &Options::default()).decision, Decision::Pass);
+    let folder = |stale: &str| {
+        [
+            member("a", "m", stale, None),
+            member("b", "n", "570", None),
+            member("c", "o", "570", None),
+        ]
+    };
+    assert_eq!(
+        compare_folder(&folder("570"), &Options::default()).decision,
+        Decision::Pass
+    );
     let report = compare_folder(&folder("550"), &Options::default());
-    assert_eq!((report.verdict, report.odd_ones_out), (Verdict::Drift, vec!["a".to_owned()]));
-    assert_eq!(compare_many(&folder("570"), &Options::default()).verdict, Verdict::Drift);
+    assert_eq!(
+        (report.verdict, report.odd_ones_out),
+        (Verdict::Drift, vec!["a".to_owned()])
+    );
+    assert_eq!(
+        compare_many(&folder("570"), &Options::default()).verdict,
+        Verdict::Drift
+    );
 }
 
 #[test]
 fn the_odd_one_out_may_be_the_baseline() {
     for (values, odd) in [([-1.1, -1.1, -9.1], "c"), ([-9.1, -1.1, -1.1], "a")] {
-        let runs: Vec<Run> =
-            ["a", "b", "c"].iter().zip(values).map(|(label, v)| member(label, "m", "570", Some(v))).collect();
+        let runs: Vec<Run> = ["a", "b", "c"]
+            .iter()
+            .zip(values)
+            .map(|(label, v)| member(label, "m", "570", Some(v)))
+            .collect();
         assert_eq!(compare_many(&runs, &Options::default()).odd_ones_out, [odd]);
-        assert_eq!(compare_folder(&runs, &Options::default()).decision, Decision::Fail);
+        assert_eq!(
+            compare_folder(&runs, &Options::default()).decision,
+            Decision::Fail
+        );
     }
 }
 
 #[test]
 fn a_run_with_no_partner_is_not_a_pass() {
     let runs = ["a", "b", "c"].map(|label| member(label, label, "570", None));
-    assert_eq!(compare_by_name(&runs, &runs, &Options::default()).decision, Decision::Pass);
-    assert_eq!(compare_by_name(&runs, &runs[1..], &Options::default()).verdict, Verdict::Inconclusive);
+    assert_eq!(
+        compare_by_name(&runs, &runs, &Options::default()).decision,
+        Decision::Pass
+    );
+    assert_eq!(
+        compare_by_name(&runs, &runs[1..], &Options::default()).verdict,
+        Verdict::Inconclusive
+    );
 }

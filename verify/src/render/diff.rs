@@ -47,7 +47,9 @@ pub(super) fn parse(diff: &str) -> Vec<Line> {
         rest = match rest {
             [] => return lines,
             // The report names the fact, and git's patch names each file once more.
-            [from, to, hunk, ..] if from.starts_with("--- ") && to.starts_with("+++ ") && hunk.starts_with("@@") => {
+            [from, to, hunk, ..]
+                if from.starts_with("--- ") && to.starts_with("+++ ") && hunk.starts_with("@@") =>
+            {
                 &rest[2..]
             }
             [index, later @ ..] if index.starts_with("index ") => later,
@@ -58,7 +60,10 @@ pub(super) fn parse(diff: &str) -> Vec<Line> {
                     Some((" ", text)) => (Kind::Context, text),
                     _ => (Kind::Header, *line),
                 };
-                lines.push(Line { kind, text: text.replace('\t', "→   ").into() });
+                lines.push(Line {
+                    kind,
+                    text: text.replace('\t', "→   ").into(),
+                });
                 later
             }
         };
@@ -67,13 +72,24 @@ pub(super) fn parse(diff: &str) -> Vec<Line> {
 
 /// Two values as a diff of two lines.
 pub(super) fn of_values(a: &Safe, b: &Safe) -> Vec<Line> {
-    vec![Line { kind: Kind::Removed, text: a.clone() }, Line { kind: Kind::Added, text: b.clone() }]
+    vec![
+        Line {
+            kind: Kind::Removed,
+            text: a.clone(),
+        },
+        Line {
+            kind: Kind::Added,
+            text: b.clone(),
+        },
+    ]
 }
 
 /// At most `height` lines of `width` characters. Context goes first, and a long line keeps the part that changed.
 pub(super) fn excerpt(lines: &[Line], height: usize, width: usize) -> Vec<Line> {
     let partners = partners(lines);
-    let mut shown: Vec<usize> = (0..lines.len()).filter(|&at| lines.len() <= height || lines[at].is_change()).collect();
+    let mut shown: Vec<usize> = (0..lines.len())
+        .filter(|&at| lines.len() <= height || lines[at].is_change())
+        .collect();
     let mut left_out = 0;
     if shown.len() > height {
         // Taking lines in pairs shows both sides of a long replacement.
@@ -83,23 +99,34 @@ pub(super) fn excerpt(lines: &[Line], height: usize, width: usize) -> Vec<Line> 
     }
     let narrow = |at: usize| {
         let other = partners[at].map_or("", |partner| &lines[partner].text);
-        Line { kind: lines[at].kind, text: focus(&lines[at].text, other, width).into() }
+        Line {
+            kind: lines[at].kind,
+            text: focus(&lines[at].text, other, width).into(),
+        }
     };
-    let rest =
-        (left_out > 0).then(|| Line { kind: Kind::Header, text: format!("… {left_out} more changed lines").into() });
+    let rest = (left_out > 0).then(|| Line {
+        kind: Kind::Header,
+        text: format!("… {left_out} more changed lines").into(),
+    });
     shown.into_iter().map(narrow).chain(rest).collect()
 }
 
 /// Writes each line as its kind and three stretches: before, within and after the part that its partner lacks.
-pub(super) fn serialize_marked<S: Serializer>(lines: &[Line], serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn serialize_marked<S: Serializer>(
+    lines: &[Line],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     fn shared(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
-        a.zip(b).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
+        a.zip(b)
+            .take_while(|(a, b)| a == b)
+            .map(|(c, _)| c.len_utf8())
+            .sum()
     }
     serializer.collect_seq(lines.iter().zip(partners(lines)).map(|(line, partner)| {
         let other: &str = partner.map_or(&line.text, |partner| &lines[partner].text);
         let (before, rest) = line.text.split_at(shared(line.text.chars(), other.chars()));
-        let (within, after) =
-            rest.split_at(rest.len() - shared(rest.chars().rev(), other[before.len()..].chars().rev()));
+        let (within, after) = rest
+            .split_at(rest.len() - shared(rest.chars().rev(), other[before.len()..].chars().rev()));
         (line.kind, before, within, after)
     }))
 }
@@ -130,12 +157,27 @@ pub(super) fn focus(text: &str, other: &str, width: usize) -> String {
     if length.max(other.chars().count()) <= width {
         return text.to_owned();
     }
-    let shared = text.chars().zip(other.chars()).take_while(|(a, b)| a == b).count();
-    let start = if shared < width / 2 { 0 } else { shared - width / 4 };
+    let shared = text
+        .chars()
+        .zip(other.chars())
+        .take_while(|(a, b)| a == b)
+        .count();
+    let start = if shared < width / 2 {
+        0
+    } else {
+        shared - width / 4
+    };
     let lead = if start > 0 { "…" } else { "" };
     let room = width - usize::from(start > 0);
-    let (kept, end) = if length - start > room { (room - 1, "…") } else { (room, "") };
-    format!("{lead}{}{end}", text.chars().skip(start).take(kept).collect::<String>())
+    let (kept, end) = if length - start > room {
+        (room - 1, "…")
+    } else {
+        (room, "")
+    };
+    format!(
+        "{lead}{}{end}",
+        text.chars().skip(start).take(kept).collect::<String>()
+    )
 }
 
 #[cfg(test)]
@@ -143,25 +185,41 @@ mod tests {
     use super::*;
 
     fn shown(lines: &[Line]) -> Vec<String> {
-        lines.iter().map(|line| format!("{}{}", line.kind.marker(), line.text)).collect()
+        lines
+            .iter()
+            .map(|line| format!("{}{}", line.kind.marker(), line.text))
+            .collect()
     }
 
     #[test]
     fn a_change_at_the_end_of_a_long_line_stays_in_view() {
         let start = "x".repeat(500);
-        let lines = parse(&format!("--- a\n+++ b\n@@ -1 +1 @@\n-{start} user\n+{start} human\n"));
-        assert_eq!(shown(&excerpt(&lines, 8, 20)), ["@@ -1 +1 @@", "-…xxxx user", "+…xxxx human"]);
+        let lines = parse(&format!(
+            "--- a\n+++ b\n@@ -1 +1 @@\n-{start} user\n+{start} human\n"
+        ));
+        assert_eq!(
+            shown(&excerpt(&lines, 8, 20)),
+            ["@@ -1 +1 @@", "-…xxxx user", "+…xxxx human"]
+        );
     }
 
     #[test]
     fn the_file_names_of_a_patch_are_not_taken_for_changes() {
-        let lines = parse("diff --git a/x b/x\nindex 1..2\n--- a/x\n+++ b/x\n@@ -1 +1 @@\n--- old\n+++ new\n");
-        assert_eq!(shown(&lines), ["diff --git a/x b/x", "@@ -1 +1 @@", "--- old", "+++ new"]);
+        let lines = parse(
+            "diff --git a/x b/x\nindex 1..2\n--- a/x\n+++ b/x\n@@ -1 +1 @@\n--- old\n+++ new\n",
+        );
+        assert_eq!(
+            shown(&lines),
+            ["diff --git a/x b/x", "@@ -1 +1 @@", "--- old", "+++ new"]
+        );
     }
 
     #[test]
     fn a_long_replacement_shows_both_sides() {
         let lines = parse("@@ -1,5 +1,5 @@\n same\n-a\n-b\n-c\n-d\n+e\n+f\n+g\n+h\n");
-        assert_eq!(shown(&excerpt(&lines, 5, 40)), ["-a", "-b", "+e", "+f", "… 4 more changed lines"]);
+        assert_eq!(
+            shown(&excerpt(&lines, 5, 40)),
+            ["-a", "-b", "+e", "+f", "… 4 more changed lines"]
+        );
     }
 }

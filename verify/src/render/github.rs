@@ -16,26 +16,55 @@ struct Annotation {
 }
 
 pub(super) fn annotations(outline: &Outline) -> String {
-    let all: Vec<_> = [outline].into_iter().chain(&outline.parts).flat_map(of_outline).collect();
-    let of_level = |level| all.iter().filter(move |annotation| annotation.level == level).take(MOST_OF_A_LEVEL);
-    ["error", "warning", "notice"].into_iter().flat_map(of_level).map(command).collect()
+    let all: Vec<_> = [outline]
+        .into_iter()
+        .chain(&outline.parts)
+        .flat_map(of_outline)
+        .collect();
+    let of_level = |level| {
+        all.iter()
+            .filter(move |annotation| annotation.level == level)
+            .take(MOST_OF_A_LEVEL)
+    };
+    ["error", "warning", "notice"]
+        .into_iter()
+        .flat_map(of_level)
+        .map(command)
+        .collect()
 }
 
 fn of_outline(outline: &Outline) -> Vec<Annotation> {
-    let title = |what: &str| format!("ledger {what} {}", outline.subject).trim_end().to_owned();
+    let title = |what: &str| {
+        format!("ledger {what} {}", outline.subject)
+            .trim_end()
+            .to_owned()
+    };
     let of_notes = |topic, level, what| {
-        outline.notes(topic).map(move |note| Annotation { level, title: title(what), lines: lines(note) })
+        outline.notes(topic).map(move |note| Annotation {
+            level,
+            title: title(what),
+            lines: lines(note),
+        })
     };
     let mut annotations: Vec<_> = of_notes(Topic::Failures, "error", &*outline.word).collect();
 
     let is_explained_by_parts = outline.parts.iter().any(|part| part.tone == outline.tone);
-    let evidence: Vec<_> = outline.notes(Topic::Causes).take(1).flat_map(lines).chain(changes(outline)).collect();
+    let evidence: Vec<_> = outline
+        .notes(Topic::Causes)
+        .take(1)
+        .flat_map(lines)
+        .chain(changes(outline))
+        .collect();
     if outline.tone != Tone::Good {
         match annotations.first_mut() {
             Some(first) => first.lines.extend(evidence),
             None if is_explained_by_parts => {}
             None => annotations.push(Annotation {
-                level: if outline.tone == Tone::Bad { "error" } else { "warning" },
+                level: if outline.tone == Tone::Bad {
+                    "error"
+                } else {
+                    "warning"
+                },
                 title: title(&outline.word),
                 lines: [vec![outline.reason.to_string()], evidence].concat(),
             }),
@@ -49,16 +78,25 @@ fn of_outline(outline: &Outline) -> Vec<Annotation> {
 fn lines(note: &Note) -> Vec<String> {
     let colon = if note.label.is_empty() { "" } else { ": " };
     let advice = note.advice.as_ref().map(|advice| format!("Next: {advice}"));
-    [format!("{}{colon}{}", note.label, note.text)].into_iter().chain(advice).collect()
+    [format!("{}{colon}{}", note.label, note.text)]
+        .into_iter()
+        .chain(advice)
+        .collect()
 }
 
 fn changes<'a>(outline: &'a Outline) -> impl Iterator<Item = String> + 'a {
-    let changes = outline.sections.iter().flat_map(|section| match &section.body {
-        Body::Changes(changes) => &changes[..],
-        _ => &[],
-    });
+    let changes = outline
+        .sections
+        .iter()
+        .flat_map(|section| match &section.body {
+            Body::Changes(changes) => &changes[..],
+            _ => &[],
+        });
     changes.take(CHANGES_NAMED).map(|change| {
-        let (a, b) = (diff::focus(&change.a, &change.b, 80), diff::focus(&change.b, &change.a, 80));
+        let (a, b) = (
+            diff::focus(&change.a, &change.b, 80),
+            diff::focus(&change.b, &change.a, 80),
+        );
         format!("Changed: {} {a} → {b}", change.path)
     })
 }
@@ -66,7 +104,13 @@ fn changes<'a>(outline: &'a Outline) -> impl Iterator<Item = String> + 'a {
 /// The outline's text holds no line break, so only `%` and a property's delimiters are left to escape.
 fn command(annotation: &Annotation) -> String {
     let escaped = |text: &str| diff::focus(text, "", LONGEST_LINE).replace('%', "%25");
-    let title = escaped(&annotation.title).replace(':', "%3A").replace(',', "%2C");
+    let title = escaped(&annotation.title)
+        .replace(':', "%3A")
+        .replace(',', "%2C");
     let lines: Vec<_> = annotation.lines.iter().map(|line| escaped(line)).collect();
-    format!("::{} title={title}::{}\n", annotation.level, lines.join("%0A"))
+    format!(
+        "::{} title={title}::{}\n",
+        annotation.level,
+        lines.join("%0A")
+    )
 }

@@ -10,7 +10,13 @@ use serde::Serialize;
 use super::outline::{Bounds, Outline};
 use super::{Document, Style};
 
-const BOUNDS: Bounds = Bounds { parts: 100, entries: 200, diff_lines: 120, sentence: 2000, value: 400 };
+const BOUNDS: Bounds = Bounds {
+    parts: 100,
+    entries: 200,
+    diff_lines: 120,
+    sentence: 2000,
+    value: 400,
+};
 /// Only this many comparisons of one page, the worst, get plots and tokens.
 const MOST_ILLUSTRATED: usize = 8;
 
@@ -26,12 +32,18 @@ pub(super) fn render(document: Document, style: &Style) -> String {
     if !style.all {
         outline.abridge(BOUNDS);
     }
-    let illustrated = if style.all { usize::MAX } else { MOST_ILLUSTRATED };
-    let of_parts = outline
-        .parts
-        .iter()
-        .enumerate()
-        .map(|(index, part)| if index < illustrated { pictures(part) } else { Pictures::default() });
+    let illustrated = if style.all {
+        usize::MAX
+    } else {
+        MOST_ILLUSTRATED
+    };
+    let of_parts = outline.parts.iter().enumerate().map(|(index, part)| {
+        if index < illustrated {
+            pictures(part)
+        } else {
+            Pictures::default()
+        }
+    });
     let context = context! {
         command => if matches!(document, Document::Gate(_)) { "gate" } else { "verify" },
         version => env!("CARGO_PKG_VERSION"),
@@ -50,6 +62,9 @@ pub(super) fn render(document: Document, style: &Style) -> String {
 }
 
 fn pictures(outline: &Outline) -> Pictures {
-    let of_report = |report| Pictures { plots: plots::of(report), strips: tokens::of(report) };
+    let of_report = |report| Pictures {
+        plots: plots::of(report),
+        strips: tokens::of(report),
+    };
     outline.comparison.map(of_report).unwrap_or_default()
 }

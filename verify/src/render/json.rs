@@ -16,7 +16,11 @@ pub(super) fn render(document: Document) -> String {
     let mut out = String::with_capacity(json.len() + 1);
     for (at, c) in json.char_indices() {
         if (c != '\n' && is_hidden(c)) || (c == '[' && opens_log_command(&json[..at])) {
-            out.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            out.extend(
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
         } else {
             out.push(c);
         }

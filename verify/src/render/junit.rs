@@ -8,11 +8,17 @@ use super::outline::{Outline, Tone, Topic};
 use super::{Document, Style, text};
 
 pub(super) fn render(document: Document, style: &Style) -> String {
-    let command = if matches!(document, Document::Gate(_)) { "gate" } else { "verify" };
+    let command = if matches!(document, Document::Gate(_)) {
+        "gate"
+    } else {
+        "verify"
+    };
     let mut whole = Outline::of(document);
     let parts = std::mem::take(&mut whole.parts);
     // The whole fails as a case of its own only where no part carries the failure.
-    if whole.notes(Topic::Failures).next().is_none() && parts.iter().any(|part| part.tone == whole.tone) {
+    if whole.notes(Topic::Failures).next().is_none()
+        && parts.iter().any(|part| part.tone == whole.tone)
+    {
         whole.tone = Tone::Good;
     }
 
@@ -20,8 +26,15 @@ pub(super) fn render(document: Document, style: &Style) -> String {
     let mut uses_of_name = BTreeMap::<&str, usize>::new();
     for outline in [&whole].into_iter().chain(&parts) {
         // CI systems merge cases of one name, which could hide a failure behind a pass.
-        let uses = *uses_of_name.entry(&outline.name).and_modify(|uses| *uses += 1).or_insert(1);
-        let name = if uses == 1 { outline.name.to_string() } else { format!("{} ({uses})", outline.name) };
+        let uses = *uses_of_name
+            .entry(&outline.name)
+            .and_modify(|uses| *uses += 1)
+            .or_insert(1);
+        let name = if uses == 1 {
+            outline.name.to_string()
+        } else {
+            format!("{} ({uses})", outline.name)
+        };
         let mut case = case(name, outline, style);
         case.set_classname(format!("ledger.{command}"));
         suite.add_test_case(case);
@@ -33,7 +46,13 @@ pub(super) fn render(document: Document, style: &Style) -> String {
 
 fn case(name: String, outline: &Outline, style: &Style) -> TestCase {
     // quick-junit removes the text's ANSI styles.
-    let details = text::render(outline, &Style { all: style.all, ..Style::default() });
+    let details = text::render(
+        outline,
+        &Style {
+            all: style.all,
+            ..Style::default()
+        },
+    );
     let kind = match outline.tone {
         Tone::Bad => NonSuccessKind::Failure,
         // Not `skipped`, which CI systems count as a pass.
@@ -44,8 +63,14 @@ fn case(name: String, outline: &Outline, style: &Style) -> TestCase {
             return case;
         }
     };
-    let message = outline.notes(Topic::Failures).next().map_or(&outline.reason, |failure| &failure.text);
+    let message = outline
+        .notes(Topic::Failures)
+        .next()
+        .map_or(&outline.reason, |failure| &failure.text);
     let mut status = TestCaseStatus::non_success(kind);
-    status.set_type(outline.word.to_lowercase()).set_message(&**message).set_description(details);
+    status
+        .set_type(outline.word.to_lowercase())
+        .set_message(&**message)
+        .set_description(details);
     TestCase::new(name, status)
 }

@@ -148,20 +148,31 @@ impl<'a> Outline<'a> {
 
     /// The notes of the sections on `topic`.
     pub fn notes(&self, topic: Topic) -> impl Iterator<Item = &Note> {
-        self.sections.iter().filter(move |section| section.topic == topic).flat_map(|section| match &section.body {
-            Body::Notes(notes) => &notes[..],
-            _ => &[],
-        })
+        self.sections
+            .iter()
+            .filter(move |section| section.topic == topic)
+            .flat_map(|section| match &section.body {
+                Body::Notes(notes) => &notes[..],
+                _ => &[],
+            })
     }
 
-    fn new(decision: Decision, word: String, reason: &str, sections: impl IntoIterator<Item = Section>) -> Self {
+    fn new(
+        decision: Decision,
+        word: String,
+        reason: &str,
+        sections: impl IntoIterator<Item = Section>,
+    ) -> Self {
         Self {
             tone: decision.into(),
             word: word.into(),
             subject: Safe::default(),
             name: Safe::default(),
             reason: reason.into(),
-            sections: sections.into_iter().filter(|section| section.body.items() > 0).collect(),
+            sections: sections
+                .into_iter()
+                .filter(|section| section.body.items() > 0)
+                .collect(),
             parts: Vec::new(),
             omitted: 0,
             comparison: None,
@@ -181,11 +192,20 @@ impl From<Decision> for Tone {
 
 impl Section {
     fn new(topic: Topic, title: &str, body: Body) -> Self {
-        Self { topic, title: title.into(), caption: Safe::default(), body, omitted: 0 }
+        Self {
+            topic,
+            title: title.into(),
+            caption: Safe::default(),
+            body,
+            omitted: 0,
+        }
     }
 
     fn captioned(self, caption: impl Into<Safe>) -> Self {
-        Self { caption: caption.into(), ..self }
+        Self {
+            caption: caption.into(),
+            ..self
+        }
     }
 
     /// The findings of one level.
@@ -197,15 +217,21 @@ impl Section {
         };
         let note = |finding: &Finding| {
             // A note may set out a table. Elsewhere a line break can only have come from someone else's text.
-            let (text, rows) =
-                finding.message.split_once('\n').filter(|_| level == Level::Note).unwrap_or((&finding.message, ""));
+            let (text, rows) = finding
+                .message
+                .split_once('\n')
+                .filter(|_| level == Level::Note)
+                .unwrap_or((&finding.message, ""));
             Note {
                 rows: rows.lines().map(Safe::from).collect(),
                 advice: finding.advice.as_deref().map(Safe::from),
                 ..Note::new("", text)
             }
         };
-        let notes = findings.into_iter().filter(|finding| finding.level == level).map(note);
+        let notes = findings
+            .into_iter()
+            .filter(|finding| finding.level == level)
+            .map(note);
         Self::new(topic, title, Body::Notes(notes.collect()))
     }
 }
@@ -224,14 +250,24 @@ impl Body {
 
 impl Note {
     fn new(label: impl Into<Safe>, text: impl Into<Safe>) -> Self {
-        Self { label: label.into(), text: text.into(), ..Self::default() }
+        Self {
+            label: label.into(),
+            text: text.into(),
+            ..Self::default()
+        }
     }
 }
 
 /// What the user called a run, and its short id. A run that was called by its id goes by its name.
 fn identify(side: &Side) -> String {
-    let Some(id) = &side.id else { return short_digests(&side.label) };
-    let name = if id.as_str().starts_with(&side.label) { &side.name } else { &side.label };
+    let Some(id) = &side.id else {
+        return short_digests(&side.label);
+    };
+    let name = if id.as_str().starts_with(&side.label) {
+        &side.name
+    } else {
+        &side.label
+    };
     match name.as_str() {
         "" => id.short().to_owned(),
         name if name.contains(id.short()) => short_digests(name),
@@ -245,11 +281,15 @@ fn describe(side: &Side) -> Vec<String> {
     let gpus = summary.gpus.as_deref().and_then(|gpus| match gpus {
         [] => None,
         [only] => Some(only.clone()),
-        [first, rest @ ..] if rest.iter().all(|gpu| gpu == first) => Some(format!("{} × {first}", gpus.len())),
+        [first, rest @ ..] if rest.iter().all(|gpu| gpu == first) => {
+            Some(format!("{} × {first}", gpus.len()))
+        }
         _ => Some(gpus.join(" + ")),
     });
     let parts = [
-        side.status.is_failure().then(|| side.status.name().to_owned()),
+        side.status
+            .is_failure()
+            .then(|| side.status.name().to_owned()),
         summary.model.as_deref().map(short_digests),
         gpus,
         (summary.sequences > 0).then(|| counted(summary.sequences, "sequence")),

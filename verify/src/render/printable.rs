@@ -18,7 +18,10 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         '[' => opens_log_command(&text[..at]),
         _ => false,
     };
-    if !text.char_indices().any(|(at, c)| is_hidden(c) || is_command(at, c)) {
+    if !text
+        .char_indices()
+        .any(|(at, c)| is_hidden(c) || is_command(at, c))
+    {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len() + 8);
@@ -34,7 +37,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// Whether `c` controls a terminal, reorders text, or could pass for a space or for nothing.
 pub(super) fn is_hidden(c: char) -> bool {
-    use GeneralCategory::{Control, Format, LineSeparator, ParagraphSeparator, SpaceSeparator, Unassigned};
+    use GeneralCategory::{
+        Control, Format, LineSeparator, ParagraphSeparator, SpaceSeparator, Unassigned,
+    };
     if c.is_ascii() {
         return c.is_ascii_control();
     }
@@ -46,7 +51,9 @@ pub(super) fn is_hidden(c: char) -> bool {
 
 /// Whether a `[` after `before` would start a command of GitHub's, Azure's or TeamCity's runner.
 pub(super) fn opens_log_command(before: &str) -> bool {
-    before.trim_end_matches(|c: char| c.is_ascii_alphabetic()).ends_with("##")
+    before
+        .trim_end_matches(|c: char| c.is_ascii_alphabetic())
+        .ends_with("##")
 }
 
 /// Text that has been through [`printable`]. An outline holds no other kind, so no format can forget the step.
@@ -85,7 +92,12 @@ mod tests {
 
     #[test]
     fn ordinary_text_in_any_script_is_untouched() {
-        for text in ["std::mem::take", "naïve 東京 مرحبا 🙂", "## Heading [1]", r"C:\models"] {
+        for text in [
+            "std::mem::take",
+            "naïve 東京 مرحبا 🙂",
+            "## Heading [1]",
+            r"C:\models",
+        ] {
             assert!(matches!(printable(text), Cow::Borrowed(_)), "{text}");
         }
     }
@@ -95,7 +107,10 @@ mod tests {
         for (text, shown) in [
             ("a\r\n\tb", r"a\r\n\tb"),
             ("\x1b[2J\u{9b}\0", r"\u{1b}[2J\u{9b}\u{0}"),
-            ("x\u{202e}y\u{200b}\u{a0}\u{2028}\u{ffff}", r"x\u{202e}y\u{200b}\u{a0}\u{2028}\u{ffff}"),
+            (
+                "x\u{202e}y\u{200b}\u{a0}\u{2028}\u{ffff}",
+                r"x\u{202e}y\u{200b}\u{a0}\u{2028}\u{ffff}",
+            ),
             ("  ::error::no", r"  \::error::no"),
             ("a ##[error]b ##vso[task]", r"a ##\[error]b ##vso\[task]"),
         ] {

@@ -22,30 +22,76 @@ const BOLD: Ink = Ink::new().bold();
 const DIM: Ink = Ink::new().dimmed();
 
 pub(super) fn render(outline: &Outline, style: &Style) -> String {
-    let page = Page { width: style.width.max(NARROWEST), all: style.all };
+    let page = Page {
+        width: style.width.max(NARROWEST),
+        all: style.all,
+    };
     let mut panels = Vec::new();
     let whole = add_headline(&mut panels, outline, None, 0, page);
-    panels.extend(outline.sections.iter().map(|section| panel(section, whole, turns(section.topic), page)));
+    panels.extend(
+        outline
+            .sections
+            .iter()
+            .map(|section| panel(section, whole, turns(section.topic), page)),
+    );
     for (index, part) in outline.parts.iter().enumerate() {
-        let rank = if part.tone == Tone::Good { 12 + index / 2 } else { 2 + index };
+        let rank = if part.tone == Tone::Good {
+            12 + index / 2
+        } else {
+            2 + index
+        };
         let own = add_headline(&mut panels, part, Some(whole), rank, page);
         for section in &part.sections {
             let turns = turns_in_part(section.topic, part.tone, index, outline.parts.len());
-            panels.push(indented(panel(section, own, turns, Page { width: page.width - 2, ..page })));
+            panels.push(indented(panel(
+                section,
+                own,
+                turns,
+                Page {
+                    width: page.width - 2,
+                    ..page
+                },
+            )));
         }
     }
     let height = if style.all { usize::MAX } else { SCREEN_HEIGHT };
-    screen::fill(&panels, height, page).into_iter().map(|line| line + "\n").collect()
+    screen::fill(&panels, height, page)
+        .into_iter()
+        .map(|line| line + "\n")
+        .collect()
 }
 
 /// Returns the index of the panel that it adds.
-fn add_headline(panels: &mut Vec<Panel>, outline: &Outline, parent: Option<usize>, rank: usize, page: Page) -> usize {
+fn add_headline(
+    panels: &mut Vec<Panel>,
+    outline: &Outline,
+    parent: Option<usize>,
+    rank: usize,
+    page: Page,
+) -> usize {
     let word = paint(ink(outline.tone).bold(), &outline.word);
-    let separator = if outline.subject.is_empty() || outline.reason.is_empty() { "" } else { ": " };
+    let separator = if outline.subject.is_empty() || outline.reason.is_empty() {
+        ""
+    } else {
+        ": "
+    };
     let text = format!("{}{separator}{}", outline.subject, outline.reason);
-    let lines = page.paragraph(&format!("{word}  "), columns::width(&outline.word) + 2, &text);
-    let entries = vec![Entry { rank, lines, extra: Vec::new() }];
-    panels.push(Panel { parent, name: None, heading: Vec::from_iter(parent.map(|_| String::new())), entries });
+    let lines = page.paragraph(
+        &format!("{word}  "),
+        columns::width(&outline.word) + 2,
+        &text,
+    );
+    let entries = vec![Entry {
+        rank,
+        lines,
+        extra: Vec::new(),
+    }];
+    panels.push(Panel {
+        parent,
+        name: None,
+        heading: Vec::from_iter(parent.map(|_| String::new())),
+        entries,
+    });
     panels.len() - 1
 }
 
@@ -83,7 +129,9 @@ fn turns_in_part(topic: Topic, tone: Tone, index: usize, count: usize) -> (usize
 fn panel(section: &Section, parent: usize, (first, step): (usize, usize), page: Page) -> Panel {
     let mut entries = match &section.body {
         Body::Notes(notes) => entries::notes(notes, section.topic, page),
-        Body::Table(table) if section.topic == Topic::Limit => entries::table(table, "  limit ", page),
+        Body::Table(table) if section.topic == Topic::Limit => {
+            entries::table(table, "  limit ", page)
+        }
         Body::Table(table) => entries::table(table, " → ", page),
         Body::Changes(changes) => entries::changes(changes, page),
         Body::Lists(lists) => entries::lists(lists, page),
@@ -100,19 +148,40 @@ fn panel(section: &Section, parent: usize, (first, step): (usize, usize), page: 
     let mut heading = match (section.title.is_empty(), section.caption.is_empty()) {
         (true, _) => Vec::new(),
         (false, true) => vec![title],
-        (false, false) => page.hanging(&format!("{title}: "), columns::width(&section.title) + 2, 2, &section.caption),
+        (false, false) => page.hanging(
+            &format!("{title}: "),
+            columns::width(&section.title) + 2,
+            2,
+            &section.caption,
+        ),
     };
     // The limit goes with the numbers. A part's sections stay together, to show where the next part begins.
     if parent == 0 && !matches!(section.topic, Topic::Runs | Topic::Limit) {
         heading.insert(0, String::new());
     }
-    let name = format!("{} ({})", section.title.to_lowercase(), section.body.items());
-    Panel { parent: Some(parent), name: Some(name), heading, entries }
+    let name = format!(
+        "{} ({})",
+        section.title.to_lowercase(),
+        section.body.items()
+    );
+    Panel {
+        parent: Some(parent),
+        name: Some(name),
+        heading,
+        entries,
+    }
 }
 
 fn indented(mut panel: Panel) -> Panel {
-    let of_entries = panel.entries.iter_mut().flat_map(|entry| entry.lines.iter_mut().chain(&mut entry.extra));
-    panel.heading.iter_mut().chain(of_entries).for_each(|line| line.insert_str(0, "  "));
+    let of_entries = panel
+        .entries
+        .iter_mut()
+        .flat_map(|entry| entry.lines.iter_mut().chain(&mut entry.extra));
+    panel
+        .heading
+        .iter_mut()
+        .chain(of_entries)
+        .for_each(|line| line.insert_str(0, "  "));
     panel
 }
 

@@ -22,7 +22,11 @@ pub(super) fn grouped(number: u64) -> String {
 
 /// `1 run`, `2 runs`.
 pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// Three significant digits, or the whole part if that is longer.
@@ -36,7 +40,12 @@ fn significant(value: f64, digits: usize) -> String {
         return value.to_string();
     }
     let trimmed = |text: &str| {
-        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
+        if text.contains('.') {
+            text.trim_end_matches('0').trim_end_matches('.')
+        } else {
+            text
+        }
+        .to_owned()
     };
     if !(1e-4..1e12).contains(&size) {
         let text = format!("{value:.*e}", digits - 1);
@@ -44,7 +53,11 @@ fn significant(value: f64, digits: usize) -> String {
         return format!("{}e{exponent}", trimmed(mantissa));
     }
     if size >= 1e3 && digits <= 3 {
-        return format!("{}{}", if value < 0.0 { "-" } else { "" }, grouped(size.round() as u64));
+        return format!(
+            "{}{}",
+            if value < 0.0 { "-" } else { "" },
+            grouped(size.round() as u64)
+        );
     }
     let decimals = (digits as i32 - 1 - size.log10().floor() as i32).max(0) as usize;
     trimmed(&format!("{value:.decimals$}"))
@@ -53,7 +66,10 @@ fn significant(value: f64, digits: usize) -> String {
 /// Two figures, with as many more digits as it takes to tell them apart.
 pub(super) fn distinct_figures(a: f64, b: f64) -> (String, String) {
     let spellings = (3..=17).map(|digits| (significant(a, digits), significant(b, digits)));
-    spellings.into_iter().find(|(a, b)| a != b).unwrap_or_else(|| (figure(a), figure(b)))
+    spellings
+        .into_iter()
+        .find(|(a, b)| a != b)
+        .unwrap_or_else(|| (figure(a), figure(b)))
 }
 
 /// A share as a percentage, which reads `100%` or `0%` only if it is exactly that.
@@ -70,11 +86,18 @@ pub(super) fn percent(share: f64) -> String {
 pub(super) fn short_digests(text: &str) -> String {
     let words = text.split_inclusive(|c: char| !c.is_ascii_alphanumeric());
     let shorten = |word: &str| {
-        let (body, end) = word.split_at(word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric()).len());
+        let (body, end) = word.split_at(
+            word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric())
+                .len(),
+        );
         let is_digest = body.len() >= SHORTEST_DIGEST
             && body.bytes().all(|byte| byte.is_ascii_hexdigit())
             && !body.bytes().all(|byte| byte.is_ascii_digit());
-        if is_digest { format!("{}{end}", &body[..SHORT_DIGEST]) } else { word.to_owned() }
+        if is_digest {
+            format!("{}{end}", &body[..SHORT_DIGEST])
+        } else {
+            word.to_owned()
+        }
     };
     words.map(shorten).collect()
 }
@@ -85,10 +108,14 @@ pub(super) fn value(fact: &Value) -> String {
         Value::Null => "(none)".to_owned(),
         Value::String(text) if text.is_empty() || text.trim() != text => quoted(text),
         Value::String(text) => short_digests(text),
-        Value::Array(items) => format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", ")),
-        Value::Number(number) if number.is_f64() => {
-            number.as_f64().map(|float| significant(float, 6)).unwrap_or_default()
-        }
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(value).collect::<Vec<_>>().join(", ")
+        ),
+        Value::Number(number) if number.is_f64() => number
+            .as_f64()
+            .map(|float| significant(float, 6))
+            .unwrap_or_default(),
         other => short_digests(&other.to_string()),
     }
 }
@@ -96,7 +123,11 @@ pub(super) fn value(fact: &Value) -> String {
 /// Two values that differ. If they would look alike, as `1` and `"1"` do, they are given in full as JSON.
 pub(super) fn distinct_values(a: &Value, b: &Value) -> (String, String) {
     let (short_a, short_b) = (value(a), value(b));
-    if short_a == short_b { (a.to_string(), b.to_string()) } else { (short_a, short_b) }
+    if short_a == short_b {
+        (a.to_string(), b.to_string())
+    } else {
+        (short_a, short_b)
+    }
 }
 
 /// Text in quotes, so that spaces at its ends can be seen.
@@ -107,7 +138,9 @@ pub(super) fn quoted(text: &str) -> String {
 /// The first `most` of `names`, and how many more there are.
 pub(super) fn some_of(names: &[String], most: usize) -> String {
     match names.split_at_checked(most) {
-        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+        Some((first, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", first.join(", "), rest.len())
+        }
         _ => names.join(", "),
     }
 }
@@ -120,18 +153,51 @@ mod tests {
 
     #[test]
     fn figures_keep_three_digits_at_any_size() {
-        let shown = [0.0, 0.13549, -1.2, 120.0, 4321.9, 1234567.0, 0.00012345, 3.0e-7, f64::INFINITY].map(figure);
-        assert_eq!(shown, ["0", "0.135", "-1.2", "120", "4,322", "1,234,567", "0.000123", "3e-7", "inf"]);
+        let shown = [
+            0.0,
+            0.13549,
+            -1.2,
+            120.0,
+            4321.9,
+            1234567.0,
+            0.00012345,
+            3.0e-7,
+            f64::INFINITY,
+        ]
+        .map(figure);
+        assert_eq!(
+            shown,
+            [
+                "0",
+                "0.135",
+                "-1.2",
+                "120",
+                "4,322",
+                "1,234,567",
+                "0.000123",
+                "3e-7",
+                "inf"
+            ]
+        );
     }
 
     #[test]
     fn rounding_never_hides_a_difference() {
-        assert_eq!(distinct_figures(0.15004, 0.15), ("0.15004".into(), "0.15".into()));
-        assert_eq!([1.0, 0.99999, 0.5, 1e-7].map(percent), ["100%", "over 99.9%", "50.0%", "under 0.1%"]);
+        assert_eq!(
+            distinct_figures(0.15004, 0.15),
+            ("0.15004".into(), "0.15".into())
+        );
+        assert_eq!(
+            [1.0, 0.99999, 0.5, 1e-7].map(percent),
+            ["100%", "over 99.9%", "50.0%", "under 0.1%"]
+        );
         let (a, b) = (json!("a".repeat(64)), json!("a".repeat(63) + "b"));
-        for (a, b) in
-            [(json!(1), json!("1")), (json!(0.1), json!(0.1000000001)), (json!(null), json!("(none)")), (a, b)]
-        {
+        for (a, b) in [
+            (json!(1), json!("1")),
+            (json!(0.1), json!(0.1000000001)),
+            (json!(null), json!("(none)")),
+            (a, b),
+        ] {
             let (shown_a, shown_b) = distinct_values(&a, &b);
             assert_ne!(shown_a, shown_b);
         }
@@ -140,6 +206,9 @@ mod tests {
     #[test]
     fn only_digests_are_shortened() {
         let (digest, number) = ("0123456789abcdef".repeat(4), "7".repeat(40));
-        assert_eq!(short_digests(&format!("sha256:{digest}, é{number}")), format!("sha256:0123456789ab, é{number}"));
+        assert_eq!(
+            short_digests(&format!("sha256:{digest}, é{number}")),
+            format!("sha256:0123456789ab, é{number}")
+        );
     }
 }

@@ -31,14 +31,25 @@ pub(super) fn key(token: Token<'_>) -> Key {
 /// The scored token at `position`, spelt as the sequence's alternatives spell tokens.
 pub(super) fn scored_key(sequence: &Sequence, position: usize) -> Option<Key> {
     if keyed_by_text(sequence) {
-        sequence.tokens.as_ref()?.get(position).map(|text| key(Token::Text(text)))
+        sequence
+            .tokens
+            .as_ref()?
+            .get(position)
+            .map(|text| key(Token::Text(text)))
     } else {
-        sequence.token_ids.as_ref()?.get(position).map(|&id| id.into())
+        sequence
+            .token_ids
+            .as_ref()?
+            .get(position)
+            .map(|&id| id.into())
     }
 }
 
 pub(super) fn keyed_by_text(sequence: &Sequence) -> bool {
-    sequence.top_logprobs.as_ref().is_some_and(|all| !all.columns().3.is_empty())
+    sequence
+        .top_logprobs
+        .as_ref()
+        .is_some_and(|all| !all.columns().3.is_empty())
 }
 
 /// The finite alternatives at one position. It is reused from one position to the next.
@@ -57,7 +68,9 @@ impl List {
     pub fn load(&mut self, sequence: &Sequence, position: usize) {
         self.entries.clear();
         self.masked = 0;
-        let Some(all) = &sequence.top_logprobs else { return };
+        let Some(all) = &sequence.top_logprobs else {
+            return;
+        };
         for (token, score) in all.at(position) {
             match (token, score.finite()) {
                 // Every fragment of a character is spelt like this, so it names no one token.
@@ -70,7 +83,8 @@ impl List {
         self.sorted = self.entries.len() > SHORT_LIST || keyed_by_text(sequence);
         if self.sorted {
             // Of two tokens with one text, the likelier stays.
-            self.entries.sort_unstable_by(|x, y| x.0.cmp(&y.0).then(y.1.total_cmp(&x.1)));
+            self.entries
+                .sort_unstable_by(|x, y| x.0.cmp(&y.0).then(y.1.total_cmp(&x.1)));
             self.entries.dedup_by_key(|entry| entry.0);
         }
     }
@@ -83,22 +97,35 @@ impl List {
     #[inline]
     pub fn get(&self, key: Key) -> Option<f64> {
         if self.sorted {
-            self.entries.binary_search_by_key(&key, |entry| entry.0).ok().map(|index| self.entries[index].1)
+            self.entries
+                .binary_search_by_key(&key, |entry| entry.0)
+                .ok()
+                .map(|index| self.entries[index].1)
         } else {
-            self.entries.iter().find(|entry| entry.0 == key).map(|entry| entry.1)
+            self.entries
+                .iter()
+                .find(|entry| entry.0 == key)
+                .map(|entry| entry.1)
         }
     }
 
     /// The likeliest entry.
     #[inline]
     pub fn best(&self) -> Option<(Key, f64)> {
-        self.entries.iter().copied().reduce(|best, entry| if entry.1 > best.1 { entry } else { best })
+        self.entries
+            .iter()
+            .copied()
+            .reduce(|best, entry| if entry.1 > best.1 { entry } else { best })
     }
 
     /// The logprob of the second likeliest token, if the list shows it.
     pub fn runner_up(&self) -> Option<f64> {
         let (best, _) = self.best().filter(|_| self.is_top)?;
-        self.entries.iter().filter(|entry| entry.0 != best).map(|entry| entry.1).reduce(f64::max)
+        self.entries
+            .iter()
+            .filter(|entry| entry.0 != best)
+            .map(|entry| entry.1)
+            .reduce(f64::max)
     }
 
     /// The most that an unlisted token can have. The scored token is left out, since servers list it at any rank.
@@ -112,8 +139,13 @@ impl List {
 
     /// How far the entries that `other` lacks must have fallen, at the least, to leave it.
     fn fallen_out_of(&self, other: &Self, scored: [Option<Key>; 2]) -> f64 {
-        let Some(ceiling) = other.ceiling(scored[1]) else { return 0.0 };
-        let lost = self.entries.iter().filter(|entry| other.get(entry.0).is_none() && Some(entry.0) != scored[1]);
+        let Some(ceiling) = other.ceiling(scored[1]) else {
+            return 0.0;
+        };
+        let lost = self
+            .entries
+            .iter()
+            .filter(|entry| other.get(entry.0).is_none() && Some(entry.0) != scored[1]);
         lost.map(|entry| entry.1 - ceiling).fold(0.0, f64::max)
     }
 }
@@ -159,7 +191,11 @@ impl Lists {
     /// `None` if the lists have nothing to compare. `scored` gives each side's scored token, and `slack` is how far
     /// the normaliser alone may move.
     #[inline]
-    pub fn difference(&mut self, scored: impl Fn() -> [Option<Key>; 2], slack: f64) -> Option<Difference> {
+    pub fn difference(
+        &mut self,
+        scored: impl Fn() -> [Option<Key>; 2],
+        slack: f64,
+    ) -> Option<Difference> {
         let (a, b) = (&self.a, &self.b);
         let (best_a, best_b) = (a.best()?, b.best()?);
         self.shared.clear();
@@ -173,10 +209,14 @@ impl Lists {
             return None;
         }
 
-        let mut found = Difference { best: best_a.0, ..Difference::default() };
+        let mut found = Difference {
+            best: best_a.0,
+            ..Difference::default()
+        };
         found.same_best = best_a.0 == best_b.0 || b.get(best_a.0) == Some(best_b.1);
         found.freedom = (a.entries.len().min(b.entries.len()) - 1).clamp(1, MOST_FREEDOM);
-        found.moved = a.masked != b.masked && a.entries.len() + a.masked == b.entries.len() + b.masked;
+        found.moved =
+            a.masked != b.masked && a.entries.len() + a.masked == b.entries.len() + b.masked;
         match self.shared[..] {
             [] => found.gap = ((best_b.1 - best_a.1).abs() - slack).max(0.0) / 2.0,
             [(a, b)] => found.gap = ((b - a).abs() - slack).max(0.0) / 2.0,
@@ -186,7 +226,9 @@ impl Lists {
         found.moved |= self.shared.is_empty() && best_a.1 != best_b.1;
         if self.shared.len() < a.entries.len().max(b.entries.len()) {
             let [in_a, in_b] = scored();
-            let fallen = a.fallen_out_of(b, [in_a, in_b]).max(b.fallen_out_of(a, [in_b, in_a]));
+            let fallen = a
+                .fallen_out_of(b, [in_a, in_b])
+                .max(b.fallen_out_of(a, [in_b, in_a]));
             // A fall is the error of two logits, the one that left and the one that took its place.
             found.gap = found.gap.max((fallen - slack) / 2.0);
             found.moved |= fallen > 0.0;
@@ -199,7 +241,9 @@ impl Difference {
     #[inline]
     fn add_gaps(&mut self, shared: &[(f64, f64)]) {
         let count = shared.len() as f64;
-        let (sum_a, sum_b) = shared.iter().fold((0.0, 0.0), |sum, (a, b)| (sum.0 + a, sum.1 + b));
+        let (sum_a, sum_b) = shared
+            .iter()
+            .fold((0.0, 0.0), |sum, (a, b)| (sum.0 + a, sum.1 + b));
         let (mean, shift) = ((sum_a + sum_b) / (2.0 * count), (sum_b - sum_a) / count);
         for (a, b) in shared {
             let (level, error) = ((a + b) / 2.0 - mean, b - a - shift);
@@ -219,13 +263,21 @@ impl Difference {
             let (probability, delta) = (f64::from((a as f32).exp()), b - a);
             self.moved |= !same_value(a, b);
             self.mass.0 += probability;
-            gained += if delta.abs() < SMALL { probability * exp_m1(delta) } else { b.exp() - probability };
+            gained += if delta.abs() < SMALL {
+                probability * exp_m1(delta)
+            } else {
+                b.exp() - probability
+            };
             self.kl -= probability * delta;
         }
         self.mass.1 = self.mass.0 + gained;
         let rest = 1.0 - self.mass.0;
         // A rest this small is lost in the rounding of the probabilities.
-        self.kl += if rest.min(rest - gained) > 1e-6 { -rest * (-gained / rest).ln_1p() } else { gained };
+        self.kl += if rest.min(rest - gained) > 1e-6 {
+            -rest * (-gained / rest).ln_1p()
+        } else {
+            gained
+        };
         self.kl = self.kl.max(0.0);
     }
 }
@@ -235,13 +287,16 @@ const SMALL: f64 = 0.5;
 /// The series of `e^x - 1`, good to five digits below [`SMALL`], and several times as fast as the library's.
 #[inline]
 fn exp_m1(x: f64) -> f64 {
-    x * (1.0 + x * (1.0 / 2.0 + x * (1.0 / 6.0 + x * (1.0 / 24.0 + x * (1.0 / 120.0 + x * (1.0 / 720.0))))))
+    x * (1.0
+        + x * (1.0 / 2.0
+            + x * (1.0 / 6.0 + x * (1.0 / 24.0 + x * (1.0 / 120.0 + x * (1.0 / 720.0))))))
 }
 
 /// Whether two numbers are one value. Python prints an `f32` widened, and Rust prints its shortest form.
 #[inline]
 pub(super) fn same_value(a: f64, b: f64) -> bool {
-    let is_short_form_of =
-        |short: f64, wide: f64| f64::from(short as f32) == wide && (short as f32).to_string().parse() == Ok(short);
+    let is_short_form_of = |short: f64, wide: f64| {
+        f64::from(short as f32) == wide && (short as f32).to_string().parse() == Ok(short)
+    };
     a == b || (a as f32 == b as f32 && (is_short_form_of(a, b) || is_short_form_of(b, a)))
 }

@@ -73,19 +73,44 @@ const SIGNATURES: [Signature; 12] = [
     Signature {
         id: "temperature",
         find: temperature,
-        words: &["temperature", "logprobs_mode", "logprob", "logit", "generation_config"],
+        words: &[
+            "temperature",
+            "logprobs_mode",
+            "logprob",
+            "logit",
+            "generation_config",
+        ],
         next_step: "ask both engines for raw logprobs, taken before temperature",
     },
     Signature {
         id: "renormalised",
         find: renormalised,
-        words: &["top_k", "top_p", "min_p", "logprob", "grammar", "guided", "vocab", "generation_config"],
+        words: &[
+            "top_k",
+            "top_p",
+            "min_p",
+            "logprob",
+            "grammar",
+            "guided",
+            "vocab",
+            "generation_config",
+        ],
         next_step: "ask both engines for raw logprobs, taken before top-k, top-p and any grammar",
     },
     Signature {
         id: "long-context",
         find: long_context,
-        words: &["window", "rope", "max_model_len", "ctx", "context", "chunk", "attention", "trunc", "config.json"],
+        words: &[
+            "window",
+            "rope",
+            "max_model_len",
+            "ctx",
+            "context",
+            "chunk",
+            "attention",
+            "trunc",
+            "config.json",
+        ],
         next_step: "compare the attention window, RoPE scaling, truncation and chunked prefill",
     },
     Signature {
@@ -97,7 +122,15 @@ const SIGNATURES: [Signature; 12] = [
     Signature {
         id: "rounding",
         find: rounding,
-        words: &["gpu.", "cpu.", "cuda.", "batch", "attention", "packages.torch", "libraries."],
+        words: &[
+            "gpu.",
+            "cpu.",
+            "cuda.",
+            "batch",
+            "attention",
+            "packages.torch",
+            "libraries.",
+        ],
         next_step: "leave out `--tolerance` for a limit that follows the precision, or run in a finer one",
     },
     Signature {
@@ -109,7 +142,14 @@ const SIGNATURES: [Signature; 12] = [
     Signature {
         id: "few-sequences",
         find: few_sequences,
-        words: &["batch", "max_num_seqs", "prefix_cach", "speculative", "pad", "input."],
+        words: &[
+            "batch",
+            "max_num_seqs",
+            "prefix_cach",
+            "speculative",
+            "pad",
+            "input.",
+        ],
         next_step: "run those sequences alone; look at padding, prefix caching and speculative decoding",
     },
     Signature {
@@ -129,21 +169,38 @@ const SIGNATURES: [Signature; 12] = [
 /// The causes that the values show, likeliest first. If they show none, the changed facts are the suspects.
 pub(super) fn causes(evidence: &Evidence<'_>, changes: &[Change]) -> Vec<Cause> {
     let suspects = |words: &[&str]| -> Vec<String> {
-        let fits = |path: &str, words: &[&str]| words.iter().any(|word| path.to_lowercase().contains(word));
-        let possible = changes.iter().filter(|change| can_explain(change)).map(|change| &change.path);
+        let fits = |path: &str, words: &[&str]| {
+            words.iter().any(|word| path.to_lowercase().contains(word))
+        };
+        let possible = changes
+            .iter()
+            .filter(|change| can_explain(change))
+            .map(|change| &change.path);
         let named = possible.clone().filter(|path| fits(path, words));
         named
-            .chain(possible.filter(|path| !fits(path, words) && SOFTWARE.iter().any(|start| path.starts_with(start))))
+            .chain(possible.filter(|path| {
+                !fits(path, words) && SOFTWARE.iter().any(|start| path.starts_with(start))
+            }))
             .cloned()
             .collect()
     };
     let cause = |id: &str, evidence: String, words: &[&str], next_step: &str| {
         let facts = suspects(words);
-        let unexplained = if facts.is_empty() { "; no recorded change explains it" } else { "" };
-        Cause { id: id.to_owned(), evidence: evidence + unexplained, facts, next_step: next_step.to_owned() }
+        let unexplained = if facts.is_empty() {
+            "; no recorded change explains it"
+        } else {
+            ""
+        };
+        Cause {
+            id: id.to_owned(),
+            evidence: evidence + unexplained,
+            facts,
+            next_step: next_step.to_owned(),
+        }
     };
     let found = SIGNATURES.iter().filter_map(|known| {
-        (known.find)(evidence).map(|evidence| cause(known.id, evidence, known.words, known.next_step))
+        (known.find)(evidence)
+            .map(|evidence| cause(known.id, evidence, known.words, known.next_step))
     });
     let mut found: Vec<Cause> = found.collect();
     if found.is_empty() {
@@ -176,17 +233,36 @@ fn shifted(evidence: &Evidence<'_>) -> Option<String> {
     for (what, series) in [("logprobs", value_at as Series), ("alternatives", best)] {
         // The mean difference with B behind A, level with it, and ahead of it.
         let (mut sums, mut compared) = ([0.0; 3], 0.0);
-        for Pair { a, b, .. } in evidence.tally.rows.iter().take(SEARCHED).map(|row| row.pair) {
+        for Pair { a, b, .. } in evidence
+            .tally
+            .rows
+            .iter()
+            .take(SEARCHED)
+            .map(|row| row.pair)
+        {
             for position in 1..SEARCHED.min(value_count(a)) {
-                let values = [(a, position - 1), (a, position), (b, position - 1), (b, position)];
-                if let [Some(a0), Some(a1), Some(b0), Some(b1)] = values.map(|(row, at)| series(row, at)) {
-                    sums.iter_mut().zip([b1 - a0, b1 - a1, b0 - a1]).for_each(|(sum, delta)| *sum += delta.abs());
+                let values = [
+                    (a, position - 1),
+                    (a, position),
+                    (b, position - 1),
+                    (b, position),
+                ];
+                if let [Some(a0), Some(a1), Some(b0), Some(b1)] =
+                    values.map(|(row, at)| series(row, at))
+                {
+                    sums.iter_mut()
+                        .zip([b1 - a0, b1 - a1, b0 - a1])
+                        .for_each(|(sum, delta)| *sum += delta.abs());
                     compared += 1.0;
                 }
             }
         }
         let [late, level, early] = sums.map(|sum| sum / compared);
-        let (aligned, side) = if late < early { (late, "late") } else { (early, "early") };
+        let (aligned, side) = if late < early {
+            (late, "late")
+        } else {
+            (early, "early")
+        };
         if compared >= 4.0 && aligned < 0.3 * level {
             let (level, aligned) = (figure(level), figure(aligned));
             return Some(format!(
@@ -199,15 +275,25 @@ fn shifted(evidence: &Evidence<'_>) -> Option<String> {
 
 /// The pairs that were given different tokens.
 fn other_inputs<'a>(tally: &'a Tally<'a>) -> impl Iterator<Item = Pair<'a>> + Clone {
-    let forced = tally.forks().filter(|(_, fork)| fork.kind == Kind::Forced).map(|(row, _)| row.pair);
+    let forced = tally
+        .forks()
+        .filter(|(_, fork)| fork.kind == Kind::Forced)
+        .map(|(row, _)| row.pair);
     tally.other_prompts.iter().copied().chain(forced)
 }
 
 /// How one text came to be different tokens, if that is what happened.
 fn retokenised(pair: &Pair<'_>) -> Option<&'static str> {
-    let (a, b) = (pair.a.prompt_token_ids.as_ref()?, pair.b.prompt_token_ids.as_ref()?);
+    let (a, b) = (
+        pair.a.prompt_token_ids.as_ref()?,
+        pair.b.prompt_token_ids.as_ref()?,
+    );
     let same = |a: &Option<String>, b: &Option<String>| a.is_some() && a == b;
-    let same_text = if a == b { same(&pair.a.text, &pair.b.text) } else { same(&pair.a.prompt, &pair.b.prompt) };
+    let same_text = if a == b {
+        same(&pair.a.text, &pair.b.text)
+    } else {
+        same(&pair.a.prompt, &pair.b.prompt)
+    };
     if a.get(1..) == Some(b) || b.get(1..) == Some(a) {
         Some("one side's prompt has one more token at its start, such as BOS")
     } else if same_text {
@@ -218,17 +304,31 @@ fn retokenised(pair: &Pair<'_>) -> Option<&'static str> {
 }
 
 fn tokenisation(evidence: &Evidence<'_>) -> Option<String> {
-    let found: Vec<_> = other_inputs(evidence.tally).filter_map(|pair| Some((pair, retokenised(&pair)?))).collect();
+    let found: Vec<_> = other_inputs(evidence.tally)
+        .filter_map(|pair| Some((pair, retokenised(&pair)?)))
+        .collect();
     match found.first() {
-        Some((pair, how)) => Some(format!("in {}, first {}, {how}", count(found.len(), "sequence"), pair.label())),
-        None => evidence.rewritten_prompts.then(|| "the prompts no longer match".to_owned()),
+        Some((pair, how)) => Some(format!(
+            "in {}, first {}, {how}",
+            count(found.len(), "sequence"),
+            pair.label()
+        )),
+        None => evidence
+            .rewritten_prompts
+            .then(|| "the prompts no longer match".to_owned()),
     }
 }
 
 fn prompts(evidence: &Evidence<'_>) -> Option<String> {
-    let pairs: Vec<_> = other_inputs(evidence.tally).filter(|pair| retokenised(pair).is_none()).collect();
-    (!pairs.is_empty())
-        .then(|| format!("the model was given other input in {}", some_of(pairs.iter().map(Pair::label))))
+    let pairs: Vec<_> = other_inputs(evidence.tally)
+        .filter(|pair| retokenised(pair).is_none())
+        .collect();
+    (!pairs.is_empty()).then(|| {
+        format!(
+            "the model was given other input in {}",
+            some_of(pairs.iter().map(Pair::label))
+        )
+    })
 }
 
 fn temperature(evidence: &Evidence<'_>) -> Option<String> {
@@ -244,7 +344,10 @@ fn temperature(evidence: &Evidence<'_>) -> Option<String> {
     (fits && stretch.value.abs() < 2.0).then(|| {
         let factor = (2.0 + stretch.value) / (2.0 - stretch.value);
         let verb = if factor > 1.0 { "grew" } else { "shrank" };
-        format!("gaps between alternatives {verb} by {factor:.3}, as at temperature {}", figure(1.0 / factor))
+        format!(
+            "gaps between alternatives {verb} by {factor:.3}, as at temperature {}",
+            figure(1.0 / factor)
+        )
     })
 }
 
@@ -252,16 +355,25 @@ fn renormalised(evidence: &Evidence<'_>) -> Option<String> {
     let Evidence { tally, bounds, .. } = evidence;
     let shift = bounds.shift(tally).filter(|reading| reading.exceeded())?;
     let (total, size) = (&tally.total, figure(shift.value.abs()));
-    let (verb, side) = if shift.value > 0.0 { ("rose", "B") } else { ("fell", "A") };
+    let (verb, side) = if shift.value > 0.0 {
+        ("rose", "B")
+    } else {
+        ("fell", "A")
+    };
     let suspect = format!("as when {side} is renormalised after top-k or top-p");
     if total.gaps.count == 0 {
-        let one_way = tally.signed_sum.abs() > 0.9 * total.scored.observed && few_sequences(evidence).is_none();
-        return one_way.then(|| format!("nearly all logprobs {verb}, by {size} on average, {suspect}"));
+        let one_way = tally.signed_sum.abs() > 0.9 * total.scored.observed
+            && few_sequences(evidence).is_none();
+        return one_way
+            .then(|| format!("nearly all logprobs {verb}, by {size} on average, {suspect}"));
     }
     let gaps = bounds.run(total, tally)[1];
-    let only_noise = gaps.ratio() < (shift.ratio() / 3.0).clamp(1.0, 2.0) && few_sequences(evidence).is_none();
+    let only_noise =
+        gaps.ratio() < (shift.ratio() / 3.0).clamp(1.0, 2.0) && few_sequences(evidence).is_none();
     // A temperature shifts the listed tokens too.
-    let stretched = bounds.stretch(tally).is_some_and(|stretch| stretch.ratio() > (shift.ratio() / 3.0).max(1.0));
+    let stretched = bounds
+        .stretch(tally)
+        .is_some_and(|stretch| stretch.ratio() > (shift.ratio() / 3.0).max(1.0));
     ((only_noise || gaps.value < shift.value.abs() / 4.0) && !stretched)
         .then(|| format!("logprobs {verb} together by {size} while their gaps held, {suspect}"))
 }
@@ -269,7 +381,13 @@ fn renormalised(evidence: &Evidence<'_>) -> Option<String> {
 fn long_context(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
     // The onset is the band from which the differences most outweigh their noise.
     let (mut onset, mut most, mut running) = (0, 0.0, 0.0);
-    for (band, level) in tally.bands.iter().map(|moves| bounds.level(moves)).enumerate().rev() {
+    for (band, level) in tally
+        .bands
+        .iter()
+        .map(|moves| bounds.level(moves))
+        .enumerate()
+        .rev()
+    {
         running += level.value - level.limit;
         if running > most {
             (onset, most) = (band, running);
@@ -288,10 +406,22 @@ fn long_context(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String>
         let scored = row.moves.scored.count as usize;
         scored > 0 && row.pair.start() + scored * 3 / 4 >= position
     });
-    let (long, hit) = (past.clone().count(), past.clone().filter(|row| bounds.level(&row.moves).exceeded()).count());
+    let (long, hit) = (
+        past.clone().count(),
+        past.clone()
+            .filter(|row| bounds.level(&row.moves).exceeded())
+            .count(),
+    );
     let crosses = past.clone().any(|row| row.pair.start() + 8 <= position);
-    let persists = tally.bands[onset..].iter().filter(|moves| bounds.level(moves).exceeded()).count() * 2
-        >= tally.bands[onset..].iter().filter(|moves| moves.scored.count > 0).count();
+    let persists = tally.bands[onset..]
+        .iter()
+        .filter(|moves| bounds.level(moves).exceeded())
+        .count()
+        * 2
+        >= tally.bands[onset..]
+            .iter()
+            .filter(|moves| moves.scored.count > 0)
+            .count();
     let shown = before.scored.count >= 8
         && after.scored.count >= 8
         && bounds.level(&before).ratio() < 1.0f64.max(bounds.level(&after).ratio() / 20.0)
@@ -314,14 +444,25 @@ fn precision(evidence: &Evidence<'_>) -> Option<String> {
         _ => b.stored_as > a.stored_as,
     };
     let limit = evidence.precision.precision;
-    let shown = b.precision().filter(|(precision, _)| coarser && *precision > limit);
+    let shown = b
+        .precision()
+        .filter(|(precision, _)| coarser && *precision > limit);
     let stated = recorded(evidence.runs[1]).filter(|(precision, _)| *precision > limit);
-    let fits = evidence.passes_as.as_ref().map(|name| format!("the differences are within {name} noise"));
+    let fits = evidence
+        .passes_as
+        .as_ref()
+        .map(|name| format!("the differences are within {name} noise"));
     match (stated, shown, fits) {
         (Some((_, fact)), _, Some(fits)) => Some(format!("B records {fact}, and {fits}")),
-        (_, Some((format, seen)), Some(fits)) => Some(format!("B's {seen}, as in {format}, and {fits}")),
-        (Some((_, fact)), ..) => Some(format!("B records {fact}, though that alone would move the values less")),
-        (_, Some((_, seen)), _) => Some(format!("B's {seen}, though that alone would move the values less")),
+        (_, Some((format, seen)), Some(fits)) => {
+            Some(format!("B's {seen}, as in {format}, and {fits}"))
+        }
+        (Some((_, fact)), ..) => Some(format!(
+            "B records {fact}, though that alone would move the values less"
+        )),
+        (_, Some((_, seen)), _) => Some(format!(
+            "B's {seen}, though that alone would move the values less"
+        )),
         // Where B could show rounding and does not, noise of that size has some other source.
         (.., Some(fits)) if evidence.precision.assumed && !b.legible => {
             Some(format!("{limit} was assumed, and {fits}"))
@@ -341,38 +482,77 @@ fn few_sequences(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String
     let few = !off.is_empty() && off.len() * 3 <= tally.rows.len().max(3) && rest.scored.count > 0;
     off.sort_by(|a, b| b.0.total_cmp(&a.0));
     // A small fault in every sequence also takes a few of them just past their limit.
-    let overall = bounds.stretch(tally).into_iter().chain(bounds.shift(tally)).map(Reading::ratio).fold(0.0, f64::max);
-    let incidental = off.first().is_some_and(|&(worst, _)| worst < 3.0 && overall > 1.5 * worst);
+    let overall = bounds
+        .stretch(tally)
+        .into_iter()
+        .chain(bounds.shift(tally))
+        .map(Reading::ratio)
+        .fold(0.0, f64::max);
+    let incidental = off
+        .first()
+        .is_some_and(|&(worst, _)| worst < 3.0 && overall > 1.5 * worst);
     (few && !incidental && !bounds.level(&rest).exceeded()).then(|| {
         let names = some_of(off.iter().map(|(_, row)| row.pair.label()));
-        format!("only {} of {} moved past the limit: {names}", off.len(), count(tally.rows.len(), "sequence"))
+        format!(
+            "only {} of {} moved past the limit: {names}",
+            off.len(),
+            count(tally.rows.len(), "sequence")
+        )
     })
 }
 
 fn decoding(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
     let tests = bounds.tests(tally);
     let mut exceeded = tests.iter().filter(|test| test.exceeded).peekable();
-    (exceeded.peek().is_some() && exceeded.all(|test| test.id == "fork"))
-        .then(|| "the logprobs agree, yet B passed over a token that was clearly the best".to_owned())
+    (exceeded.peek().is_some() && exceeded.all(|test| test.id == "fork")).then(|| {
+        "the logprobs agree, yet B passed over a token that was clearly the best".to_owned()
+    })
 }
 
-fn rounding(Evidence { tally, bounds, precision, past_tolerance, .. }: &Evidence<'_>) -> Option<String> {
-    (*past_tolerance && !bounds.tests(tally).iter().any(|test| test.exceeded))
-        .then(|| format!("the differences are within {} noise, which is wider than the tolerance", precision.precision))
+fn rounding(
+    Evidence {
+        tally,
+        bounds,
+        precision,
+        past_tolerance,
+        ..
+    }: &Evidence<'_>,
+) -> Option<String> {
+    (*past_tolerance && !bounds.tests(tally).iter().any(|test| test.exceeded)).then(|| {
+        format!(
+            "the differences are within {} noise, which is wider than the tolerance",
+            precision.precision
+        )
+    })
 }
 
 fn single_token(Evidence { tally, bounds, .. }: &Evidence<'_>) -> Option<String> {
-    let mut off = tally.rows.iter().filter(|row| bounds.peaks(row, tally)[0].exceeded());
+    let mut off = tally
+        .rows
+        .iter()
+        .filter(|row| bounds.peaks(row, tally)[0].exceeded());
     let row = off.next().filter(|_| off.next().is_none())?;
     let (peak, mut rest) = (row.scored_peak, row.moves);
     rest.scored.observed -= peak.size;
     (rest.scored.count >= 8 && !bounds.run(&rest, tally)[0].exceeded()).then(|| {
         let place = format!("position {} of {}", peak.position, row.pair.label());
-        format!("the token at {place} moved by {}, and its neighbours did not", figure(peak.size))
+        format!(
+            "the token at {place} moved by {}, and its neighbours did not",
+            figure(peak.size)
+        )
     })
 }
 
 fn outputs(evidence: &Evidence<'_>) -> Option<String> {
-    let changed = evidence.tally.forks().filter(|(_, fork)| fork.kind == Kind::Output).count();
-    (changed > 0).then(|| format!("{} changed, with no logprobs to say by how much", count(changed, "output")))
+    let changed = evidence
+        .tally
+        .forks()
+        .filter(|(_, fork)| fork.kind == Kind::Output)
+        .count();
+    (changed > 0).then(|| {
+        format!(
+            "{} changed, with no logprobs to say by how much",
+            count(changed, "output")
+        )
+    })
 }

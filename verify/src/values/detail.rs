@@ -1,7 +1,8 @@
 //! The report's numbers, and its data for plots.
 
 use ledger_schemas::{
-    Band, Bin, Detail, Divergence, Numbers, Sequence, SequenceCounts, SequenceDelta, TokenPair, WorstSequence,
+    Band, Bin, Detail, Divergence, Numbers, Sequence, SequenceCounts, SequenceDelta, TokenPair,
+    WorstSequence,
 };
 
 use super::join::{Joined, Pair};
@@ -22,7 +23,12 @@ pub(super) fn numbers(tally: &mut Tally<'_>, joined: &Joined<'_>, available: usi
     // The rank is counted from the top, so that the differences of zero need not be kept.
     let above = compared - (0.99 * compared as f64).ceil() as usize;
     let p99 = match above < tally.deltas.len() {
-        true => f64::from(*tally.deltas.select_nth_unstable_by(above, |a, b| b.total_cmp(a)).1),
+        true => f64::from(
+            *tally
+                .deltas
+                .select_nth_unstable_by(above, |a, b| b.total_cmp(a))
+                .1,
+        ),
         false => 0.0,
     };
     Numbers {
@@ -40,14 +46,27 @@ pub(super) fn numbers(tally: &mut Tally<'_>, joined: &Joined<'_>, available: usi
             only_b: joined.only_b.len() as u64,
             forked: tally.forks().count() as u64,
         },
-        first_divergence: tally.forks().min_by_key(|(_, fork)| fork.position).map(|(row, fork)| {
-            let Pair { a, b, .. } = row.pair;
-            let [a, b] = [(a, b), (b, a)].map(|(own, other)| match own.token_ids.is_some() || own.tokens.is_some() {
-                true => token(own, other, fork.position).unwrap_or_else(|| "(end)".to_owned()),
-                false => excerpt(own, other, 0, 24).to_owned(),
-            });
-            Divergence { sequence: row.pair.label(), position: fork.position as u64, a, b, margin: fork.margin }
-        }),
+        first_divergence: tally
+            .forks()
+            .min_by_key(|(_, fork)| fork.position)
+            .map(|(row, fork)| {
+                let Pair { a, b, .. } = row.pair;
+                let [a, b] = [(a, b), (b, a)].map(|(own, other)| {
+                    match own.token_ids.is_some() || own.tokens.is_some() {
+                        true => {
+                            token(own, other, fork.position).unwrap_or_else(|| "(end)".to_owned())
+                        }
+                        false => excerpt(own, other, 0, 24).to_owned(),
+                    }
+                });
+                Divergence {
+                    sequence: row.pair.label(),
+                    position: fork.position as u64,
+                    a,
+                    b,
+                    margin: fork.margin,
+                }
+            }),
     }
 }
 
@@ -60,19 +79,36 @@ pub(super) struct Standing {
     pub position: usize,
 }
 
-pub(super) fn detail(tally: &Tally<'_>, mean_limit: Option<f64>, standing: impl Fn(&Row<'_>) -> Standing) -> Detail {
+pub(super) fn detail(
+    tally: &Tally<'_>,
+    mean_limit: Option<f64>,
+    standing: impl Fn(&Row<'_>) -> Standing,
+) -> Detail {
     let mut rows: Vec<_> = tally.rows.iter().map(|row| (standing(row), row)).collect();
-    let rank = |(standing, row): &(Standing, &Row<'_>)| (standing.ratio > 1.0, row.fork.is_some(), standing.ratio);
-    rows.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+    let rank = |(standing, row): &(Standing, &Row<'_>)| {
+        (standing.ratio > 1.0, row.fork.is_some(), standing.ratio)
+    };
+    rows.sort_by(|a, b| {
+        rank(b)
+            .partial_cmp(&rank(a))
+            .unwrap_or(std::cmp::Ordering::Equal)
+    });
 
-    let scored = rows.iter().filter(|(_, row)| row.moves.scored.count > 0).take(LISTED_SEQUENCES);
+    let scored = rows
+        .iter()
+        .filter(|(_, row)| row.moves.scored.count > 0)
+        .take(LISTED_SEQUENCES);
     let by_sequence = scored.map(|(standing, row)| SequenceDelta {
         sequence: row.pair.label(),
         compared: row.moves.scored.count,
         mean_abs_delta: row.moves.scored.mean(),
         limit: Some(standing.mean_limit),
     });
-    let bands = tally.bands.iter().enumerate().filter(|(_, moves)| moves.scored.count > 0);
+    let bands = tally
+        .bands
+        .iter()
+        .enumerate()
+        .filter(|(_, moves)| moves.scored.count > 0);
     let by_position = bands.map(|(index, moves)| Band {
         from: (index * tally.band_width) as u64,
         to: ((index + 1) * tally.band_width) as u64,
@@ -80,13 +116,18 @@ pub(super) fn detail(tally: &Tally<'_>, mean_limit: Option<f64>, standing: impl 
         mean_abs_delta: moves.scored.mean(),
         max_abs_delta: moves.largest,
     });
-    let moved = rows.iter().filter(|(standing, row)| standing.ratio > 0.0 || row.fork.is_some());
+    let moved = rows
+        .iter()
+        .filter(|(standing, row)| standing.ratio > 0.0 || row.fork.is_some());
     Detail {
         mean_limit,
         histogram: histogram(&tally.deltas),
         by_position: by_position.collect(),
         by_sequence: by_sequence.collect(),
-        worst: moved.take(SHOWN_SEQUENCES).map(|(standing, row)| stretch(row, standing)).collect(),
+        worst: moved
+            .take(SHOWN_SEQUENCES)
+            .map(|(standing, row)| stretch(row, standing))
+            .collect(),
     }
 }
 
@@ -99,24 +140,42 @@ fn histogram(deltas: &[f32]) -> Vec<Bin> {
         counts[((exponent - LOWEST).max(0) as usize).min(counts.len() - 1)] += 1;
     }
     let filled = |count: &u64| *count > 0;
-    let Some((first, last)) = counts.iter().position(filled).zip(counts.iter().rposition(filled)) else {
+    let Some((first, last)) = counts
+        .iter()
+        .position(filled)
+        .zip(counts.iter().rposition(filled))
+    else {
         return Vec::new();
     };
     let edge = |bin: usize| 2f64.powi(bin as i32 + LOWEST);
-    (first..=last).map(|bin| Bin { from: edge(bin), to: edge(bin + 1), count: counts[bin] }).collect()
+    (first..=last)
+        .map(|bin| Bin {
+            from: edge(bin),
+            to: edge(bin + 1),
+            count: counts[bin],
+        })
+        .collect()
 }
 
 /// The token's text, which `other` may lend if it has the same token; else its id.
 fn token(own: &Sequence, other: &Sequence, position: usize) -> Option<String> {
     let text = |row: &Sequence| row.tokens.as_ref()?.get(position).cloned();
     let id = |row: &Sequence| row.token_ids.as_ref()?.get(position).copied();
-    text(own).or_else(|| id(own).map(|own| text(other).filter(|_| id(other) == Some(own)).unwrap_or(own.to_string())))
+    text(own).or_else(|| {
+        id(own).map(|own| {
+            text(other)
+                .filter(|_| id(other) == Some(own))
+                .unwrap_or(own.to_string())
+        })
+    })
 }
 
 fn stretch(row: &Row<'_>, standing: &Standing) -> WorstSequence {
     let Pair { a, b, .. } = row.pair;
     let fork = row.fork.map(|(fork, _)| fork.position);
-    let centre = fork.filter(|_| standing.ratio <= 1.0 || row.moves.scored.count == 0).unwrap_or(standing.position);
+    let centre = fork
+        .filter(|_| standing.ratio <= 1.0 || row.moves.scored.count == 0)
+        .unwrap_or(standing.position);
 
     let positions = (centre.saturating_sub(SHOWN_TOKENS / 2)..).take(SHOWN_TOKENS);
     let tokens = positions.map(|position| TokenPair {
@@ -126,20 +185,38 @@ fn stretch(row: &Row<'_>, standing: &Standing) -> WorstSequence {
         a: value_at(a, position),
         b: value_at(b, position),
     });
-    let tokens = tokens.filter(|pair| pair.token_a.is_some() || pair.token_b.is_some() || pair.a.or(pair.b).is_some());
+    let tokens = tokens.filter(|pair| {
+        pair.token_a.is_some() || pair.token_b.is_some() || pair.a.or(pair.b).is_some()
+    });
     let text_diff = (a.text.is_some() && b.text.is_some() && a.text != b.text).then(|| {
-        let [a, b] = [(a, b), (b, a)].map(|(own, other)| excerpt(own, other, 200, SHOWN_CHARACTERS).to_owned() + "\n");
-        similar::TextDiff::from_lines(&a, &b).unified_diff().context_radius(1).to_string()
+        let [a, b] = [(a, b), (b, a)]
+            .map(|(own, other)| excerpt(own, other, 200, SHOWN_CHARACTERS).to_owned() + "\n");
+        similar::TextDiff::from_lines(&a, &b)
+            .unified_diff()
+            .context_radius(1)
+            .to_string()
     });
     let has_tokens = a.token_ids.is_some() || a.tokens.is_some();
     let fork = fork.filter(|_| has_tokens).map(|position| position as u64);
-    WorstSequence { sequence: row.pair.label(), fork, tokens: tokens.collect(), text_diff }
+    WorstSequence {
+        sequence: row.pair.label(),
+        fork,
+        tokens: tokens.collect(),
+        text_diff,
+    }
 }
 
 /// At most `length` bytes of `own`'s text, from `before` bytes before it parts from `other`'s.
 fn excerpt<'a>(own: &'a Sequence, other: &Sequence, before: usize, length: usize) -> &'a str {
-    let (own, other) = (own.text.as_deref().unwrap_or_default(), other.text.as_deref().unwrap_or_default());
-    let common = own.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    let (own, other) = (
+        own.text.as_deref().unwrap_or_default(),
+        other.text.as_deref().unwrap_or_default(),
+    );
+    let common = own
+        .bytes()
+        .zip(other.bytes())
+        .take_while(|(a, b)| a == b)
+        .count();
     let rest = &own[own.floor_char_boundary(common.saturating_sub(before))..];
     &rest[..rest.floor_char_boundary(length)]
 }

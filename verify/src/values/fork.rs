@@ -12,7 +12,15 @@ use super::rows::value_at;
 /// Sampling at temperature 1 picks only best tokens of this joint logprob once in a thousand times.
 const UNLIKELY_IF_SAMPLED: f64 = -7.0;
 /// Producers' words for a generation that the model itself ended.
-const NATURAL_ENDS: [&str; 7] = ["stop", "eos", "eos_token", "end_turn", "stop_sequence", "word", "tool_calls"];
+const NATURAL_ENDS: [&str; 7] = [
+    "stop",
+    "eos",
+    "eos_token",
+    "end_turn",
+    "stop_sequence",
+    "word",
+    "tool_calls",
+];
 
 /// How the tokens of two sequences compare.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,26 +36,45 @@ pub(super) enum Alignment {
 
 pub(super) fn align(Pair { a, b, .. }: Pair<'_>) -> Alignment {
     fn prefix<T: PartialEq>(a: &[T], b: &[T]) -> (usize, usize, usize) {
-        (a.iter().zip(b).take_while(|(a, b)| a == b).count(), a.len(), b.len())
+        (
+            a.iter().zip(b).take_while(|(a, b)| a == b).count(),
+            a.len(),
+            b.len(),
+        )
     }
-    let capped = |row: &Sequence| matches!(row.finish_reason.as_deref(), Some("length" | "limit" | "max_tokens"));
+    let capped = |row: &Sequence| {
+        matches!(
+            row.finish_reason.as_deref(),
+            Some("length" | "limit" | "max_tokens")
+        )
+    };
     let (common, length_a, length_b) = match (&a.token_ids, &b.token_ids, &a.tokens, &b.tokens) {
         (Some(a), Some(b), ..) => prefix(a, b),
         (.., Some(a), Some(b)) => prefix(a, b),
         _ => match (&a.text, &b.text, &a.logprobs, &b.logprobs) {
             (Some(x), Some(y), ..) if x != y => {
                 let cut = (capped(a) && y.starts_with(x)) || (capped(b) && x.starts_with(y));
-                return if cut { Alignment::CutShort(0) } else { Alignment::TextDiffers };
+                return if cut {
+                    Alignment::CutShort(0)
+                } else {
+                    Alignment::TextDiffers
+                };
             }
             (.., Some(a), Some(b)) => (a.len().min(b.len()), a.len(), b.len()),
             _ => return Alignment::Same,
         },
     };
     let shorter = if length_a < length_b { a } else { b };
-    let stopped = shorter.finish_reason.as_deref().is_some_and(|reason| NATURAL_ENDS.contains(&reason));
+    let stopped = shorter
+        .finish_reason
+        .as_deref()
+        .is_some_and(|reason| NATURAL_ENDS.contains(&reason));
     if length_a == length_b && common == length_a {
         Alignment::Same
-    } else if common < length_a.min(length_b) || stopped || (shorter.logprobs.is_none() && !capped(shorter)) {
+    } else if common < length_a.min(length_b)
+        || stopped
+        || (shorter.logprobs.is_none() && !capped(shorter))
+    {
         Alignment::Fork(common)
     } else {
         Alignment::CutShort(common)
@@ -86,7 +113,10 @@ pub(super) struct Decoding<'a> {
 
 impl<'a> Decoding<'a> {
     pub fn new(a: &'a Run, b: &'a Run) -> Self {
-        Self { runs: [a, b], baseline_looks_greedy: OnceCell::new() }
+        Self {
+            runs: [a, b],
+            baseline_looks_greedy: OnceCell::new(),
+        }
     }
 
     /// Judges a fork between sequences that have no logprobs at it.
@@ -99,12 +129,19 @@ impl<'a> Decoding<'a> {
             (_, true) => Kind::RandomOutput,
             _ => Kind::Output,
         };
-        Fork { position, kind, margin: None }
+        Fork {
+            position,
+            kind,
+            margin: None,
+        }
     }
 
     /// Judges a fork by the logprobs at it. `lists` holds the alternatives there.
     pub fn fork_of_logprobs(&self, pair: Pair<'_>, position: usize, lists: &Lists) -> Fork {
-        let sides = [preference(pair.a, pair.b, position, &lists.a), preference(pair.b, pair.a, position, &lists.b)];
+        let sides = [
+            preference(pair.a, pair.b, position, &lists.a),
+            preference(pair.b, pair.a, position, &lists.b),
+        ];
         let known = sides.iter().flatten();
         let exact = known.clone().filter(|side| side.1).count() == 2;
         let margin = known.map(|side| side.0).reduce(f64::max);
@@ -113,12 +150,18 @@ impl<'a> Decoding<'a> {
         } else if self.is_greedy(pair.a) {
             // Each side's token is its best, and the best logprob moves no further than the logits do.
             let bests = value_at(pair.a, position).zip(value_at(pair.b, position));
-            let margin = margin.unwrap_or(0.0).max(bests.map_or(0.0, |(a, b)| (a - b).abs() / 2.0));
+            let margin = margin
+                .unwrap_or(0.0)
+                .max(bests.map_or(0.0, |(a, b)| (a - b).abs() / 2.0));
             Kind::Greedy { margin, exact }
         } else {
             Kind::Sampled
         };
-        Fork { position, kind, margin: margin.filter(|&margin| exact || margin > 0.0) }
+        Fork {
+            position,
+            kind,
+            margin: margin.filter(|&margin| exact || margin > 0.0),
+        }
     }
 
     /// Whether the baseline took the likeliest token by its own logprobs. A penalty or a grammar breaks that.
@@ -128,8 +171,14 @@ impl<'a> Decoding<'a> {
             Some(true) => false,
             Some(false) => !is_penalised(run, row) && best_choices(row).is_some(),
             None => *self.baseline_looks_greedy.get_or_init(|| {
-                let chosen = run.sequences().iter().filter(|row| row.origin != Some(Origin::Forced));
-                chosen.map(best_choices).sum::<Option<f64>>().is_some_and(|joint| joint < UNLIKELY_IF_SAMPLED)
+                let chosen = run
+                    .sequences()
+                    .iter()
+                    .filter(|row| row.origin != Some(Origin::Forced));
+                chosen
+                    .map(best_choices)
+                    .sum::<Option<f64>>()
+                    .is_some_and(|joint| joint < UNLIKELY_IF_SAMPLED)
             }),
         }
     }
@@ -141,7 +190,12 @@ fn is_forced(pair: Pair<'_>) -> bool {
 }
 
 /// How much `own` prefers its token to the other side's, and whether that is exact or only a lower bound.
-fn preference(own: &Sequence, other: &Sequence, position: usize, list: &List) -> Option<(f64, bool)> {
+fn preference(
+    own: &Sequence,
+    other: &Sequence,
+    position: usize,
+    list: &List,
+) -> Option<(f64, bool)> {
     let chosen = value_at(own, position)?;
     if let Some(rival) = scored_key(other, position).and_then(|key| list.get(key)) {
         return Some((chosen - rival, true));
@@ -152,7 +206,10 @@ fn preference(own: &Sequence, other: &Sequence, position: usize, list: &List) ->
         Some(_) => list.ceiling(scored_key(own, position)),
         None => list.runner_up(),
     };
-    Some((chosen - ceiling.map_or(left, |ceiling| ceiling.min(left)), false))
+    Some((
+        chosen - ceiling.map_or(left, |ceiling| ceiling.min(left)),
+        false,
+    ))
 }
 
 /// The joint logprob of the tokens that have alternatives, or `None` if one of them was not the best.
@@ -186,10 +243,15 @@ fn is_random(run: &Run, row: &Sequence) -> Option<bool> {
     }
     let flag = |name| setting(run, name).and_then(Value::as_bool);
     let number = |name| setting(run, name).and_then(Value::as_f64);
-    if flag("greedy") == Some(true) || flag("do_sample") == Some(false) || number("top_k") == Some(1.0) {
+    if flag("greedy") == Some(true)
+        || flag("do_sample") == Some(false)
+        || number("top_k") == Some(1.0)
+    {
         return Some(false);
     }
-    number("temperature").map(|temperature| temperature > 0.0).or(flag("do_sample"))
+    number("temperature")
+        .map(|temperature| temperature > 0.0)
+        .or(flag("do_sample"))
 }
 
 fn is_penalised(run: &Run, row: &Sequence) -> bool {
@@ -200,7 +262,8 @@ fn is_penalised(run: &Run, row: &Sequence) -> bool {
             (number("presence_penalty"), number("repetition_penalty"))
         }
     };
-    presence.is_some_and(|penalty| penalty != 0.0) || repetition.is_some_and(|penalty| penalty != 1.0)
+    presence.is_some_and(|penalty| penalty != 0.0)
+        || repetition.is_some_and(|penalty| penalty != 1.0)
 }
 
 fn seed(run: &Run, row: &Sequence) -> Option<String> {
@@ -208,7 +271,14 @@ fn seed(run: &Run, row: &Sequence) -> Option<String> {
         return Some(seed.into());
     }
     // The seed of a recorded client does not reach a server's sampler.
-    let local = run.manifest.recipe.as_ref().is_none_or(|recipe| recipe.endpoint.is_none());
-    let seed = setting(run, "seed").or(run.manifest.facts.value("settings.seed").filter(|_| local))?;
-    seed.as_str().map(str::to_owned).or_else(|| seed.as_u64().map(|seed| seed.to_string()))
+    let local = run
+        .manifest
+        .recipe
+        .as_ref()
+        .is_none_or(|recipe| recipe.endpoint.is_none());
+    let seed =
+        setting(run, "seed").or(run.manifest.facts.value("settings.seed").filter(|_| local))?;
+    seed.as_str()
+        .map(str::to_owned)
+        .or_else(|| seed.as_u64().map(|seed| seed.to_string()))
 }

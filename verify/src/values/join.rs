@@ -21,8 +21,14 @@ impl Pair<'_> {
 
     /// Whether the model was given the same prompt, as far as both sides say.
     pub fn same_prompt(&self) -> bool {
-        let is_digest = |text: &str| text.len() >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        match (&self.a.prompt_token_ids, &self.b.prompt_token_ids, &self.a.prompt, &self.b.prompt) {
+        let is_digest =
+            |text: &str| text.len() >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match (
+            &self.a.prompt_token_ids,
+            &self.b.prompt_token_ids,
+            &self.a.prompt,
+            &self.b.prompt,
+        ) {
             (Some(a), Some(b), ..) => a == b,
             (.., Some(a), Some(b)) => a == b || is_digest(a) != is_digest(b),
             _ => true,
@@ -31,7 +37,11 @@ impl Pair<'_> {
 
     /// The position in the context of the first scored token.
     pub fn start(&self) -> usize {
-        self.a.prompt_token_ids.as_ref().or(self.b.prompt_token_ids.as_ref()).map_or(0, Vec::len)
+        self.a
+            .prompt_token_ids
+            .as_ref()
+            .or(self.b.prompt_token_ids.as_ref())
+            .map_or(0, Vec::len)
     }
 }
 
@@ -47,7 +57,11 @@ pub(super) struct Joined<'a> {
 /// Among rows with one prompt, those with equal tokens are joined first: they are the choices of one question,
 /// or samples that a server returned in another order.
 pub(super) fn join<'a>(a: &'a [Sequence], b: &'a [Sequence]) -> Joined<'a> {
-    let mut joined = Joined { pairs: Vec::new(), only_a: (0..a.len()).collect(), only_b: (0..b.len()).collect() };
+    let mut joined = Joined {
+        pairs: Vec::new(),
+        only_a: (0..a.len()).collect(),
+        only_b: (0..b.len()).collect(),
+    };
     joined.match_by(a, b, |row| Some((row.id.as_ref()?, row.sample)));
 
     // Only what both runs record can be part of a key.
@@ -66,7 +80,11 @@ pub(super) fn join<'a>(a: &'a [Sequence], b: &'a [Sequence]) -> Joined<'a> {
     };
     joined.match_by(a, b, |row| {
         let ids = row.token_ids.as_ref().filter(|_| token_ids);
-        let output = (ids, row.tokens.as_ref().filter(|_| token_text), row.text.as_ref().filter(|_| text));
+        let output = (
+            ids,
+            row.tokens.as_ref().filter(|_| token_text),
+            row.text.as_ref().filter(|_| text),
+        );
         Some((prompt(row)?, output))
     });
     joined.match_by(a, b, prompt);
@@ -95,9 +113,15 @@ impl<'a> Joined<'a> {
         }
         let mut taken = vec![false; b.len()];
         self.only_a.retain(|&row| {
-            let Some(twin) = key(&a[row]).and_then(|key| waiting.get_mut(&key)?.pop_front()) else { return true };
+            let Some(twin) = key(&a[row]).and_then(|key| waiting.get_mut(&key)?.pop_front()) else {
+                return true;
+            };
             taken[twin] = true;
-            self.pairs.push(Pair { a: &a[row], b: &b[twin], row });
+            self.pairs.push(Pair {
+                a: &a[row],
+                b: &b[twin],
+                row,
+            });
             false
         });
         self.only_b.retain(|&row| !taken[row]);

@@ -1,7 +1,8 @@
 //! Chooses the limit for two runs, and holds their values against it.
 
 use ledger_schemas::{
-    Cause, Change, Detail, Finding, Limit, LimitKind, LimitTest, Numbers, Precision, Run, Score, Sequence,
+    Cause, Change, Detail, Finding, Limit, LimitKind, LimitTest, Numbers, Precision, Run, Score,
+    Sequence,
 };
 
 use super::Options;
@@ -50,7 +51,10 @@ impl<'a> Measured<'a> {
         let noise = measure_noise(a, precision.precision, &model, options, &mut findings);
         let (model, bounds) = match &noise {
             Some((bounds, _)) => (model.unassuming(), *bounds),
-            None if precision.unknown_server => (model, Bounds::derived(&model).widened(UNKNOWN_SERVER_MARGIN)),
+            None if precision.unknown_server => (
+                model,
+                Bounds::derived(&model).widened(UNKNOWN_SERVER_MARGIN),
+            ),
             None => (model, Bounds::derived(&model)),
         };
         let joined = join(a.sequences(), b.sequences());
@@ -60,12 +64,29 @@ impl<'a> Measured<'a> {
         let mut tally = Tally::new(runs, pairs.clone().filter(is_primary), &model);
         let metrics = Tally::new(runs, pairs.filter(|pair| !is_primary(pair)), &model);
 
-        let primary = a.sequences().iter().filter(|row| only_metrics || !is_metric(row));
-        let available = primary.flat_map(Sequence::scores).filter(|&score| score != Score::ABSENT).count();
+        let primary = a
+            .sequences()
+            .iter()
+            .filter(|row| only_metrics || !is_metric(row));
+        let available = primary
+            .flat_map(Sequence::scores)
+            .filter(|&score| score != Score::ABSENT)
+            .count();
         let numbers = numbers(&mut tally, &joined, available);
         let (tolerance, limit) = (options.tolerance, None);
-        let mut this =
-            Self { runs, roundings, precision, tolerance, bounds, joined, tally, metrics, numbers, limit, findings };
+        let mut this = Self {
+            runs,
+            roundings,
+            precision,
+            tolerance,
+            bounds,
+            joined,
+            tally,
+            metrics,
+            numbers,
+            limit,
+            findings,
+        };
         this.limit = this.apply_limit(&model, noise.map(|(_, why)| why));
         this
     }
@@ -75,8 +96,14 @@ impl<'a> Measured<'a> {
         let has_numbers = self.tally.has_numbers() || self.metrics.has_numbers();
         if !has_numbers {
             let why = "there are no logprobs, so the outputs must be equal".to_owned();
-            let limit = Limit { kind: LimitKind::Exact, precision: None, why, tests: Vec::new() };
-            return (self.tally.outputs > 0 || self.tally.forks().next().is_some()).then_some(limit);
+            let limit = Limit {
+                kind: LimitKind::Exact,
+                precision: None,
+                why,
+                tests: Vec::new(),
+            };
+            return (self.tally.outputs > 0 || self.tally.forks().next().is_some())
+                .then_some(limit);
         }
         let Choice { precision, why, .. } = &self.precision;
         let (precision, mut derived) = (Some(*precision), format!("{precision}, {why}"));
@@ -84,10 +111,15 @@ impl<'a> Measured<'a> {
             derived += "; half as wide again, for a server whose engine is unknown";
         }
         if let Some(step) = model.assumed_step() {
-            derived += &format!("; no rounding of the logits shows, so steps of {step} were assumed");
+            derived +=
+                &format!("; no rounding of the logits shows, so steps of {step} were assumed");
         }
         let (kind, precision, why) = if let Some(tolerance) = self.tolerance {
-            (LimitKind::Tolerance, None, format!("each scored token may move by {tolerance}, as asked"))
+            (
+                LimitKind::Tolerance,
+                None,
+                format!("each scored token may move by {tolerance}, as asked"),
+            )
         } else if let Some(why) = measured {
             (LimitKind::Measured, precision, why)
         } else {
@@ -96,8 +128,15 @@ impl<'a> Measured<'a> {
 
         let mut tests = self.tests(&self.tally);
         // A metric follows its row's output, so under random sampling it may be anything.
-        if !self.tally.forks().any(|(_, fork)| fork.kind == Kind::RandomOutput) {
-            let sizes = self.tests(&self.metrics).into_iter().filter(|test| test.id == "token" || test.id == "mean");
+        if !self
+            .tally
+            .forks()
+            .any(|(_, fork)| fork.kind == Kind::RandomOutput)
+        {
+            let sizes = self
+                .tests(&self.metrics)
+                .into_iter()
+                .filter(|test| test.id == "token" || test.id == "mean");
             let worst = sizes.max_by_key(|test| (test.exceeded, test.id == "token"));
             tests.extend(worst.map(|test| LimitTest {
                 id: "metric".to_owned(),
@@ -105,25 +144,42 @@ impl<'a> Measured<'a> {
                 ..test
             }));
         }
-        Some(Limit { kind, precision, why, tests })
+        Some(Limit {
+            kind,
+            precision,
+            why,
+            tests,
+        })
     }
 
     fn tests(&self, tally: &Tally<'_>) -> Vec<LimitTest> {
-        self.tolerance.map_or_else(|| self.bounds.tests(tally), |tolerance| tolerance_tests(tally, tolerance))
+        self.tolerance.map_or_else(
+            || self.bounds.tests(tally),
+            |tolerance| tolerance_tests(tally, tolerance),
+        )
     }
 
     /// The tests that found drift.
     pub fn exceeded(&self) -> impl Iterator<Item = &LimitTest> {
-        self.limit.iter().flat_map(|limit| &limit.tests).filter(|test| test.exceeded)
+        self.limit
+            .iter()
+            .flat_map(|limit| &limit.tests)
+            .filter(|test| test.exceeded)
     }
 
     /// How many forks cannot be shown to be near-ties, if that is more than noise explains.
     pub fn too_many_forks(&self) -> Option<usize> {
         let is_doubtful = |kind| matches!(kind, Kind::Sampled | Kind::Greedy { exact: false, .. });
-        let doubtful = self.tally.forks().filter(|(_, fork)| is_doubtful(fork.kind)).count();
+        let doubtful = self
+            .tally
+            .forks()
+            .filter(|(_, fork)| is_doubtful(fork.kind))
+            .count();
         // A tolerance says that each token's probability may move by that share.
-        let tolerated = self.tolerance.unwrap_or(0.0) * (self.numbers.compared as f64 + doubtful as f64);
-        (doubtful as f64 > self.bounds.forks_allowed(&self.tally).max(tolerated)).then_some(doubtful)
+        let tolerated =
+            self.tolerance.unwrap_or(0.0) * (self.numbers.compared as f64 + doubtful as f64);
+        (doubtful as f64 > self.bounds.forks_allowed(&self.tally).max(tolerated))
+            .then_some(doubtful)
     }
 
     pub fn detail(&self) -> Detail {
@@ -131,8 +187,14 @@ impl<'a> Measured<'a> {
         let standing = |row: &Row<'_>| match self.tolerance {
             Some(tolerance) => {
                 let (token, margin) = under_tolerance(row, tolerance);
-                let ratio = token.ratio().max(margin.map_or(0.0, |margin| margin.ratio()));
-                Standing { ratio, mean_limit: tolerance, position: row.scored_peak.position }
+                let ratio = token
+                    .ratio()
+                    .max(margin.map_or(0.0, |margin| margin.ratio()));
+                Standing {
+                    ratio,
+                    mean_limit: tolerance,
+                    position: row.scored_peak.position,
+                }
             }
             None => Standing {
                 ratio: bounds.worst_of(row, tally),
@@ -140,8 +202,16 @@ impl<'a> Measured<'a> {
                 position: bounds.worst_position(row, tally),
             },
         };
-        let mean = self.limit.iter().flat_map(|limit| &limit.tests).find(|test| test.id == "mean");
-        detail(tally, self.tolerance.or(mean.map(|test| test.limit)), standing)
+        let mean = self
+            .limit
+            .iter()
+            .flat_map(|limit| &limit.tests)
+            .find(|test| test.id == "mean");
+        detail(
+            tally,
+            self.tolerance.or(mean.map(|test| test.limit)),
+            standing,
+        )
     }
 
     /// Why the values drifted.
@@ -152,7 +222,10 @@ impl<'a> Measured<'a> {
             precision: &self.precision,
             tally: &self.tally,
             bounds: self.bounds,
-            passes_as: self.exceeded().next().and_then(|_| self.coarser_precision_that_passes()),
+            passes_as: self
+                .exceeded()
+                .next()
+                .and_then(|_| self.coarser_precision_that_passes()),
             rewritten_prompts,
             past_tolerance: self.tolerance.is_some() && self.exceeded().next().is_some(),
         };
@@ -164,10 +237,19 @@ impl<'a> Measured<'a> {
         const SAMPLE: u64 = 20_000;
         let stride = (self.numbers.compared / SAMPLE) as usize + 1;
         let coarser = [Precision::Float16, Precision::Bfloat16].into_iter();
-        coarser.filter(|&precision| precision > self.precision.precision).find(|&precision| {
-            let model = NoiseModel::new(precision, self.roundings[0], self.roundings[1]);
-            let sample = Tally::new(self.runs, self.tally.rows.iter().step_by(stride).map(|row| row.pair), &model);
-            !Bounds::derived(&model).tests(&sample).iter().any(|test| test.exceeded)
-        })
+        coarser
+            .filter(|&precision| precision > self.precision.precision)
+            .find(|&precision| {
+                let model = NoiseModel::new(precision, self.roundings[0], self.roundings[1]);
+                let sample = Tally::new(
+                    self.runs,
+                    self.tally.rows.iter().step_by(stride).map(|row| row.pair),
+                    &model,
+                );
+                !Bounds::derived(&model)
+                    .tests(&sample)
+                    .iter()
+                    .any(|test| test.exceeded)
+            })
     }
 }

@@ -50,7 +50,11 @@ pub(super) struct NoiseModel {
 impl NoiseModel {
     pub fn new(precision: Precision, a: Rounding, b: Rounding) -> Self {
         let half = precision > Precision::Float32;
-        let roundoff = if half { 0.5f64.powi(significant_bits(precision) as i32) } else { 0.0 };
+        let roundoff = if half {
+            0.5f64.powi(significant_bits(precision) as i32)
+        } else {
+            0.0
+        };
         // A candidate cannot buy itself a wider limit by rounding more coarsely than its precision explains.
         let baseline = 2.0 * a.step.unwrap_or(0.0);
         let most = match precision {
@@ -62,7 +66,9 @@ impl NoiseModel {
         Self {
             precision,
             sides: [a, b],
-            passes: (SQRT_2 * PASS_ERROR * roundoff).max(FLOAT32_ERROR).hypot(decimal_place),
+            passes: (SQRT_2 * PASS_ERROR * roundoff)
+                .max(FLOAT32_ERROR)
+                .hypot(decimal_place),
             step_caps: [a, b].map(|side| side.step.map_or(0.0, |step| (4.0 * step).min(most))),
             assumed_step: ASSUMED_LOGIT * roundoff,
             slack: NORMALISER_ERROR + decimal_place,
@@ -71,7 +77,10 @@ impl NoiseModel {
 
     /// The model to scale by a measurement, which covers whatever rounding does not show.
     pub fn unassuming(self) -> Self {
-        Self { assumed_step: 0.0, ..self }
+        Self {
+            assumed_step: 0.0,
+            ..self
+        }
     }
 
     /// The least that a measurement may scale the model by: however alike repeats are, two float32 engines differ.
@@ -81,7 +90,8 @@ impl NoiseModel {
 
     /// Whether the grid of the logits had to be assumed, in a precision where it matters.
     pub fn assumed_step(&self) -> Option<f64> {
-        (self.assumed_step > 0.0 && self.sides.iter().all(|side| side.step.is_none())).then_some(self.assumed_step)
+        (self.assumed_step > 0.0 && self.sides.iter().all(|side| side.step.is_none()))
+            .then_some(self.assumed_step)
     }
 
     /// The share of a typical logit's variance that the forward passes cause. It varies with the model, the text and
@@ -103,7 +113,11 @@ impl NoiseModel {
         let step = |side: usize, list| {
             let (rounding, cap) = (&self.sides[side], self.step_caps[side]);
             let typical = rounding.step?;
-            let seen = if cap > 0.0 { rounding.step_at(list).filter(|step| step.is_finite()) } else { None };
+            let seen = if cap > 0.0 {
+                rounding.step_at(list).filter(|step| step.is_finite())
+            } else {
+                None
+            };
             Some(seen.unwrap_or(typical).min(cap))
         };
         let hidden = |side: usize, other: f64| if self.sides[side].legible { 0.0 } else { other };
@@ -113,7 +127,8 @@ impl NoiseModel {
             (None, Some(b)) => (hidden(0, b), b),
             (None, None) => (self.assumed_step, self.assumed_step),
         };
-        let passes = self.passes.max(STATE_ERROR_PER_STEP * a.max(b)) + ERROR_PER_POSITION * position as f64;
+        let passes =
+            self.passes.max(STATE_ERROR_PER_STEP * a.max(b)) + ERROR_PER_POSITION * position as f64;
         (passes * passes, (a * a + b * b) / 12.0)
     }
 
@@ -124,22 +139,37 @@ impl NoiseModel {
     #[inline]
     pub fn token(&self, logit: f64, logprob: f64) -> f64 {
         let size = -logprob.min(0.0);
-        let improbability = if size < 1e-3 { size } else { 1.0 - f64::from((-size as f32).exp()) };
-        self.with_storage(logit * SQRT_2 * improbability * (1.0 + size.min(25.0) / 50.0), size)
+        let improbability = if size < 1e-3 {
+            size
+        } else {
+            1.0 - f64::from((-size as f32).exp())
+        };
+        self.with_storage(
+            logit * SQRT_2 * improbability * (1.0 + size.min(25.0) / 50.0),
+            size,
+        )
     }
 
     /// The same for a sum of logprobs, over `tokens` tokens if their number is known.
     pub fn sum(&self, logit: f64, sum: f64, tokens: Option<usize>) -> f64 {
         // (1 - p)² is at most 0.41 |ln p|, which bounds the sum of squares even where the length is unknown.
-        let squares = (0.41 * sum.abs()).min(tokens.map_or(f64::INFINITY, |tokens| tokens as f64 * 1.5));
+        let squares =
+            (0.41 * sum.abs()).min(tokens.map_or(f64::INFINITY, |tokens| tokens as f64 * 1.5));
         // Noise lowers each logprob by half its variance, and that adds up in a line, not as a root.
-        self.with_storage(logit * (2.0 * squares).sqrt() + logit * logit * squares / 2.0, sum.abs())
+        self.with_storage(
+            logit * (2.0 * squares).sqrt() + logit * logit * squares / 2.0,
+            sum.abs(),
+        )
     }
 
     /// Adds the rounding of the value itself, where it is stored in a half format that the precision allows.
     #[inline]
     fn with_storage(&self, deviation: f64, size: f64) -> f64 {
-        let formats = self.sides.iter().filter_map(|side| side.stored_as).filter(|&format| format <= self.precision);
+        let formats = self
+            .sides
+            .iter()
+            .filter_map(|side| side.stored_as)
+            .filter(|&format| format <= self.precision);
         formats.fold(deviation, |deviation, format| {
             let step = size * 0.5f64.powi(significant_bits(format) as i32 - 1);
             deviation.hypot(step / 12f64.sqrt())
@@ -189,7 +219,8 @@ impl Sizes {
 
     /// Marks all that was added as one sequence.
     pub fn close_sequence(&mut self) {
-        self.sequence_squares = self.expected * self.expected * (PASSAGE / self.count.max(1) as f64).min(1.0);
+        self.sequence_squares =
+            self.expected * self.expected * (PASSAGE / self.count.max(1) as f64).min(1.0);
     }
 
     pub fn mean(&self) -> f64 {
@@ -201,11 +232,19 @@ impl Sizes {
     /// A sum of heavy-tailed terms is large either because many are a little large, or because one is very large.
     /// The bound allows for whichever reaches further.
     pub fn bound(&self, trials: usize, dependence: Dependence) -> f64 {
-        let Dependence { repeats, by_passage, overall } = dependence;
-        let of_scale = (by_passage.powi(2) * self.sequence_squares * repeats).max((overall * self.expected).powi(2));
-        let variance = DEVIATION_OF_SIZE.powi(2) * self.variance * repeats + MEAN_OF_SIZE.powi(2) * of_scale;
+        let Dependence {
+            repeats,
+            by_passage,
+            overall,
+        } = dependence;
+        let of_scale = (by_passage.powi(2) * self.sequence_squares * repeats)
+            .max((overall * self.expected).powi(2));
+        let variance =
+            DEVIATION_OF_SIZE.powi(2) * self.variance * repeats + MEAN_OF_SIZE.powi(2) * of_scale;
         let many = gaussian_reach(trials as f64) * variance.sqrt();
-        let one = repeats * tail_reach(trials as f64 * self.count as f64 / repeats) * self.largest_variance.sqrt();
+        let one = repeats
+            * tail_reach(trials as f64 * self.count as f64 / repeats)
+            * self.largest_variance.sqrt();
         (MEAN_OF_SIZE * self.expected + many.max(one)) / self.count.max(1) as f64
     }
 
@@ -213,8 +252,12 @@ impl Sizes {
     pub fn measured_scale(&self) -> Option<(f64, f64)> {
         let expected = MEAN_OF_SIZE * self.expected_where_moved;
         let variance = self.variance * self.expected_where_moved / self.expected;
-        (self.observed > 0.0 && expected > 0.0)
-            .then(|| (self.observed / expected, DEVIATION_OF_SIZE * variance.sqrt() / expected))
+        (self.observed > 0.0 && expected > 0.0).then(|| {
+            (
+                self.observed / expected,
+                DEVIATION_OF_SIZE * variance.sqrt() / expected,
+            )
+        })
     }
 }
 

@@ -35,37 +35,76 @@ pub(super) fn measure_noise(
     if let Some((exact, rounded)) = options.calibration {
         let sample = noise_between([exact, rounded], precision);
         let mean = figure(sample.total.scored.mean());
-        let why =
-            format!("rounding as {precision} does moves this model's logprobs on these tokens by {mean} on average");
-        return Some((Bounds::measured(&model, &[sample], CALIBRATION_MARGIN)?, why));
+        let why = format!(
+            "rounding as {precision} does moves this model's logprobs on these tokens by {mean} on average"
+        );
+        return Some((
+            Bounds::measured(&model, &[sample], CALIBRATION_MARGIN)?,
+            why,
+        ));
     }
 
     let mut samples = Vec::new();
-    for repeat in if options.noise.is_empty() { &baseline.repeats } else { options.noise } {
+    for repeat in if options.noise.is_empty() {
+        &baseline.repeats
+    } else {
+        options.noise
+    } {
         let sample = noise_between([baseline, repeat], precision);
-        let unused =
-            |flaw: &str| Finding::warning("noise", format!("the repeat {} was not used: {flaw}", repeat.label));
+        let unused = |flaw: &str| {
+            Finding::warning(
+                "noise",
+                format!("the repeat {} was not used: {flaw}", repeat.label),
+            )
+        };
         match inspect(repeat).fault() {
             Some(fault) => findings.push(unused(&fault.message)),
-            None if !sample.has_numbers() => findings.push(unused("it shares no scored token with A")),
+            None if !sample.has_numbers() => {
+                findings.push(unused("it shares no scored token with A"))
+            }
             None => samples.push(sample),
         }
     }
     let Some(bounds) = Bounds::measured(&model, &samples, REPEAT_MARGIN) else {
-        let identical = Finding::note("noise", "the repeats are bit-identical, so they measure no noise");
+        let identical = Finding::note(
+            "noise",
+            "the repeats are bit-identical, so they measure no noise",
+        );
         findings.extend((!samples.is_empty()).then_some(identical));
         return None;
     };
     if bounds.scale() > SUSPICIOUS_SCALE {
-        let message = format!("A's repeats differ far more than {precision} explains, so the limit is wide");
-        findings.push(Finding::warning("noise", message).advise("check that they are true repeats"));
+        let message =
+            format!("A's repeats differ far more than {precision} explains, so the limit is wide");
+        findings
+            .push(Finding::warning("noise", message).advise("check that they are true repeats"));
     }
-    let mean = figure(samples.iter().map(|sample| sample.total.scored.mean()).fold(0.0, f64::max));
-    Some((bounds, format!("{} of A moved its logprobs by {mean} on average", count(samples.len(), "repeat"))))
+    let mean = figure(
+        samples
+            .iter()
+            .map(|sample| sample.total.scored.mean())
+            .fold(0.0, f64::max),
+    );
+    Some((
+        bounds,
+        format!(
+            "{} of A moved its logprobs by {mean} on average",
+            count(samples.len(), "repeat")
+        ),
+    ))
 }
 
 fn noise_between(runs: [&Run; 2], precision: Precision) -> Tally<'_> {
-    let model = NoiseModel::new(precision, Rounding::of(runs[0]), Rounding::of(runs[1])).unassuming();
+    let model =
+        NoiseModel::new(precision, Rounding::of(runs[0]), Rounding::of(runs[1])).unassuming();
     let joined = join(runs[0].sequences(), runs[1].sequences());
-    Tally::new(runs, joined.pairs.iter().copied().filter(|pair| !is_metric(pair.a)), &model)
+    Tally::new(
+        runs,
+        joined
+            .pairs
+            .iter()
+            .copied()
+            .filter(|pair| !is_metric(pair.a)),
+        &model,
+    )
 }

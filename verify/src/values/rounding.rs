@@ -39,15 +39,31 @@ impl Rounding {
 
         // An odd stride does not fall in step with sequences whose length is a power of two.
         let stride = (rows().map(value_count).sum::<usize>() / SAMPLE) | 1;
-        let positions = rows().flat_map(|row| (0..value_count(row)).map(move |position| (row, position)));
+        let positions =
+            rows().flat_map(|row| (0..value_count(row)).map(move |position| (row, position)));
         let sample: Vec<_> = positions.step_by(stride).collect();
 
-        let values: HashSet<u64> =
-            sample.iter().filter_map(|&(row, position)| value_at(row, position)).map(f64::to_bits).collect();
-        let values: Vec<f64> = values.into_iter().map(f64::from_bits).filter(|&value| value != 0.0).collect();
+        let values: HashSet<u64> = sample
+            .iter()
+            .filter_map(|&(row, position)| value_at(row, position))
+            .map(f64::to_bits)
+            .collect();
+        let values: Vec<f64> = values
+            .into_iter()
+            .map(f64::from_bits)
+            .filter(|&value| value != 0.0)
+            .collect();
         let stored_as = stored_as(&values);
-        let decimal_place = if stored_as.is_some() { 0.0 } else { decimal_place(&values) };
-        let mut found = Self { stored_as, decimal_place, ..Self::default() };
+        let decimal_place = if stored_as.is_some() {
+            0.0
+        } else {
+            decimal_place(&values)
+        };
+        let mut found = Self {
+            stored_as,
+            decimal_place,
+            ..Self::default()
+        };
         if stored_as.is_none() && decimal_place < FINEST_STEP / 16.0 {
             found.find_grid(&sample);
         }
@@ -59,11 +75,16 @@ impl Rounding {
         let (mut steps, mut patterns) = (Vec::new(), HashSet::new());
         for &(row, position) in sample {
             list.load(row, position);
-            let Some((_, best)) = list.best().filter(|_| list.values().len() > 1) else { continue };
+            let Some((_, best)) = list.best().filter(|_| list.values().len() > 1) else {
+                continue;
+            };
             listed += 1;
             if let Some(step) = self.step_at(&list) {
                 steps.push(step);
-                patterns.insert((list.values().map(|value| best - value).sum::<f64>() / FINEST_STEP).round() as u64);
+                patterns.insert(
+                    (list.values().map(|value| best - value).sum::<f64>() / FINEST_STEP).round()
+                        as u64,
+                );
             }
         }
         self.legible = listed > 0;
@@ -72,7 +93,10 @@ impl Rounding {
             steps.sort_unstable_by(f64::total_cmp);
             let median = steps[(steps.len() - 1) / 2];
             let coarse = steps.iter().filter(|&&step| step > median / 4.0).count();
-            (self.step, self.near_zero) = (Some(median), listed >= ENOUGH_VALUES && coarse * 10 < listed * 9);
+            (self.step, self.near_zero) = (
+                Some(median),
+                listed >= ENOUGH_VALUES && coarse * 10 < listed * 9,
+            );
         }
     }
 
@@ -87,12 +111,17 @@ impl Rounding {
             let gap = (first - value).abs() / FINEST_STEP;
             // Adding 2^52 rounds to a whole number and leaves it in the low bits, faster than a conversion does.
             let rounded = gap + WHOLE;
-            let blur = (4.0 + first.abs() + value.abs()) * 2.0 * f64::from(f32::EPSILON) + self.decimal_place;
+            let blur = (4.0 + first.abs() + value.abs()) * 2.0 * f64::from(f32::EPSILON)
+                + self.decimal_place;
             on_grid &= (gap - (rounded - WHOLE)).abs() * FINEST_STEP <= blur;
             multiples |= rounded.to_bits() as u32;
         }
         on_grid.then(|| {
-            if multiples == 0 { f64::INFINITY } else { f64::from(1u32 << multiples.trailing_zeros()) * FINEST_STEP }
+            if multiples == 0 {
+                f64::INFINITY
+            } else {
+                f64::from(1u32 << multiples.trailing_zeros()) * FINEST_STEP
+            }
         })
     }
 
@@ -103,8 +132,11 @@ impl Rounding {
         }
         let step = self.step?;
         // Around zero, float16's grid would be too fine to see.
-        let precision =
-            if step < LEAST_BFLOAT16_STEP && !self.near_zero { Precision::Float16 } else { Precision::Bfloat16 };
+        let precision = if step < LEAST_BFLOAT16_STEP && !self.near_zero {
+            Precision::Float16
+        } else {
+            Precision::Bfloat16
+        };
         Some((precision, format!("logits are rounded to steps of {step}")))
     }
 }
@@ -122,16 +154,34 @@ pub(super) fn significant_bits(precision: Precision) -> u32 {
 fn stored_as(values: &[f64]) -> Option<Precision> {
     // Servers written in Rust print the shortest decimal of an f32, which is exact only once it is an f32 again.
     let bits = |value: &f64| 24 - ((*value as f32).to_bits() | 1 << 23).trailing_zeros();
-    let most = values.iter().map(bits).max().filter(|_| values.len() >= ENOUGH_VALUES)?;
+    let most = values
+        .iter()
+        .map(bits)
+        .max()
+        .filter(|_| values.len() >= ENOUGH_VALUES)?;
     // Rounded values fill their format. Typed ones, such as -1.5, do not.
-    [Precision::Bfloat16, Precision::Float16].into_iter().find(|&format| {
-        let full = significant_bits(format);
-        most <= full && values.iter().filter(|value| bits(value) + 1 >= full).count() * 4 >= values.len()
-    })
+    [Precision::Bfloat16, Precision::Float16]
+        .into_iter()
+        .find(|&format| {
+            let full = significant_bits(format);
+            most <= full
+                && values
+                    .iter()
+                    .filter(|value| bits(value) + 1 >= full)
+                    .count()
+                    * 4
+                    >= values.len()
+        })
 }
 
 fn decimal_place(values: &[f64]) -> f64 {
-    let fits = |scale: f64| values.iter().all(|value| (value * scale).round() / scale == *value);
+    let fits = |scale: f64| {
+        values
+            .iter()
+            .all(|value| (value * scale).round() / scale == *value)
+    };
     let places = (0..=6).find(|&places| fits(10f64.powi(places)));
-    places.filter(|&places| places >= 3 && values.len() >= ENOUGH_VALUES).map_or(0.0, |places| 10f64.powi(-places))
+    places
+        .filter(|&places| places >= 3 && values.len() >= ENOUGH_VALUES)
+        .map_or(0.0, |places| 10f64.powi(-places))
 }

@@ -26,12 +26,16 @@ pub(super) fn has_generation(row: &Sequence) -> bool {
 
 /// Whether it lists an alternative anywhere.
 pub(super) fn has_alternatives(row: &Sequence) -> bool {
-    row.top_logprobs.as_ref().is_some_and(|all| !all.columns().1.is_empty())
+    row.top_logprobs
+        .as_ref()
+        .is_some_and(|all| !all.columns().1.is_empty())
 }
 
 /// How many values it has, null or not: one for each token, or one sum.
 pub(super) fn value_count(row: &Sequence) -> usize {
-    row.logprobs.as_ref().map_or(usize::from(row.logprob_sum.is_some()), Scores::len)
+    row.logprobs
+        .as_ref()
+        .map_or(usize::from(row.logprob_sum.is_some()), Scores::len)
 }
 
 /// The logprob at `position`, if it is finite. A summed score stands at position 0.

@@ -49,7 +49,12 @@ impl Peak {
     fn offer(&mut self, position: usize, size: f64, deviation: f64, slack: f64) {
         let deviation = deviation.max(1e-12);
         if size - slack > self.excess * deviation || (self.excess == 0.0 && size > self.size) {
-            *self = Self { position, size, deviation, excess: (size - slack).max(0.0) / deviation };
+            *self = Self {
+                position,
+                size,
+                deviation,
+                excess: (size - slack).max(0.0) / deviation,
+            };
         }
     }
 }
@@ -132,12 +137,20 @@ pub(super) struct Tally<'a> {
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(runs: [&Run; 2], pairs: impl Iterator<Item = Pair<'a>> + Clone, model: &NoiseModel) -> Self {
+    pub fn new(
+        runs: [&Run; 2],
+        pairs: impl Iterator<Item = Pair<'a>> + Clone,
+        model: &NoiseModel,
+    ) -> Self {
         let end = |pair: Pair<'_>| pair.start() + value_count(pair.a) + 1;
         let context = pairs.clone().map(end).max().unwrap_or(1);
         let band_width = context.div_ceil(BANDS);
         let bands = vec![Moves::default(); context.div_ceil(band_width)];
-        let tally = Self { bands, band_width, ..Self::default() };
+        let tally = Self {
+            bands,
+            band_width,
+            ..Self::default()
+        };
         let mut pass = Pass {
             tally,
             model,
@@ -195,7 +208,10 @@ fn context_hash(row: &Sequence) -> u64 {
             (ids, &tokens[..tokens.len().saturating_sub(1).min(32)]).hash(&mut hasher);
         }
         (_, Some(text)) => text.hash(&mut hasher),
-        _ => row.scores().take(8).for_each(|score| score.to_bits().hash(&mut hasher)),
+        _ => row
+            .scores()
+            .take(8)
+            .for_each(|score| score.to_bits().hash(&mut hasher)),
     }
     hasher.finish()
 }
@@ -210,12 +226,20 @@ fn preceding_token(row: &Sequence, position: usize) -> Option<u32> {
 
 fn sum_of(row: &Sequence) -> Option<f64> {
     let scored = row.scores().filter(|&score| score != Score::ABSENT);
-    row.logprob_sum.and_then(Score::finite).or_else(|| scored.map(Score::finite).sum())
+    row.logprob_sum
+        .and_then(Score::finite)
+        .or_else(|| scored.map(Score::finite).sum())
 }
 
 fn length_of(row: &Sequence) -> Option<usize> {
-    let listed = row.logprobs.as_ref().map(|values| values.len()).or(row.token_ids.as_ref().map(Vec::len));
-    listed.or(row.token_count.map(|count| count as usize)).filter(|&length| length > 0)
+    let listed = row
+        .logprobs
+        .as_ref()
+        .map(|values| values.len())
+        .or(row.token_ids.as_ref().map(Vec::len));
+    listed
+        .or(row.token_count.map(|count| count as usize))
+        .filter(|&length| length > 0)
 }
 
 struct Pass<'a, 'r> {
@@ -238,7 +262,14 @@ impl<'a> Pass<'a, '_> {
             return;
         }
         let (moves, peak) = (Moves::default(), Peak::default());
-        let mut row = Row { pair, moves, scored_peak: peak, gap_peak: peak, largest_per_token: 0.0, fork: None };
+        let mut row = Row {
+            pair,
+            moves,
+            scored_peak: peak,
+            gap_peak: peak,
+            largest_per_token: 0.0,
+            fork: None,
+        };
         let alignment = align(pair);
         let scored = (has_scores(a), has_scores(b));
         let outputs = (a.token_ids.is_some() && b.token_ids.is_some())
@@ -253,8 +284,12 @@ impl<'a> Pass<'a, '_> {
                 self.add_fork(&mut row, position);
             }
             _ if scored.0 != scored.1 => return self.tally.one_sided.push(pair),
-            Alignment::Fork(position) => row.fork = Some((self.decoding.fork_of_outputs(pair, position), 0.0)),
-            Alignment::TextDiffers => row.fork = Some((self.decoding.fork_of_outputs(pair, 0), 0.0)),
+            Alignment::Fork(position) => {
+                row.fork = Some((self.decoding.fork_of_outputs(pair, position), 0.0))
+            }
+            Alignment::TextDiffers => {
+                row.fork = Some((self.decoding.fork_of_outputs(pair, 0), 0.0))
+            }
             Alignment::CutShort(position) => {
                 self.tally.cut_short.push(pair);
                 self.add_tokens(&mut row, position);
@@ -262,16 +297,27 @@ impl<'a> Pass<'a, '_> {
             Alignment::Same if by_token => {
                 self.add_tokens(&mut row, usize::MAX);
                 // A producer's own sum follows from the tokens, so it needs comparing only if it moved without them.
-                if row.moves.largest == 0.0 && a.logprob_sum.zip(b.logprob_sum).is_some_and(|(a, b)| a != b) {
+                if row.moves.largest == 0.0
+                    && a.logprob_sum
+                        .zip(b.logprob_sum)
+                        .is_some_and(|(a, b)| a != b)
+                {
                     self.add_sum(&mut row);
                 }
             }
             Alignment::Same if scored.0 => self.add_sum(&mut row),
             Alignment::Same if outputs => self.tally.outputs += 1,
-            Alignment::Same if has_output(a) || has_output(b) => return self.tally.one_sided.push(pair),
+            Alignment::Same if has_output(a) || has_output(b) => {
+                return self.tally.one_sided.push(pair);
+            }
             Alignment::Same => return,
         }
-        if alignment == Alignment::Same && a.text.as_ref().zip(b.text.as_ref()).is_some_and(|(a, b)| a != b) {
+        if alignment == Alignment::Same
+            && a.text
+                .as_ref()
+                .zip(b.text.as_ref())
+                .is_some_and(|(a, b)| a != b)
+        {
             self.tally.other_text.push(pair);
             self.tally.moved = true;
         }
@@ -284,10 +330,17 @@ impl<'a> Pass<'a, '_> {
 
     fn add_tokens(&mut self, row: &mut Row<'a>, common: usize) {
         let Pair { a, b, .. } = row.pair;
-        let (Some(values_a), Some(values_b)) = (&a.logprobs, &b.logprobs) else { return };
+        let (Some(values_a), Some(values_b)) = (&a.logprobs, &b.logprobs) else {
+            return;
+        };
         let start = row.pair.start();
         let mut lone = false;
-        for (position, (x, y)) in values_a.iter().zip(values_b.iter()).take(common).enumerate() {
+        for (position, (x, y)) in values_a
+            .iter()
+            .zip(values_b.iter())
+            .take(common)
+            .enumerate()
+        {
             let (Some(x), Some(y)) = (x.finite(), y.finite()) else {
                 lone |= (x == Score::ABSENT) != (y == Score::ABSENT) && position > 0;
                 continue;
@@ -299,12 +352,19 @@ impl<'a> Pass<'a, '_> {
             let listed = self.add_alternatives(row, position, logit);
             if listed.is_none() {
                 self.tally.shift.add(delta, deviation, logit);
-                self.predicted.add(scored_key(a, position).unwrap_or(position as Key));
+                self.predicted
+                    .add(scored_key(a, position).unwrap_or(position as Key));
             }
             if let Some(token) = preceding_token(a, position) {
                 self.preceding.add(token.into());
             }
-            self.add_scored(row, position, delta, deviation, delta != 0.0 || listed == Some(true));
+            self.add_scored(
+                row,
+                position,
+                delta,
+                deviation,
+                delta != 0.0 || listed == Some(true),
+            );
         }
         row.largest_per_token = row.moves.largest;
         if lone {
@@ -314,7 +374,9 @@ impl<'a> Pass<'a, '_> {
 
     fn add_sum(&mut self, row: &mut Row<'a>) {
         let Pair { a, b, .. } = row.pair;
-        let (Some(x), Some(y)) = (sum_of(a), sum_of(b)) else { return };
+        let (Some(x), Some(y)) = (sum_of(a), sum_of(b)) else {
+            return;
+        };
         let delta = if same_value(x, y) { 0.0 } else { y - x };
         let length = length_of(a).or(length_of(b));
         let logit = self.model.logit(&Lists::default(), row.pair.start());
@@ -324,7 +386,11 @@ impl<'a> Pass<'a, '_> {
             // A metric such as a gain is a difference of sums, which may be far larger than it is.
             Some(Meaning::Metric) => self.model.sum(logit, x.abs().max(y.abs()).max(10.0), None),
             // A token is seldom under two bytes.
-            _ => self.model.sum(logit, x.min(y), length.or(a.text.as_ref().map(|text| text.len().div_ceil(2).max(1)))),
+            _ => self.model.sum(
+                logit,
+                x.min(y),
+                length.or(a.text.as_ref().map(|text| text.len().div_ceil(2).max(1))),
+            ),
         };
         // The normaliser's bias adds up over the tokens. A nat a token is a cautious guess at their number,
         // and the bounds reach at least two deviations.
@@ -342,18 +408,30 @@ impl<'a> Pass<'a, '_> {
         let logit = self.model.logit(&self.lists, row.pair.start() + position);
         // Up to and including the fork, both sides had the same context.
         self.add_alternatives(row, position, logit);
-        row.fork = Some((self.decoding.fork_of_logprobs(row.pair, position, &self.lists), logit));
+        row.fork = Some((
+            self.decoding
+                .fork_of_logprobs(row.pair, position, &self.lists),
+            logit,
+        ));
     }
 
     #[inline]
-    fn add_scored(&mut self, row: &mut Row<'a>, position: usize, delta: f64, deviation: f64, moved: bool) {
+    fn add_scored(
+        &mut self,
+        row: &mut Row<'a>,
+        position: usize,
+        delta: f64,
+        deviation: f64,
+        moved: bool,
+    ) {
         let size = delta.abs();
         for moves in [&mut row.moves, self.band(row.pair.start() + position)] {
             moves.scored.add(size, deviation, 1, moved);
             moves.largest = moves.largest.max(size);
         }
         if size > 0.0 {
-            row.scored_peak.offer(position, size, deviation, self.model.slack);
+            row.scored_peak
+                .offer(position, size, deviation, self.model.slack);
             self.tally.deltas.push(size as f32);
             self.tally.signed_sum += delta;
             self.tally.moved = true;
@@ -369,10 +447,19 @@ impl<'a> Pass<'a, '_> {
         }
         let scored = || [scored_key(a, position), scored_key(b, position)];
         let found = self.lists.difference(scored, self.model.slack)?;
-        let Difference { gap, freedom, moved, mass, .. } = found;
+        let Difference {
+            gap,
+            freedom,
+            moved,
+            mass,
+            ..
+        } = found;
         row.moves.gaps.add(gap, logit, freedom, moved);
-        self.band(row.pair.start() + position).gaps.add(gap, logit, freedom, moved);
-        row.gap_peak.offer(position, gap, logit / (freedom as f64).sqrt(), 0.0);
+        self.band(row.pair.start() + position)
+            .gaps
+            .add(gap, logit, freedom, moved);
+        row.gap_peak
+            .offer(position, gap, logit / (freedom as f64).sqrt(), 0.0);
         self.predicted.add(found.best);
 
         let tally = &mut self.tally;
@@ -387,7 +474,9 @@ impl<'a> Pass<'a, '_> {
         if mass.0 > 0.0 {
             // Within a few percent this is the logarithm of the ratio, at less cost.
             let shift = 2.0 * (mass.1 - mass.0) / (mass.1 + mass.0);
-            tally.shift.add(shift, logit * (1.0 - mass.0.min(mass.1)).max(0.0), logit);
+            tally
+                .shift
+                .add(shift, logit * (1.0 - mass.0.min(mass.1)).max(0.0), logit);
         }
         Some(moved)
     }

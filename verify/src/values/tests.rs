@@ -44,8 +44,19 @@ struct Engine {
     fault: Fault,
 }
 
-const FLOAT32: Engine = Engine { rows: 16, length: 32, noise: 4e-6, step: 0.0, greedy: false, fault: |_, _, _, _| {} };
-const BFLOAT16: Engine = Engine { noise: 0.045, step: 0.125, ..FLOAT32 };
+const FLOAT32: Engine = Engine {
+    rows: 16,
+    length: 32,
+    noise: 4e-6,
+    step: 0.0,
+    greedy: false,
+    fault: |_, _, _, _| {},
+};
+const BFLOAT16: Engine = Engine {
+    noise: 0.045,
+    step: 0.125,
+    ..FLOAT32
+};
 
 impl Engine {
     fn with(self, fault: Fault) -> Self {
@@ -55,7 +66,11 @@ impl Engine {
     /// `seed` gives the noise.
     fn run(self, seed: u64) -> Run {
         let mut noise = Chance(!seed << 32);
-        run_of((0..self.rows).map(|row| self.sequence(row, &mut noise)).collect())
+        run_of(
+            (0..self.rows)
+                .map(|row| self.sequence(row, &mut noise))
+                .collect(),
+        )
     }
 
     fn sequence(self, row: usize, noise: &mut Chance) -> Sequence {
@@ -66,11 +81,16 @@ impl Engine {
             let mut logits = [0.0; VOCABULARY].map(|_| {
                 level += 0.7 * model.uniform().ln();
                 let logit = level + self.noise * noise.gaussian();
-                if self.step > 0.0 { (logit / self.step).round() * self.step } else { logit }
+                if self.step > 0.0 {
+                    (logit / self.step).round() * self.step
+                } else {
+                    logit
+                }
             });
             (self.fault)(row, position, &mut logits, noise);
             let normaliser = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
-            let entry = |index: usize| (first_id + index as u32, (logits[index] - normaliser) as f32);
+            let entry =
+                |index: usize| (first_id + index as u32, (logits[index] - normaliser) as f32);
             let mut ranked: Vec<_> = (0..VOCABULARY).map(entry).collect();
             ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
             let forced = entry((model.uniform().powi(3) * 6.0) as usize);
@@ -81,8 +101,16 @@ impl Engine {
         }
         Sequence {
             id: Some(format!("q{row}")),
-            origin: Some(if self.greedy { Origin::Generated } else { Origin::Forced }),
-            prompt_token_ids: Some((0..PROMPT).map(|index| (row * PROMPT + index) as u32).collect()),
+            origin: Some(if self.greedy {
+                Origin::Generated
+            } else {
+                Origin::Forced
+            }),
+            prompt_token_ids: Some(
+                (0..PROMPT)
+                    .map(|index| (row * PROMPT + index) as u32)
+                    .collect(),
+            ),
             token_ids: Some(tokens),
             logprobs: Some(logprobs.into_iter().collect()),
             top_logprobs: Some(Alternatives::from_ids(top)),
@@ -92,7 +120,10 @@ impl Engine {
 }
 
 fn run_of(sequences: Vec<Sequence>) -> Run {
-    Run { readouts: Readouts::Held(sequences), ..Run::default() }
+    Run {
+        readouts: Readouts::Held(sequences),
+        ..Run::default()
+    }
 }
 
 /// A run from a JSON list of readout lines.
@@ -103,7 +134,10 @@ fn parse(rows: Value) -> Run {
 fn edited(run: &Run, edit: impl FnOnce(&mut Vec<Sequence>)) -> Run {
     let mut rows = run.sequences().to_vec();
     edit(&mut rows);
-    Run { readouts: Readouts::Held(rows), ..run.clone() }
+    Run {
+        readouts: Readouts::Held(rows),
+        ..run.clone()
+    }
 }
 
 fn each_edited(run: &Run, edit: impl FnMut(&mut Sequence)) -> Run {
@@ -113,13 +147,20 @@ fn each_edited(run: &Run, edit: impl FnMut(&mut Sequence)) -> Run {
 /// Changes the logprob of one token, and leaves its alternatives.
 fn edit_value(row: &mut Sequence, position: usize, change: impl Fn(f64) -> f64) {
     let values = row.logprobs.take().unwrap();
-    let edit =
-        |(at, score): (usize, ledger_schemas::Score)| if at == position { change(score.value()).into() } else { score };
+    let edit = |(at, score): (usize, ledger_schemas::Score)| {
+        if at == position {
+            change(score.value()).into()
+        } else {
+            score
+        }
+    };
     row.logprobs = Some(values.iter().enumerate().map(edit).collect());
 }
 
 fn with_facts(mut run: Run, facts: &[(&str, &str)]) -> Run {
-    facts.iter().for_each(|&(path, value)| run.manifest.facts.set(path, value));
+    facts
+        .iter()
+        .for_each(|&(path, value)| run.manifest.facts.set(path, value));
     run
 }
 
@@ -128,14 +169,23 @@ fn verify(a: &Run, b: &Run) -> Report {
 }
 
 fn as_bfloat16() -> Options<'static> {
-    Options { dtype: Some(Precision::Bfloat16), ..Options::default() }
+    Options {
+        dtype: Some(Precision::Bfloat16),
+        ..Options::default()
+    }
 }
 
 /// Asserts the verdict's name, and a part of its reason.
 #[track_caller]
 fn expect(report: &Report, verdict: &str, reason: &str) {
     let holds = report.verdict.name() == verdict && report.reason.contains(reason);
-    assert!(holds, "{}: {}\n{:#?}", report.verdict.name(), report.reason, report.limit);
+    assert!(
+        holds,
+        "{}: {}\n{:#?}",
+        report.verdict.name(),
+        report.reason,
+        report.limit
+    );
 }
 
 #[track_caller]

@@ -61,10 +61,9 @@ pub fn open(path: &Path) -> Result<Gguf> {
         .map_err(|error| format!("cannot be read as GGUF: {error}"))
         .at(path)?;
     let under = |prefix: &str| {
-        let keys = content
-            .metadata
-            .iter()
-            .filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.to_owned(), to_json(value))));
+        let keys = content.metadata.iter().filter_map(|(key, value)| {
+            Some((key.strip_prefix(prefix)?.to_owned(), to_json(value)))
+        });
         let mut options: Map<_, _> = keys.collect();
         options.sort_keys();
         Config::new(path, options)
@@ -78,20 +77,29 @@ pub fn open(path: &Path) -> Result<Gguf> {
         return Err(general.refuse("split.count"));
     }
     let keys = under(&format!("{architecture}."));
-    let head_dim =
-        keys.size_or("attention.key_length", keys.size("embedding_length")? / keys.size("attention.head_count")?)?;
+    let head_dim = keys.size_or(
+        "attention.key_length",
+        keys.size("embedding_length")? / keys.size("attention.head_count")?,
+    )?;
 
     let mut checkpoint = Checkpoint::new(path);
     for (name, info) in &content.tensor_infos {
         let (shape, dtype) = (info.shape.dims().to_vec(), info.ggml_dtype);
-        let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+        let count = shape
+            .iter()
+            .try_fold(1usize, |count, &size| count.checked_mul(size));
         let size = count
             .filter(|count| count % dtype.block_size() == 0)
             .and_then(|count| (count / dtype.block_size()).checked_mul(dtype.type_size()));
         let start = content.tensor_data_offset.saturating_add(info.offset) as usize;
-        let end = size.and_then(|size| start.checked_add(size)).filter(|&end| end <= map.len());
+        let end = size
+            .and_then(|size| start.checked_add(size))
+            .filter(|&end| end <= map.len());
         let end = end.ok_or_else(|| {
-            EngineError::file(path, format!("{name} does not fit in the file, which may be cut short"))
+            EngineError::file(
+                path,
+                format!("{name} does not fit in the file, which may be cut short"),
+            )
         })?;
         let encoding = match dtype {
             GgmlDType::F32 => Encoding::Plain(Dtype::F32),
@@ -102,23 +110,44 @@ pub fn open(path: &Path) -> Result<Gguf> {
         };
         let rotated = name.contains(".attn_q.") || name.contains(".attn_k.");
         let interleaved = (architecture == "llama" && rotated).then_some(head_dim);
-        let entry = Entry { name: name.clone(), file: 0, bytes: start..end, shape, encoding, interleaved };
+        let entry = Entry {
+            name: name.clone(),
+            file: 0,
+            bytes: start..end,
+            shape,
+            encoding,
+            interleaved,
+        };
         checkpoint.entries.insert(translate(name), entry);
     }
     checkpoint.files.push((path.to_owned(), map));
 
     let config = Config::new(path, options(&architecture, &keys, head_dim, &checkpoint)?);
-    Ok(Gguf { checkpoint, config, tokenizer: under("tokenizer.") })
+    Ok(Gguf {
+        checkpoint,
+        config,
+        tokenizer: under("tokenizer."),
+    })
 }
 
 /// `blk.3.attn_q.weight` as `layers.3.self_attn.q_proj.weight`.
 fn translate(name: &str) -> String {
-    let rename =
-        |part| MODULES.iter().chain(&[("blk", "layers")]).find(|(from, _)| *from == part).map_or(part, |(_, to)| *to);
+    let rename = |part| {
+        MODULES
+            .iter()
+            .chain(&[("blk", "layers")])
+            .find(|(from, _)| *from == part)
+            .map_or(part, |(_, to)| *to)
+    };
     name.split('.').map(rename).collect::<Vec<_>>().join(".")
 }
 
-fn options(architecture: &str, keys: &Config, head_dim: usize, checkpoint: &Checkpoint) -> Result<Map<String, Value>> {
+fn options(
+    architecture: &str,
+    keys: &Config,
+    head_dim: usize,
+    checkpoint: &Checkpoint,
+) -> Result<Map<String, Value>> {
     let mut options = Map::new();
     for (key, option) in OPTIONS {
         options.insert(option.to_owned(), keys.or(key, Value::Null)?);
@@ -130,7 +159,10 @@ fn options(architecture: &str, keys: &Config, head_dim: usize, checkpoint: &Chec
     keys.only("attention.causal", true)?;
     keys.allow(&["rope.scaling.finetuned"]);
 
-    let (factor, original) = ("rope.scaling.factor", "rope.scaling.original_context_length");
+    let (factor, original) = (
+        "rope.scaling.factor",
+        "rope.scaling.original_context_length",
+    );
     let mut rope = json!({
         "factor": keys.or(factor, Value::Null)?,
         "original_max_position_embeddings": keys.or(original, Value::Null)?,
@@ -138,7 +170,10 @@ fn options(architecture: &str, keys: &Config, head_dim: usize, checkpoint: &Chec
     });
     if checkpoint.shape(ROPE_FACTORS).is_some() {
         keys.only("rope.scaling.type", "none")?;
-        let divisors: Vec<_> = checkpoint.take(ROPE_FACTORS, &[head_dim / 2])?.values().collect();
+        let divisors: Vec<_> = checkpoint
+            .take(ROPE_FACTORS, &[head_dim / 2])?
+            .values()
+            .collect();
         rope = json!({"rope_type": "gguf", "divisors": divisors});
     }
     keys.refuse_unread()?;
@@ -146,10 +181,20 @@ fn options(architecture: &str, keys: &Config, head_dim: usize, checkpoint: &Chec
     let has = |name| checkpoint.shape(name).is_some();
     let derived = [
         ("model_type", json!(architecture)),
-        ("vocab_size", json!(checkpoint.shape("embed_tokens.weight").and_then(<[_]>::first))),
+        (
+            "vocab_size",
+            json!(
+                checkpoint
+                    .shape("embed_tokens.weight")
+                    .and_then(<[_]>::first)
+            ),
+        ),
         ("head_dim", json!(head_dim)),
         ("tie_word_embeddings", json!(!has("lm_head.weight"))),
-        ("attention_bias", json!(has("layers.0.self_attn.o_proj.bias"))),
+        (
+            "attention_bias",
+            json!(has("layers.0.self_attn.o_proj.bias")),
+        ),
         ("mlp_bias", json!(has("layers.0.mlp.up_proj.bias"))),
         ("rope_parameters", rope),
     ];

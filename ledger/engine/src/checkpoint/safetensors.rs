@@ -21,12 +21,24 @@ pub fn weight_files(folder: &Path) -> Result<Vec<String>> {
         return Ok(vec![SINGLE.to_owned()]);
     }
     if !folder.join(INDEX).exists() {
-        return Err(EngineError::file(folder, format!("there is no {SINGLE} or {INDEX}; other formats are not read")));
+        return Err(EngineError::file(
+            folder,
+            format!("there is no {SINGLE} or {INDEX}; other formats are not read"),
+        ));
     }
     let index = Config::read(&folder.join(INDEX))?;
-    let names: BTreeSet<_> = index.need::<BTreeMap<String, String>>("weight_map")?.into_values().collect();
-    match names.iter().find(|name| Path::new(name).file_name().is_none_or(|last| last != name.as_str())) {
-        Some(name) => Err(index.invalid(format!("{name:?} is not the name of a file in this folder"))),
+    let names: BTreeSet<_> = index
+        .need::<BTreeMap<String, String>>("weight_map")?
+        .into_values()
+        .collect();
+    match names.iter().find(|name| {
+        Path::new(name)
+            .file_name()
+            .is_none_or(|last| last != name.as_str())
+    }) {
+        Some(name) => {
+            Err(index.invalid(format!("{name:?} is not the name of a file in this folder")))
+        }
         None => Ok(names.into_iter().collect()),
     }
 }
@@ -36,7 +48,8 @@ impl Checkpoint {
         let mut checkpoint = Self::new(folder);
         for (file, path) in names.iter().map(|name| folder.join(name)).enumerate() {
             let map = map(&path)?;
-            let tensors = SliceSafetensors::new(&map).map_err(|error| format!("not a whole safetensors file: {error}"));
+            let tensors = SliceSafetensors::new(&map)
+                .map_err(|error| format!("not a whole safetensors file: {error}"));
             for (name, view) in tensors.at(&path)?.tensors() {
                 let encoding = match format!("{:?}", view.dtype()).as_str() {
                     "F32" => Encoding::Plain(Dtype::F32),
@@ -45,10 +58,23 @@ impl Checkpoint {
                     other => Encoding::Other(other.to_owned()),
                 };
                 let start = view.data().as_ptr().addr() - map.as_ptr().addr();
-                let (short, bytes) = (short_name(&name).to_owned(), start..start + view.data().len());
-                let entry = Entry { name, file, bytes, shape: view.shape().to_vec(), encoding, interleaved: None };
+                let (short, bytes) = (
+                    short_name(&name).to_owned(),
+                    start..start + view.data().len(),
+                );
+                let entry = Entry {
+                    name,
+                    file,
+                    bytes,
+                    shape: view.shape().to_vec(),
+                    encoding,
+                    interleaved: None,
+                };
                 if let Some(twin) = checkpoint.entries.insert(short, entry) {
-                    return Err(EngineError::file(&path, format!("{} is stored twice", twin.name)));
+                    return Err(EngineError::file(
+                        &path,
+                        format!("{} is stored twice", twin.name),
+                    ));
                 }
             }
             checkpoint.files.push((path, map));

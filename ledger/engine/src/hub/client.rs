@@ -62,7 +62,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(endpoint: &str, repository: &str, token: Option<String>) -> Self {
-        #[allow(deprecated, reason = "the provider with post-quantum key exchange needs cmake to build")]
+        #[allow(
+            deprecated,
+            reason = "the provider with post-quantum key exchange needs cmake to build"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
@@ -74,20 +77,37 @@ impl Client {
             .timeout_resolve(Some(PATIENCE))
             .timeout_connect(Some(PATIENCE))
             .timeout_per_read(Some(LONG_PATIENCE));
-        Self { agent: config.build().into(), endpoint: endpoint.to_owned(), repository: repository.to_owned(), token }
+        Self {
+            agent: config.build().into(),
+            endpoint: endpoint.to_owned(),
+            repository: repository.to_owned(),
+            token,
+        }
     }
 
     fn url(&self, revision: &str, file: &str) -> String {
-        format!("{}/{}/resolve/{}/{file}", self.endpoint, self.repository, revision.replace('/', "%2F"))
+        format!(
+            "{}/{}/resolve/{}/{file}",
+            self.endpoint,
+            self.repository,
+            revision.replace('/', "%2F")
+        )
     }
 
     fn prepare<Body>(&self, request: RequestBuilder<Body>) -> RequestBuilder<Body> {
         let request = request.header("Accept-Encoding", "identity");
-        self.token.iter().fold(request, |request, token| request.header("Authorization", format!("Bearer {token}")))
+        self.token.iter().fold(request, |request, token| {
+            request.header("Authorization", format!("Bearer {token}"))
+        })
     }
 
     /// The hub gives a large file's hash on the redirect to it, so only redirects within the hub are followed.
-    pub fn describe(&self, revision: &str, file: &str, patience: Duration) -> Result<Remote, Failure> {
+    pub fn describe(
+        &self,
+        revision: &str,
+        file: &str,
+        patience: Duration,
+    ) -> Result<Remote, Failure> {
         let mut url = self.url(revision, file);
         for _ in 0..REDIRECTS {
             let response = self
@@ -97,18 +117,27 @@ impl Client {
                 .timeout_global(Some(patience))
                 .build()
                 .call()?;
-            let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+            let header = |name| {
+                response
+                    .headers()
+                    .get(name)
+                    .and_then(|value| value.to_str().ok())
+            };
             let redirects = response.status().is_redirection();
-            if let Some(path) = header("location")
-                .filter(|path| redirects && path.starts_with('/') && header("x-linked-etag").is_none())
-            {
-                let origin =
-                    self.endpoint.match_indices('/').nth(2).map_or(&*self.endpoint, |(at, _)| &self.endpoint[..at]);
+            if let Some(path) = header("location").filter(|path| {
+                redirects && path.starts_with('/') && header("x-linked-etag").is_none()
+            }) {
+                let origin = self
+                    .endpoint
+                    .match_indices('/')
+                    .nth(2)
+                    .map_or(&*self.endpoint, |(at, _)| &self.endpoint[..at]);
                 url = format!("{origin}{path}");
                 continue;
             }
-            let etag =
-                header("x-linked-etag").or(header("etag")).map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
+            let etag = header("x-linked-etag")
+                .or(header("etag"))
+                .map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
             let etag = etag.filter(|tag| is_hex(tag, 40) || is_hex(tag, 64));
             let commit = header("x-repo-commit").filter(|commit| is_hex(commit, 40));
             let size = header("x-linked-size")
@@ -119,13 +148,21 @@ impl Client {
                 etag: etag.to_lowercase(),
                 size,
             });
-            return remote.ok_or_else(|| Failure::Unexpected("without the file's commit and hash".to_owned()));
+            return remote.ok_or_else(|| {
+                Failure::Unexpected("without the file's commit and hash".to_owned())
+            });
         }
         Err(Failure::Unexpected("with too many redirects".to_owned()))
     }
 
     /// Continues any earlier download, and gives the file its name only once its hash is right.
-    pub fn download(&self, file: &str, remote: &Remote, blob: &Path, progress: &dyn Progress) -> io::Result<()> {
+    pub fn download(
+        &self,
+        file: &str,
+        remote: &Remote,
+        blob: &Path,
+        progress: &dyn Progress,
+    ) -> io::Result<()> {
         let partial = blob.with_extension("incomplete");
         let mut out = File::options().create(true).append(true).open(&partial)?;
         let mut failures = 0;
@@ -135,7 +172,11 @@ impl Client {
                 Ok(()) => break,
                 Err(_) if out.metadata()?.len() > had => failures = 0,
                 Err(_) if failures + 1 < ATTEMPTS => failures += 1,
-                Err(error) => return Err(io::Error::other(format!("{error}; the next run continues the download"))),
+                Err(error) => {
+                    return Err(io::Error::other(format!(
+                        "{error}; the next run continues the download"
+                    )));
+                }
             }
         }
         progress.finish();
@@ -154,7 +195,13 @@ impl Client {
         fs::rename(partial, blob)
     }
 
-    fn append(&self, file: &str, remote: &Remote, out: &mut File, progress: &dyn Progress) -> io::Result<()> {
+    fn append(
+        &self,
+        file: &str,
+        remote: &Remote,
+        out: &mut File,
+        progress: &dyn Progress,
+    ) -> io::Result<()> {
         let had = out.metadata()?.len();
         if remote.size.is_some_and(|size| had >= size) {
             return Ok(());
@@ -163,7 +210,9 @@ impl Client {
         if had > 0 {
             request = request.header("Range", format!("bytes={had}-"));
         }
-        let response = request.call().map_err(|error| io::Error::other(Failure::from(error)))?;
+        let response = request
+            .call()
+            .map_err(|error| io::Error::other(Failure::from(error)))?;
         if response.status() != 206 {
             out.set_len(0)?;
         }
@@ -176,7 +225,10 @@ impl Client {
     }
 }
 
-fn each_chunk(mut reader: impl Read, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+fn each_chunk(
+    mut reader: impl Read,
+    mut take: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
     let mut buffer = vec![0; 1 << 18];
     loop {
         match reader.read(&mut buffer)? {
@@ -192,5 +244,9 @@ fn digest<Hash: Digest>(prefix: &str, path: &Path) -> io::Result<String> {
         hash.update(chunk);
         Ok(())
     })?;
-    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hash
+        .finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect())
 }

@@ -11,14 +11,27 @@ use crate::pass::{Batch, Ops};
 pub fn attention_shape(config: &Config, default_head_dim: Option<usize>) -> Result<Attention> {
     let heads = config.size("num_attention_heads")?;
     let kv_heads = config.size_or("num_key_value_heads", heads)?;
-    let head_dim = config.size_or("head_dim", default_head_dim.unwrap_or(config.size("hidden_size")? / heads))?;
+    let head_dim = config.size_or(
+        "head_dim",
+        default_head_dim.unwrap_or(config.size("hidden_size")? / heads),
+    )?;
     if heads % kv_heads != 0 {
-        return Err(config.invalid(format!("{heads} attention heads cannot share {kv_heads} key and value heads")));
+        return Err(config.invalid(format!(
+            "{heads} attention heads cannot share {kv_heads} key and value heads"
+        )));
     }
     if head_dim > MAX_HEAD_DIM {
-        return Err(config.invalid(format!("head_dim is {head_dim}; at most {MAX_HEAD_DIM} is supported")));
+        return Err(config.invalid(format!(
+            "head_dim is {head_dim}; at most {MAX_HEAD_DIM} is supported"
+        )));
     }
-    Ok(Attention { heads, kv_heads, head_dim, scale: (1.0 / (head_dim as f64).sqrt()) as f32, window: None })
+    Ok(Attention {
+        heads,
+        kv_heads,
+        head_dim,
+        scale: (1.0 / (head_dim as f64).sqrt()) as f32,
+        window: None,
+    })
 }
 
 pub struct SelfAttention<B: Backend> {
@@ -46,7 +59,16 @@ impl<B: Backend> SelfAttention<B> {
         let [mut q, mut k, v] = ops.linears(x, [&self.q_proj, &self.k_proj, &self.v_proj])?;
         let mut gate = None;
         if self.gated {
-            let half = |start| backend.select_columns(&q, Columns { start, width: head_dim, period: 2 * head_dim });
+            let half = |start| {
+                backend.select_columns(
+                    &q,
+                    Columns {
+                        start,
+                        width: head_dim,
+                        period: 2 * head_dim,
+                    },
+                )
+            };
             (q, gate) = (half(0)?, Some(half(head_dim)?));
         }
         if let Some([q_norm, k_norm]) = &self.head_norms {

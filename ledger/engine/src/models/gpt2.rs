@@ -19,7 +19,10 @@ struct LayerNorm<B: Backend> {
 
 impl<B: Backend> LayerNorm<B> {
     fn forward(&self, ops: &Ops<B>, x: &B::Tensor) -> Result<B::Tensor> {
-        Ok(ops.rounded(ops.backend.layer_norm(x, &self.weight, &self.bias, self.epsilon)?)?)
+        Ok(ops.rounded(
+            ops.backend
+                .layer_norm(x, &self.weight, &self.bias, self.epsilon)?,
+        )?)
     }
 }
 
@@ -51,20 +54,42 @@ impl<B: Backend> Gpt2<B> {
         }
         let activation = activation(config, "activation_function", Activation::GeluTanh)?;
         let epsilon = config.or("layer_norm_epsilon", 1e-5)?;
-        let scale = if config.or("scale_attn_weights", true)? { 1.0 / (head_dim as f64).sqrt() } else { 1.0 };
+        let scale = if config.or("scale_attn_weights", true)? {
+            1.0 / (head_dim as f64).sqrt()
+        } else {
+            1.0
+        };
         let scales_by_layer = config.or("scale_attn_by_inverse_layer_idx", false)?;
-        let (wte, lm_head) =
-            loader.ends("wte", config.size("vocab_size")?, hidden, config.or("tie_word_embeddings", true)?)?;
+        let (wte, lm_head) = loader.ends(
+            "wte",
+            config.size("vocab_size")?,
+            hidden,
+            config.or("tie_word_embeddings", true)?,
+        )?;
 
         let norm = |name: &str| -> Result<_> {
             let vector = |part| loader.vector(&format!("{name}.{part}"), hidden);
-            Ok(LayerNorm { weight: vector("weight")?, bias: vector("bias")?, epsilon })
+            Ok(LayerNorm {
+                weight: vector("weight")?,
+                bias: vector("bias")?,
+                epsilon,
+            })
         };
         let block = |layer: usize| {
             let name = |part: &str| format!("h.{layer}.{part}");
-            let scale = if scales_by_layer { scale / (layer + 1) as f64 } else { scale } as f32;
+            let scale = if scales_by_layer {
+                scale / (layer + 1) as f64
+            } else {
+                scale
+            } as f32;
             Ok(Block {
-                shape: Attention { heads, kv_heads: heads, head_dim, scale, window: None },
+                shape: Attention {
+                    heads,
+                    kv_heads: heads,
+                    head_dim,
+                    scale,
+                    window: None,
+                },
                 ln_1: norm(&name("ln_1"))?,
                 c_attn: loader.conv1d(&name("attn.c_attn"), 3 * hidden, hidden)?,
                 attn_proj: loader.conv1d(&name("attn.c_proj"), hidden, hidden)?,
@@ -73,9 +98,18 @@ impl<B: Backend> Gpt2<B> {
                 mlp_proj: loader.conv1d(&name("mlp.c_proj"), hidden, inner)?,
             })
         };
-        let blocks = (0..config.size("n_layer")?).map(block).collect::<Result<_>>()?;
+        let blocks = (0..config.size("n_layer")?)
+            .map(block)
+            .collect::<Result<_>>()?;
         let wpe = loader.matrix("wpe", config.size("n_positions")?, hidden)?;
-        Ok(Self { wte, wpe, blocks, activation, ln_f: norm("ln_f")?, lm_head })
+        Ok(Self {
+            wte,
+            wpe,
+            blocks,
+            activation,
+            ln_f: norm("ln_f")?,
+            lm_head,
+        })
     }
 }
 
@@ -87,11 +121,22 @@ impl<B: Backend> Model<B> for Gpt2<B> {
         let width = x.columns();
         for (layer, block) in self.blocks.iter().enumerate() {
             let qkv = ops.linear(&block.ln_1.forward(ops, &x)?, &block.c_attn)?; // (tokens, 3 × n_embd)
-            let third =
-                |index| backend.select_columns(&qkv, Columns { start: index * width, width, period: 3 * width });
+            let third = |index| {
+                backend.select_columns(
+                    &qkv,
+                    Columns {
+                        start: index * width,
+                        width,
+                        period: 3 * width,
+                    },
+                )
+            };
             let mut caches = batch.caches(backend, layer, &block.shape)?;
-            let mixed =
-                ops.rounded(backend.attend(&block.shape, [&third(0)?, &third(1)?, &third(2)?], &mut caches)?)?;
+            let mixed = ops.rounded(backend.attend(
+                &block.shape,
+                [&third(0)?, &third(1)?, &third(2)?],
+                &mut caches,
+            )?)?;
             ops.add(&mut x, &ops.linear(&mixed, &block.attn_proj)?)?;
 
             let mut inner = ops.linear(&block.ln_2.forward(ops, &x)?, &block.c_fc)?; // (tokens, n_inner)

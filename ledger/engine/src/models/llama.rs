@@ -25,19 +25,28 @@ pub enum Dialect {
 /// Each layer's sliding window. The defaults are those of transformers.
 fn windows(config: &Config, dialect: Dialect, layers: usize) -> Result<Vec<Option<usize>>> {
     let size = || {
-        let switched_off = config.has("sliding_window") && config.get::<usize>("sliding_window")?.is_none();
-        (!switched_off).then(|| config.size_or("sliding_window", 4096)).transpose()
+        let switched_off =
+            config.has("sliding_window") && config.get::<usize>("sliding_window")?.is_none();
+        (!switched_off)
+            .then(|| config.size_or("sliding_window", 4096))
+            .transpose()
     };
     Ok(match dialect {
         Dialect::Llama => vec![None; layers],
         Dialect::Mistral => vec![size()?; layers],
         Dialect::Qwen2 | Dialect::Qwen3 => {
             config.allow(&["sliding_window"]);
-            let window = if config.or("use_sliding_window", false)? { size()? } else { None };
+            let window = if config.or("use_sliding_window", false)? {
+                size()?
+            } else {
+                None
+            };
             let first: usize = config.or("max_window_layers", 28)?;
             let sliding = layers_of_type(config, "sliding_attention")?;
             (0..layers)
-                .map(|layer| window.filter(|_| sliding.as_ref().map_or(layer >= first, |all| all[layer])))
+                .map(|layer| {
+                    window.filter(|_| sliding.as_ref().map_or(layer >= first, |all| all[layer]))
+                })
                 .collect()
         }
     })
@@ -62,22 +71,32 @@ impl<B: Backend> Llama<B> {
     pub fn load(loader: &Loader<'_, B>, config: &Config, dialect: Dialect) -> Result<Self> {
         let hidden = config.size("hidden_size")?;
         let shape = attention_shape(config, (dialect == Dialect::Qwen3).then_some(128))?;
-        let (q_width, kv_width) = (shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim);
+        let (q_width, kv_width) = (
+            shape.heads * shape.head_dim,
+            shape.kv_heads * shape.head_dim,
+        );
         let rotary = Rotary::new(config, shape.head_dim, None)?;
-        let norms = Norms { epsilon: config.or("rms_norm_eps", 1e-6)?, zero_centred: false };
+        let norms = Norms {
+            epsilon: config.or("rms_norm_eps", 1e-6)?,
+            zero_centred: false,
+        };
         let (qkv_bias, o_bias) = match (dialect, config.or("attention_bias", false)?) {
             (Dialect::Qwen2, _) => (true, false),
             (_, bias) => (bias, bias),
         };
         let windows = windows(config, dialect, config.size("num_hidden_layers")?)?;
         let tied = config.or("tie_word_embeddings", false)?;
-        let (embed_tokens, lm_head) = loader.ends("embed_tokens", config.size("vocab_size")?, hidden, tied)?;
+        let (embed_tokens, lm_head) =
+            loader.ends("embed_tokens", config.size("vocab_size")?, hidden, tied)?;
 
         let layer = |(layer, window)| {
             let name = |part: &str| format!("layers.{layer}.{part}");
             let head_norm = |part: &str| norms.load(loader, &name(part), shape.head_dim);
             let head_norms = match dialect {
-                Dialect::Qwen3 => Some([head_norm("self_attn.q_norm")?, head_norm("self_attn.k_norm")?]),
+                Dialect::Qwen3 => Some([
+                    head_norm("self_attn.q_norm")?,
+                    head_norm("self_attn.k_norm")?,
+                ]),
                 _ => None,
             };
             Ok(Layer {
@@ -92,12 +111,26 @@ impl<B: Backend> Llama<B> {
                     head_norms,
                     gated: false,
                 },
-                post_attention_layernorm: norms.load(loader, &name("post_attention_layernorm"), hidden)?,
+                post_attention_layernorm: norms.load(
+                    loader,
+                    &name("post_attention_layernorm"),
+                    hidden,
+                )?,
                 mlp: GatedMlp::load(loader, config, &name("mlp"))?,
             })
         };
-        let layers = windows.into_iter().enumerate().map(layer).collect::<Result<_>>()?;
-        Ok(Self { embed_tokens, rotary, layers, norm: norms.load(loader, "norm", hidden)?, lm_head })
+        let layers = windows
+            .into_iter()
+            .enumerate()
+            .map(layer)
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            embed_tokens,
+            rotary,
+            layers,
+            norm: norms.load(loader, "norm", hidden)?,
+            lm_head,
+        })
     }
 }
 
@@ -107,7 +140,10 @@ impl<B: Backend> Model<B> for Llama<B> {
         let mut x = ops.backend.embed(&self.embed_tokens, &batch.tokens)?; // (tokens, hidden_size)
         for layer in &self.layers {
             let normed = layer.input_layernorm.forward(ops, &x)?;
-            ops.add(&mut x, &layer.self_attn.forward(ops, batch, &normed, &turns)?)?;
+            ops.add(
+                &mut x,
+                &layer.self_attn.forward(ops, batch, &normed, &turns)?,
+            )?;
             let normed = layer.post_attention_layernorm.forward(ops, &x)?;
             ops.add(&mut x, &layer.mlp.forward(ops, &normed)?)?;
         }

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use ledger_kernels::{Activation, Attention, Backend, Delta, DeltaGates, MAX_HEAD_DIM, Shaped, exponentiate};
+use ledger_kernels::{
+    Activation, Attention, Backend, Delta, DeltaGates, MAX_HEAD_DIM, Shaped, exponentiate,
+};
 
 use super::{Model, layers_of_type};
 use crate::config::Config;
@@ -44,13 +46,18 @@ impl<B: Backend> GatedDeltaNet<B> {
         if !shape.value_heads.is_multiple_of(shape.key_heads) {
             return Err(config.refuse("linear_num_value_heads"));
         }
-        let (hidden, heads, taps) =
-            (config.size("hidden_size")?, shape.value_heads, small("linear_conv_kernel_dim", 2)?);
+        let (hidden, heads, taps) = (
+            config.size("hidden_size")?,
+            shape.value_heads,
+            small("linear_conv_kernel_dim", 2)?,
+        );
         let values = heads * shape.value_dim;
         let channels = 2 * shape.key_heads * shape.key_dim + values;
 
         let by_channel = loader.values(&name("conv1d.weight"), &[channels, 1, taps])?;
-        let by_tap: Vec<f32> = (0..taps).flat_map(|tap| by_channel[tap..].iter().step_by(taps).copied()).collect();
+        let by_tap: Vec<f32> = (0..taps)
+            .flat_map(|tap| by_channel[tap..].iter().step_by(taps).copied())
+            .collect();
         let mut rate = loader.values(&name("A_log"), &[heads])?;
         exponentiate(&mut rate);
         rate.iter_mut().for_each(|rate| *rate = -*rate);
@@ -65,25 +72,51 @@ impl<B: Backend> GatedDeltaNet<B> {
             rate: loader.row(&rate)?,
             dt_bias: loader.vector(&name("dt_bias"), heads)?,
             // The one norm of this model that multiplies by w itself.
-            norm: Norms { zero_centred: false, ..norms }.load(loader, &name("norm"), shape.value_dim)?,
+            norm: Norms {
+                zero_centred: false,
+                ..norms
+            }
+            .load(loader, &name("norm"), shape.value_dim)?,
             out_proj: loader.linear(&name("out_proj"), hidden, values, false)?,
         })
     }
 
     fn forward(&self, ops: &Ops<B>, batch: &mut Batch<'_, B>, x: &B::Tensor) -> Result<B::Tensor> {
         let (backend, shape) = (&ops.backend, &self.shape);
-        let [qkv, z, a, b] = ops.linears(x, [&self.in_proj_qkv, &self.in_proj_z, &self.in_proj_a, &self.in_proj_b])?;
+        let [qkv, z, a, b] = ops.linears(
+            x,
+            [
+                &self.in_proj_qkv,
+                &self.in_proj_z,
+                &self.in_proj_a,
+                &self.in_proj_b,
+            ],
+        )?;
 
-        let mut recent =
-            batch.states(backend, (self.layer, State::Convolution), [self.conv1d.rows() - 1, qkv.columns()])?;
+        let mut recent = batch.states(
+            backend,
+            (self.layer, State::Convolution),
+            [self.conv1d.rows() - 1, qkv.columns()],
+        )?;
         let qkv = ops.rounded(backend.convolve(&qkv, &self.conv1d, &mut recent)?)?;
 
-        let mut states =
-            batch.states(backend, (self.layer, State::Delta), [shape.value_heads * shape.key_dim, shape.value_dim])?;
-        let gates = DeltaGates { a: &a, b: &b, rate: &self.rate, dt_bias: &self.dt_bias };
+        let mut states = batch.states(
+            backend,
+            (self.layer, State::Delta),
+            [shape.value_heads * shape.key_dim, shape.value_dim],
+        )?;
+        let gates = DeltaGates {
+            a: &a,
+            b: &b,
+            rate: &self.rate,
+            dt_bias: &self.dt_bias,
+        };
         let mixed = ops.rounded(backend.delta(shape, &qkv, &gates, &mut states)?)?; // (tokens, value_heads × value_dim)
 
-        Ok(ops.linear(&ops.gated(self.norm.forward(ops, &mixed)?, &z, Activation::Silu)?, &self.out_proj)?)
+        Ok(ops.linear(
+            &ops.gated(self.norm.forward(ops, &mixed)?, &z, Activation::Silu)?,
+            &self.out_proj,
+        )?)
     }
 }
 
@@ -95,8 +128,14 @@ fn load_attention<B: Backend>(
     shape: Attention,
 ) -> Result<SelfAttention<B>> {
     let name = |part: &str| format!("layers.{layer}.self_attn.{part}");
-    let (hidden, has_bias) = (config.size("hidden_size")?, config.or("attention_bias", false)?);
-    let (q_width, kv_width) = (shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim);
+    let (hidden, has_bias) = (
+        config.size("hidden_size")?,
+        config.or("attention_bias", false)?,
+    );
+    let (q_width, kv_width) = (
+        shape.heads * shape.head_dim,
+        shape.kv_heads * shape.head_dim,
+    );
     let head_norm = |part: &str| norms.load(loader, &name(part), shape.head_dim);
     Ok(SelfAttention {
         layer,
@@ -133,15 +172,23 @@ pub struct Qwen35<B: Backend> {
 impl<B: Backend> Qwen35<B> {
     pub fn load(loader: &Loader<'_, B>, config: &Config) -> Result<Self> {
         config.only("attn_output_gate", true)?;
-        let (hidden, count) = (config.size("hidden_size")?, config.size("num_hidden_layers")?);
+        let (hidden, count) = (
+            config.size("hidden_size")?,
+            config.size("num_hidden_layers")?,
+        );
         let shape = attention_shape(config, Some(256))?;
         let rotary = Rotary::new(config, shape.head_dim, Some(0.25))?;
-        let norms = Norms { epsilon: config.or("rms_norm_eps", 1e-6)?, zero_centred: true };
+        let norms = Norms {
+            epsilon: config.or("rms_norm_eps", 1e-6)?,
+            zero_centred: true,
+        };
         let interval = config.size_or("full_attention_interval", 4)?;
         let is_linear = layers_of_type(config, "linear_attention")?;
-        let is_linear = is_linear.unwrap_or_else(|| (1..=count).map(|number| number % interval != 0).collect());
+        let is_linear =
+            is_linear.unwrap_or_else(|| (1..=count).map(|number| number % interval != 0).collect());
         let tied = config.or("tie_word_embeddings", false)?;
-        let (embed_tokens, lm_head) = loader.ends("embed_tokens", config.size("vocab_size")?, hidden, tied)?;
+        let (embed_tokens, lm_head) =
+            loader.ends("embed_tokens", config.size("vocab_size")?, hidden, tied)?;
 
         let layer = |(layer, is_linear)| {
             let name = |part: &str| format!("layers.{layer}.{part}");
@@ -151,12 +198,26 @@ impl<B: Backend> Qwen35<B> {
                     true => Mixer::Linear(GatedDeltaNet::load(loader, config, norms, layer)?),
                     false => Mixer::Full(load_attention(loader, config, norms, layer, shape)?),
                 },
-                post_attention_layernorm: norms.load(loader, &name("post_attention_layernorm"), hidden)?,
+                post_attention_layernorm: norms.load(
+                    loader,
+                    &name("post_attention_layernorm"),
+                    hidden,
+                )?,
                 mlp: GatedMlp::load(loader, config, &name("mlp"))?,
             })
         };
-        let layers = is_linear.into_iter().enumerate().map(layer).collect::<Result<_>>()?;
-        Ok(Self { embed_tokens, rotary, layers, norm: norms.load(loader, "norm", hidden)?, lm_head })
+        let layers = is_linear
+            .into_iter()
+            .enumerate()
+            .map(layer)
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            embed_tokens,
+            rotary,
+            layers,
+            norm: norms.load(loader, "norm", hidden)?,
+            lm_head,
+        })
     }
 }
 

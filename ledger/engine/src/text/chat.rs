@@ -23,12 +23,26 @@ pub struct Templates {
 impl Templates {
     /// From the text of one template, or a list of named ones.
     pub fn new(templates: &Value) -> Self {
-        let named = |entry: &Value| Some((entry["name"].as_str()?.to_owned(), entry["template"].as_str()?.to_owned()));
+        let named = |entry: &Value| {
+            Some((
+                entry["name"].as_str()?.to_owned(),
+                entry["template"].as_str()?.to_owned(),
+            ))
+        };
         let sources = match templates {
             Value::String(source) => vec![("default".to_owned(), source.clone())],
-            other => other.as_array().into_iter().flatten().filter_map(named).collect(),
+            other => other
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(named)
+                .collect(),
         };
-        Self { sources, compiled: OnceLock::new(), now: Arc::default() }
+        Self {
+            sources,
+            compiled: OnceLock::new(),
+            now: Arc::default(),
+        }
     }
 
     fn choose(&self, has_tools: bool) -> Option<&(String, String)> {
@@ -45,29 +59,51 @@ impl Templates {
     }
 
     pub fn render(&self, context: &Map<String, Value>) -> Result<String, String> {
-        let (name, _) = self.choose(!context["tools"].is_null()).ok_or("this model has no chat template")?;
+        let (name, _) = self
+            .choose(!context["tools"].is_null())
+            .ok_or("this model has no chat template")?;
         let failed = |error: Error| format!("the chat template failed: {error}");
-        let environment = self.compiled.get_or_init(|| self.compile().map_err(failed)).as_ref()?;
-        environment.get_template(name).and_then(|template| template.render(Serde(context))).map_err(failed)
+        let environment = self
+            .compiled
+            .get_or_init(|| self.compile().map_err(failed))
+            .as_ref()?;
+        environment
+            .get_template(name)
+            .and_then(|template| template.render(Serde(context)))
+            .map_err(failed)
     }
 
     fn compile(&self) -> Result<Environment<'static>, Error> {
         let mut environment = Environment::new();
-        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        environment.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .build()?,
+        );
         environment.set_fuel(Some(FUEL));
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", to_json);
-        environment.add_function("raise_exception", |message: String| Err::<String, _>(invalid(message)));
+        environment.add_function("raise_exception", |message: String| {
+            Err::<String, _>(invalid(message))
+        });
         let now = Arc::clone(&self.now);
         environment.add_function("strftime_now", move |format: String| {
-            let now = now.get_or_init(|| jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC));
+            let now = now
+                .get_or_init(|| jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC));
             jiff::fmt::strtime::format(format, now).map_err(invalid)
         });
         // transformers' own tag only marks the assistant's text.
-        let generation = Regex::new(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})").map_err(invalid)?;
+        let generation =
+            Regex::new(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})").map_err(invalid)?;
         for (name, source) in &self.sources {
-            environment
-                .add_template_owned(name.clone(), generation.replace_all(source, "${1}${2}with${3}").into_owned())?;
+            environment.add_template_owned(
+                name.clone(),
+                generation
+                    .replace_all(source, "${1}${2}with${3}")
+                    .into_owned(),
+            )?;
         }
         Ok(environment)
     }
@@ -89,11 +125,26 @@ fn to_json(value: &minijinja::Value, options: Kwargs) -> Result<String, Error> {
     if options.get::<Option<bool>>("sort_keys")? == Some(true) {
         value.sort_all_objects();
     }
-    let text = Dumps { indent: indent.map(|width| " ".repeat(width.min(64))), comma, colon }.write(&value, 0);
+    let text = Dumps {
+        indent: indent.map(|width| " ".repeat(width.min(64))),
+        comma,
+        colon,
+    }
+    .write(&value, 0);
     let ascii = options.get::<Option<bool>>("ensure_ascii")? == Some(true);
     options.assert_all_used()?;
-    let escape = |unit: u16| if unit < 0x7f { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
-    Ok(if ascii { text.encode_utf16().map(escape).collect() } else { text })
+    let escape = |unit: u16| {
+        if unit < 0x7f {
+            char::from(unit as u8).to_string()
+        } else {
+            format!("\\u{unit:04x}")
+        }
+    };
+    Ok(if ascii {
+        text.encode_utf16().map(escape).collect()
+    } else {
+        text
+    })
 }
 
 struct Dumps<'a> {
@@ -105,17 +156,35 @@ struct Dumps<'a> {
 impl Dumps<'_> {
     fn write(&self, value: &Value, depth: usize) -> String {
         let field = |(key, item): (&String, _)| {
-            format!("{}{}{}", Value::from(key.as_str()), self.colon, self.write(item, depth + 1))
+            format!(
+                "{}{}{}",
+                Value::from(key.as_str()),
+                self.colon,
+                self.write(item, depth + 1)
+            )
         };
         let (open, items, close): (_, Vec<_>, _) = match value {
-            Value::Array(items) if !items.is_empty() => {
-                ('[', items.iter().map(|item| self.write(item, depth + 1)).collect(), ']')
+            Value::Array(items) if !items.is_empty() => (
+                '[',
+                items
+                    .iter()
+                    .map(|item| self.write(item, depth + 1))
+                    .collect(),
+                ']',
+            ),
+            Value::Object(fields) if !fields.is_empty() => {
+                ('{', fields.iter().map(field).collect(), '}')
             }
-            Value::Object(fields) if !fields.is_empty() => ('{', fields.iter().map(field).collect(), '}'),
-            Value::Number(number) if number.is_f64() => return number.as_f64().map(python_float).unwrap_or_default(),
+            Value::Number(number) if number.is_f64() => {
+                return number.as_f64().map(python_float).unwrap_or_default();
+            }
             other => return other.to_string(),
         };
-        let line = |depth| self.indent.as_ref().map_or(String::new(), |indent| format!("\n{}", indent.repeat(depth)));
+        let line = |depth| {
+            self.indent.as_ref().map_or(String::new(), |indent| {
+                format!("\n{}", indent.repeat(depth))
+            })
+        };
         format!(
             "{open}{}{}{}{close}",
             line(depth + 1),
@@ -128,7 +197,10 @@ impl Dumps<'_> {
 /// Rust's debug form changes to an exponent where Python's does, but gives it no sign or padding.
 fn python_float(number: f64) -> String {
     let text = format!("{number:?}");
-    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+    match text
+        .split_once('e')
+        .and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)))
+    {
         Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
         None => text,
     }
@@ -147,8 +219,17 @@ mod tests {
     #[test]
     fn json_is_written_as_python_writes_it() {
         let tools = json!({"z": "<é>", "a": [1, 2.0, 1e-5, {}], "n": null});
-        let dumps = |options: &str| render(&format!("{{{{ tools | tojson({options}) }}}}"), tools.clone()).unwrap();
-        assert_eq!(dumps(""), r#"{"z": "<é>", "a": [1, 2.0, 1e-05, {}], "n": null}"#);
+        let dumps = |options: &str| {
+            render(
+                &format!("{{{{ tools | tojson({options}) }}}}"),
+                tools.clone(),
+            )
+            .unwrap()
+        };
+        assert_eq!(
+            dumps(""),
+            r#"{"z": "<é>", "a": [1, 2.0, 1e-05, {}], "n": null}"#
+        );
         assert_eq!(
             dumps("separators=(',', ':'), sort_keys=true, ensure_ascii=true"),
             r#"{"a":[1,2.0,1e-05,{}],"n":null,"z":"<\u00e9>"}"#

@@ -26,16 +26,24 @@ impl Text {
         let is_llama3 = matches!(family.as_str(), "llama-bpe" | "llama3" | "llama-v3");
         let (normalizer, steps) = match family.as_str() {
             "gpt-2" => (Value::Null, json!([bytes(true)])),
-            "smollm" => (Value::Null, json!([{"type": "Digits", "individual_digits": true}, bytes(true)])),
-            "qwen2" | "deepseek-r1-qwen" => (json!({"type": "NFC"}), json!([split(""), bytes(false)])),
+            "smollm" => (
+                Value::Null,
+                json!([{"type": "Digits", "individual_digits": true}, bytes(true)]),
+            ),
+            "qwen2" | "deepseek-r1-qwen" => {
+                (json!({"type": "NFC"}), json!([split(""), bytes(false)]))
+            }
             _ if is_llama3 => (Value::Null, json!([split("{1,3}"), bytes(false)])),
             _ => return Err(keys.refuse("ggml.pre")),
         };
 
         let tokens: Vec<String> = keys.need("ggml.tokens")?;
         let types: Vec<i32> = keys.or("ggml.token_type", Vec::new())?;
-        let added =
-            tokens.iter().zip(types).enumerate().filter(|(_, (_, kind))| matches!(*kind, CONTROL | USER_DEFINED));
+        let added = tokens
+            .iter()
+            .zip(types)
+            .enumerate()
+            .filter(|(_, (_, kind))| matches!(*kind, CONTROL | USER_DEFINED));
         let added = added.map(|(id, (text, kind))| {
             json!({"id": id, "content": text, "special": kind == CONTROL,
                    "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
@@ -43,17 +51,22 @@ impl Text {
         let mut special_tokens = Map::new();
         for (role, key) in ROLES.into_iter().zip(["bos", "eos", "padding", "unknown"]) {
             let id: Option<usize> = keys.get(&format!("ggml.{key}_token_id"))?;
-            special_tokens.extend(id.and_then(|id| tokens.get(id)).map(|text| (role.to_owned(), text.as_str().into())));
+            special_tokens.extend(
+                id.and_then(|id| tokens.get(id))
+                    .map(|text| (role.to_owned(), text.as_str().into())),
+            );
         }
         let mut post_processor = Value::Null;
         if keys.or("ggml.add_bos_token", is_llama3)? {
-            let single =
-                json!([{"SpecialToken": {"id": "bos", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
+            let single = json!([{"SpecialToken": {"id": "bos", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
             let bos = json!({"id": "bos", "ids": [keys.need::<u32>("ggml.bos_token_id")?], "tokens": ["bos"]});
-            post_processor =
-                json!({"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": {"bos": bos}});
+            post_processor = json!({"type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": {"bos": bos}});
         }
-        let vocab: Map<_, _> = tokens.iter().enumerate().map(|(id, text)| (text.clone(), id.into())).collect();
+        let vocab: Map<_, _> = tokens
+            .iter()
+            .enumerate()
+            .map(|(id, text)| (text.clone(), id.into()))
+            .collect();
         let description = json!({
             "added_tokens": added.collect::<Vec<_>>(),
             "normalizer": normalizer,
@@ -64,6 +77,11 @@ impl Text {
         });
         let tokenizer = description.to_string().parse().at(keys.path())?;
         let templates = Templates::new(&keys.or("chat_template", Value::Null)?);
-        Ok(Self { path: keys.path().to_owned(), tokenizer, templates, special_tokens })
+        Ok(Self {
+            path: keys.path().to_owned(),
+            tokenizer,
+            templates,
+            special_tokens,
+        })
     }
 }

@@ -16,13 +16,17 @@ fn altered(name: &str, file: &str, options: &Value) -> TempDir {
         fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
     }
     let mut config = read_json(&fixture(name).join(file));
-    config.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
+    config
+        .as_object_mut()
+        .unwrap()
+        .extend(options.as_object().unwrap().clone());
     fs::write(folder.path().join(file), config.to_string()).unwrap();
     folder
 }
 
 fn fault(model: &Path, adapter: Option<&Path>) -> Option<String> {
-    let loaded = Package::open(model, adapter).and_then(|package| package.load(Cpu::new(1), None, &Silent));
+    let loaded =
+        Package::open(model, adapter).and_then(|package| package.load(Cpu::new(1), None, &Silent));
     loaded.err().map(|error| error.to_string())
 }
 
@@ -30,36 +34,97 @@ fn fault(model: &Path, adapter: Option<&Path>) -> Option<String> {
 fn what_would_change_the_result_is_refused_by_name() {
     let cases = [
         ("llama", json!({"model_type": "gemma3"}), "gemma3"),
-        ("llama", json!({"architectures": ["LlamaForSequenceClassification"]}), "SequenceClassification"),
-        ("llama", json!({"quantization_config": {"quant_method": "awq"}}), "quantization_config"),
+        (
+            "llama",
+            json!({"architectures": ["LlamaForSequenceClassification"]}),
+            "SequenceClassification",
+        ),
+        (
+            "llama",
+            json!({"quantization_config": {"quant_method": "awq"}}),
+            "quantization_config",
+        ),
         ("llama", json!({"hidden_act": "relu2"}), "relu2"),
-        ("llama", json!({"rope_scaling": {"type": "dynamic", "factor": 2.0}}), "dynamic"),
-        ("llama", json!({"rope_scaling": {"rope_type": "yarn", "factor": 2.0, "mscale": 0.7}}), "mscale"),
-        ("llama", json!({"partial_rotary_factor": 0.7}), "partial_rotary_factor"),
-        ("llama", json!({"attn_logit_softcapping": 50.0}), "attn_logit_softcapping"),
+        (
+            "llama",
+            json!({"rope_scaling": {"type": "dynamic", "factor": 2.0}}),
+            "dynamic",
+        ),
+        (
+            "llama",
+            json!({"rope_scaling": {"rope_type": "yarn", "factor": 2.0, "mscale": 0.7}}),
+            "mscale",
+        ),
+        (
+            "llama",
+            json!({"partial_rotary_factor": 0.7}),
+            "partial_rotary_factor",
+        ),
+        (
+            "llama",
+            json!({"attn_logit_softcapping": 50.0}),
+            "attn_logit_softcapping",
+        ),
         ("llama", json!({"sliding_window": 4}), "sliding_window"),
-        ("llama", json!({"num_attention_heads": 0}), "num_attention_heads is 0"),
+        (
+            "llama",
+            json!({"num_attention_heads": 0}),
+            "num_attention_heads is 0",
+        ),
         ("llama", json!({"num_key_value_heads": 3}), "cannot share 3"),
-        ("llama", json!({"hidden_size": "wide"}), "hidden_size: invalid type"),
-        ("llama", json!({"intermediate_size": 41}), "has the shape [264, 24], but the model needs [41, 24]"),
+        (
+            "llama",
+            json!({"hidden_size": "wide"}),
+            "hidden_size: invalid type",
+        ),
+        (
+            "llama",
+            json!({"intermediate_size": 41}),
+            "has the shape [264, 24], but the model needs [41, 24]",
+        ),
         ("llama", json!({"num_hidden_layers": 1}), "model.layers.1."),
-        ("llama", json!({"tie_word_embeddings": false}), "no tensor is named lm_head.weight"),
-        ("qwen2", json!({"tie_word_embeddings": true}), "lm_head.weight differs"),
-        ("qwen3", json!({"layer_types": ["full_attention", "chunked_attention"]}), "chunked_attention"),
-        ("qwen3_5", json!({"attn_output_gate": false}), "attn_output_gate"),
-        ("gpt2", json!({"add_cross_attention": true}), "add_cross_attention"),
+        (
+            "llama",
+            json!({"tie_word_embeddings": false}),
+            "no tensor is named lm_head.weight",
+        ),
+        (
+            "qwen2",
+            json!({"tie_word_embeddings": true}),
+            "lm_head.weight differs",
+        ),
+        (
+            "qwen3",
+            json!({"layer_types": ["full_attention", "chunked_attention"]}),
+            "chunked_attention",
+        ),
+        (
+            "qwen3_5",
+            json!({"attn_output_gate": false}),
+            "attn_output_gate",
+        ),
+        (
+            "gpt2",
+            json!({"add_cross_attention": true}),
+            "add_cross_attention",
+        ),
     ];
     for (name, options, words) in cases {
         let fault = fault(altered(name, "config.json", &options).path(), None);
-        assert!(fault.as_ref().is_some_and(|fault| fault.contains(words)), "{options}: {fault:?}");
+        assert!(
+            fault.as_ref().is_some_and(|fault| fault.contains(words)),
+            "{options}: {fault:?}"
+        );
     }
 }
 
 #[test]
 fn options_that_change_nothing_are_accepted() {
-    let options =
-        json!({"attention_dropout": 0.1, "rope_interleaved": false, "quantization_config": null, "trained_by": "x"});
-    assert_eq!(fault(altered("llama", "config.json", &options).path(), None), None);
+    let options = json!({"attention_dropout": 0.1, "rope_interleaved": false, "quantization_config": null, "trained_by": "x"});
+    assert_eq!(
+        fault(altered("llama", "config.json", &options).path(), None),
+        None
+    );
 }
 
 #[test]
@@ -67,11 +132,31 @@ fn an_adapter_is_used_whole_or_refused() {
     let adapter = fixture("qwen3_5_lora");
     let other_model = altered("qwen3_5", "config.json", &json!({}));
     assert_eq!(fault(other_model.path(), Some(&adapter)), None);
-    assert!(fault(&fixture("gpt2"), Some(&adapter)).unwrap().contains("matches no linear layer"));
-    assert!(fault(&adapter, None).unwrap().contains("give it as --adapter"));
-    for options in [json!({"use_dora": true}), json!({"init_lora_weights": "pissa"}), json!({"peft_type": "IA3"})] {
-        let fault = fault(&fixture("qwen3_5"), Some(altered("qwen3_5_lora", "adapter_config.json", &options).path()));
-        assert!(fault.unwrap().contains(options.as_object().unwrap().keys().next().unwrap()), "{options}");
+    assert!(
+        fault(&fixture("gpt2"), Some(&adapter))
+            .unwrap()
+            .contains("matches no linear layer")
+    );
+    assert!(
+        fault(&adapter, None)
+            .unwrap()
+            .contains("give it as --adapter")
+    );
+    for options in [
+        json!({"use_dora": true}),
+        json!({"init_lora_weights": "pissa"}),
+        json!({"peft_type": "IA3"}),
+    ] {
+        let fault = fault(
+            &fixture("qwen3_5"),
+            Some(altered("qwen3_5_lora", "adapter_config.json", &options).path()),
+        );
+        assert!(
+            fault
+                .unwrap()
+                .contains(options.as_object().unwrap().keys().next().unwrap()),
+            "{options}"
+        );
     }
 }
 
@@ -82,8 +167,16 @@ fn a_file_that_is_cut_short_is_named() {
     let bytes = fs::read(&weights).unwrap();
     for length in [bytes.len() - 1, 100, 0] {
         fs::write(&weights, &bytes[..length]).unwrap();
-        assert!(fault(folder.path(), None).unwrap().contains("model.safetensors: not a whole safetensors file"));
-        assert!(fault(&weights, None).unwrap().contains("cannot be read as GGUF"));
+        assert!(
+            fault(folder.path(), None)
+                .unwrap()
+                .contains("model.safetensors: not a whole safetensors file")
+        );
+        assert!(
+            fault(&weights, None)
+                .unwrap()
+                .contains("cannot be read as GGUF")
+        );
     }
 }
 
@@ -91,14 +184,38 @@ fn a_file_that_is_cut_short_is_named() {
 fn a_job_that_the_model_cannot_do_is_refused() {
     let package = Package::open(&fixture("gpt2"), None).unwrap();
     let check = |prompt: Vec<u32>, tokens, named| {
-        let task = Task::Score { tokens, chosen_by: None, maybe_banned: Vec::new() };
+        let task = Task::Score {
+            tokens,
+            chosen_by: None,
+            maybe_banned: Vec::new(),
+        };
         package
-            .check(&Job { prompt, task, others: Others::Named(vec![vec![named]]) })
+            .check(&Job {
+                prompt,
+                task,
+                others: Others::Named(vec![vec![named]]),
+            })
             .map_err(|error| error.to_string())
     };
     assert_eq!(check(vec![1; 280], vec![266], 0), Ok(()));
-    assert!(check(vec![1; 281], vec![1], 0).unwrap_err().contains("280 positions"));
-    assert!(check(vec![], vec![1], 0).unwrap_err().contains("prompt is empty"));
-    assert!(check(vec![1], vec![267], 0).unwrap_err().contains("token id 267"));
-    assert!(check(vec![1], vec![1], 999).unwrap_err().contains("token id 999"));
+    assert!(
+        check(vec![1; 281], vec![1], 0)
+            .unwrap_err()
+            .contains("280 positions")
+    );
+    assert!(
+        check(vec![], vec![1], 0)
+            .unwrap_err()
+            .contains("prompt is empty")
+    );
+    assert!(
+        check(vec![1], vec![267], 0)
+            .unwrap_err()
+            .contains("token id 267")
+    );
+    assert!(
+        check(vec![1], vec![1], 999)
+            .unwrap_err()
+            .contains("token id 999")
+    );
 }

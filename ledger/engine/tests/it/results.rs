@@ -1,13 +1,23 @@
 use std::ops::ControlFlow;
 
 use ledger_engine::kernels::{Backend, Cpu, Dtype, Isa, Scalar};
-use ledger_engine::{Batching, Engine, Job, Listener, Noise, Others, Output, Package, Sampler, Task};
+use ledger_engine::{
+    Batching, Engine, Job, Listener, Noise, Others, Output, Package, Sampler, Task,
+};
 use ledger_schemas::Silent;
 use serde_json::Value;
 
 use crate::{fixture, read_json};
 
-const MODELS: [&str; 7] = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "qwen3_5", "qwen3_5_lora"];
+const MODELS: [&str; 7] = [
+    "gpt2",
+    "llama",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "qwen3_5",
+    "qwen3_5_lora",
+];
 
 fn load(name: &str, backend: impl Backend + 'static, rounding: Option<Dtype>) -> Box<dyn Engine> {
     let package = match name.strip_suffix("_lora") {
@@ -18,7 +28,15 @@ fn load(name: &str, backend: impl Backend + 'static, rounding: Option<Dtype>) ->
 }
 
 fn scoring(prompt: Vec<u32>, tokens: Vec<u32>, chosen_by: Option<Sampler>) -> Job {
-    Job { prompt, task: Task::Score { tokens, chosen_by, maybe_banned: Vec::new() }, others: Others::Top(3) }
+    Job {
+        prompt,
+        task: Task::Score {
+            tokens,
+            chosen_by,
+            maybe_banned: Vec::new(),
+        },
+        others: Others::Top(3),
+    }
 }
 
 fn inputs() -> Vec<Job> {
@@ -27,7 +45,11 @@ fn inputs() -> Vec<Job> {
         let ids = |key: &str| serde_json::from_value(row[key].clone()).unwrap();
         scoring(ids("prompt_token_ids"), ids("token_ids"), None)
     };
-    std::fs::read_to_string(fixture("input.jsonl")).unwrap().lines().map(job).collect()
+    std::fs::read_to_string(fixture("input.jsonl"))
+        .unwrap()
+        .lines()
+        .map(job)
+        .collect()
 }
 
 struct Outputs(Vec<Output>, usize);
@@ -45,46 +67,75 @@ impl Listener for Outputs {
 
 fn run(engine: &dyn Engine, jobs: &[Job], batching: Batching) -> Vec<Output> {
     let mut outputs = Outputs(vec![Output::default(); jobs.len()], 0);
-    engine.run(&jobs.iter().collect::<Vec<_>>(), batching, &mut outputs).unwrap();
-    assert_eq!(outputs.1, jobs.iter().map(Job::cost).sum::<usize>(), "progress must end at its total");
+    engine
+        .run(&jobs.iter().collect::<Vec<_>>(), batching, &mut outputs)
+        .unwrap();
+    assert_eq!(
+        outputs.1,
+        jobs.iter().map(Job::cost).sum::<usize>(),
+        "progress must end at its total"
+    );
     outputs.0
 }
 
 fn logprobs(outputs: Vec<Output>) -> Vec<f64> {
-    outputs.into_iter().flat_map(|output| output.logprobs).map(f64::from).collect()
+    outputs
+        .into_iter()
+        .flat_map(|output| output.logprobs)
+        .map(f64::from)
+        .collect()
 }
 
 /// Debug text tells every two floats apart, even the zeros.
 fn bits(outputs: &[Output]) -> Vec<String> {
-    outputs.iter().map(|output| format!("{:?}", (&output.tokens, &output.logprobs, &output.others))).collect()
+    outputs
+        .iter()
+        .map(|output| format!("{:?}", (&output.tokens, &output.logprobs, &output.others)))
+        .collect()
 }
 
 #[test]
 fn every_architecture_agrees_with_transformers_in_float64() {
     let reference = read_json(&fixture("reference.json"));
     for name in MODELS {
-        let ours = logprobs(run(&*load(name, Cpu::new(1), None), &inputs(), Batching::CPU));
+        let ours = logprobs(run(
+            &*load(name, Cpu::new(1), None),
+            &inputs(),
+            Batching::CPU,
+        ));
         let theirs = reference[name].as_array().unwrap();
         assert_eq!(ours.len(), theirs.len());
         for (ours, theirs) in ours.iter().zip(theirs) {
-            assert!((ours - theirs.as_f64().unwrap()).abs() < 1e-4, "{name}: {ours} against {theirs}");
+            assert!(
+                (ours - theirs.as_f64().unwrap()).abs() < 1e-4,
+                "{name}: {ours} against {theirs}"
+            );
         }
     }
 }
 
 #[test]
 fn threads_batches_order_and_instruction_sets_change_no_bit() {
-    let batchings = [(1, 1, 1), (3, 7, 2), (64, 4096, 512)].map(|(sequences, rows, logit_rows)| Batching {
-        sequences,
-        rows,
-        logit_rows,
-    });
+    let batchings =
+        [(1, 1, 1), (3, 7, 2), (64, 4096, 512)].map(|(sequences, rows, logit_rows)| Batching {
+            sequences,
+            rows,
+            logit_rows,
+        });
     let reversed: Vec<_> = inputs().into_iter().rev().collect();
     for name in MODELS {
         let expected = bits(&run(&*load(name, Scalar, None), &inputs(), Batching::CPU));
-        for ((isa, threads), batching) in Isa::available().into_iter().cycle().zip([1, 2, 7]).zip(batchings) {
+        for ((isa, threads), batching) in Isa::available()
+            .into_iter()
+            .cycle()
+            .zip([1, 2, 7])
+            .zip(batchings)
+        {
             let engine = load(name, Cpu::with_isa(threads, isa).unwrap(), None);
-            let found: Vec<_> = bits(&run(&*engine, &reversed, batching)).into_iter().rev().collect();
+            let found: Vec<_> = bits(&run(&*engine, &reversed, batching))
+                .into_iter()
+                .rev()
+                .collect();
             assert_eq!(found, expected, "{name} with {isa:?} and {batching:?}");
         }
     }
@@ -92,50 +143,112 @@ fn threads_batches_order_and_instruction_sets_change_no_bit() {
 
 #[test]
 fn decoding_gives_the_bits_of_scoring_and_only_allowed_tokens() {
-    let random = Sampler { temperature: 0.9, ..Sampler::default() };
+    let random = Sampler {
+        temperature: 0.9,
+        ..Sampler::default()
+    };
     let samplers = [
         Sampler::default(),
         Sampler { top_k: 4, ..random },
-        Sampler { top_p: 0.6, min_p: 0.1, ..random },
-        Sampler { top_k: 9, presence_penalty: 1.5, repetition_penalty: 1.3, ..random },
+        Sampler {
+            top_p: 0.6,
+            min_p: 0.1,
+            ..random
+        },
+        Sampler {
+            top_k: 9,
+            presence_penalty: 1.5,
+            repetition_penalty: 1.3,
+            ..random
+        },
     ];
     for name in MODELS {
         let engine = load(name, Cpu::new(2), None);
         let generating = |(job, sampler)| Job {
-            task: Task::Generate { sampler, noise: Noise::new(3, "row", 0), max_tokens: 12, stop: Vec::new() },
+            task: Task::Generate {
+                sampler,
+                noise: Noise::new(3, "row", 0),
+                max_tokens: 12,
+                stop: Vec::new(),
+            },
             ..job
         };
         let jobs: Vec<_> = inputs().into_iter().zip(samplers).map(generating).collect();
         let generated = run(&*engine, &jobs, Batching::CPU);
-        let alone = run(&*engine, &jobs, Batching { sequences: 1, ..Batching::CPU });
+        let alone = run(
+            &*engine,
+            &jobs,
+            Batching {
+                sequences: 1,
+                ..Batching::CPU
+            },
+        );
         assert_eq!(bits(&alone), bits(&generated), "{name}");
 
         let again = jobs.iter().zip(&generated).zip(samplers);
-        let again: Vec<_> =
-            again.map(|((job, output), by)| scoring(job.prompt.clone(), output.tokens.clone(), Some(by))).collect();
+        let again: Vec<_> = again
+            .map(|((job, output), by)| scoring(job.prompt.clone(), output.tokens.clone(), Some(by)))
+            .collect();
         let scored = run(&*engine, &again, Batching::CPU);
         assert_eq!(bits(&scored), bits(&generated), "{name}");
-        assert!(scored.iter().all(|output| output.shortfalls == [0.0; 12]), "{name}");
+        assert!(
+            scored.iter().all(|output| output.shortfalls == [0.0; 12]),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn imitating_a_coarser_precision_moves_the_values_more() {
-    let values = |rounding| logprobs(run(&*load("qwen3_5", Cpu::new(1), rounding), &inputs(), Batching::CPU));
+    let values = |rounding| {
+        logprobs(run(
+            &*load("qwen3_5", Cpu::new(1), rounding),
+            &inputs(),
+            Batching::CPU,
+        ))
+    };
     let exact = values(None);
-    let mean_error =
-        |dtype| values(Some(dtype)).iter().zip(&exact).map(|(a, b)| (a - b).abs()).sum::<f64>() / exact.len() as f64;
+    let mean_error = |dtype| {
+        values(Some(dtype))
+            .iter()
+            .zip(&exact)
+            .map(|(a, b)| (a - b).abs())
+            .sum::<f64>()
+            / exact.len() as f64
+    };
     let (half, brain) = (mean_error(Dtype::F16), mean_error(Dtype::Bf16));
-    assert!(half > 1e-4 && (3.0 * half..0.2).contains(&brain), "{half} and {brain}");
+    assert!(
+        half > 1e-4 && (3.0 * half..0.2).contains(&brain),
+        "{half} and {brain}"
+    );
 }
 
 /// The commands' digests are pinned too; this pin is for processors on which only this crate is built.
 #[test]
 fn every_model_keeps_its_bits() {
-    let sampler = Sampler { temperature: 0.8, top_p: 0.9, min_p: 0.01, repetition_penalty: 1.1, ..Sampler::default() };
-    let task = Task::Generate { sampler, noise: Noise::new(0, "row", 0), max_tokens: 10, stop: Vec::new() };
+    let sampler = Sampler {
+        temperature: 0.8,
+        top_p: 0.9,
+        min_p: 0.01,
+        repetition_penalty: 1.1,
+        ..Sampler::default()
+    };
+    let task = Task::Generate {
+        sampler,
+        noise: Noise::new(0, "row", 0),
+        max_tokens: 10,
+        stop: Vec::new(),
+    };
     let mut jobs = inputs();
-    jobs.push(Job { prompt: vec![5, 6], task, others: Others::Top(2) });
-    let outputs = MODELS.map(|name| bits(&run(&*load(name, Cpu::new(2), None), &jobs, Batching::CPU)).concat());
-    assert_eq!(&blake3::hash(outputs.concat().as_bytes()).to_hex()[..16], "9fdccf3dbbb9da5f");
+    jobs.push(Job {
+        prompt: vec![5, 6],
+        task,
+        others: Others::Top(2),
+    });
+    let outputs = MODELS
+        .map(|name| bits(&run(&*load(name, Cpu::new(2), None), &jobs, Batching::CPU)).concat());
+    assert_eq!(
+        &blake3::hash(outputs.concat().as_bytes()).to_hex()[..16],
+        "9fdccf3dbbb9da5f"
+    );
 }

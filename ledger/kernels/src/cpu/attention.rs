@@ -35,19 +35,33 @@ struct Head {
 
 impl Cache {
     pub(super) fn new(shape: &Attention) -> Self {
-        Self { heads: (0..shape.kv_heads).map(|_| Head::default()).collect() }
+        Self {
+            heads: (0..shape.kv_heads).map(|_| Head::default()).collect(),
+        }
     }
 }
 
 impl Head {
     fn write(&mut self, position: usize, key: &[f32], value: &[f32]) {
         let (page, slot) = (&mut self.pages[position / BLOCK], position % BLOCK);
-        let terms = page.keys.values[slot / PANEL * PANEL * key.len()..].as_chunks_mut::<PANEL>().0;
-        terms.iter_mut().zip(key).for_each(|(term, &coordinate)| term[slot % PANEL] = coordinate);
-        for (panel, part) in page.values.values.chunks_mut(BLOCK * PANEL).zip(value.chunks(PANEL)) {
+        let terms = page.keys.values[slot / PANEL * PANEL * key.len()..]
+            .as_chunks_mut::<PANEL>()
+            .0;
+        terms
+            .iter_mut()
+            .zip(key)
+            .for_each(|(term, &coordinate)| term[slot % PANEL] = coordinate);
+        for (panel, part) in page
+            .values
+            .values
+            .chunks_mut(BLOCK * PANEL)
+            .zip(value.chunks(PANEL))
+        {
             panel[slot * PANEL..][..part.len()].copy_from_slice(part);
         }
-        self.has_non_finite |= !value.iter().fold(true, |finite, value| finite & value.is_finite());
+        self.has_non_finite |= !value
+            .iter()
+            .fold(true, |finite, value| finite & value.is_finite());
     }
 }
 
@@ -69,12 +83,17 @@ impl Task<'_> {
     /// The row and first column of a query, and of its result.
     fn place(&self, query: usize) -> (usize, usize) {
         let head = self.kv_head * self.group() + query % self.group();
-        (self.first_row + query / self.group(), head * self.shape.head_dim)
+        (
+            self.first_row + query / self.group(),
+            head * self.shape.head_dim,
+        )
     }
 
     fn keys_seen(&self, query: usize) -> Range<usize> {
         let end = self.position + query / self.group() + 1;
-        self.shape.window.map_or(0, |window| end.saturating_sub(window))..end
+        self.shape
+            .window
+            .map_or(0, |window| end.saturating_sub(window))..end
     }
 
     /// The slots of a block that any of these queries see.
@@ -84,23 +103,38 @@ impl Task<'_> {
     }
 }
 
-pub fn attend(cpu: &Cpu, shape: &Attention, [q, k, v]: [&Tensor; 3], spans: &mut [Span<'_, Cache>]) -> Tensor {
+pub fn attend(
+    cpu: &Cpu,
+    shape: &Attention,
+    [q, k, v]: [&Tensor; 3],
+    spans: &mut [Span<'_, Cache>],
+) -> Tensor {
     let dim = shape.head_dim;
     let mut writes = Vec::new();
     let mut first_row = 0;
     for span in spans.iter_mut() {
         for (kv_head, head) in span.state.heads.iter_mut().enumerate() {
-            head.pages.resize_with((span.position + span.rows).div_ceil(BLOCK), || Page {
-                keys: cpu.heap.take(BLOCK, dim),
-                values: cpu.heap.take(BLOCK, dim.next_multiple_of(PANEL)),
-            });
-            writes.push((head, kv_head * dim, first_row..first_row + span.rows, span.position));
+            head.pages
+                .resize_with((span.position + span.rows).div_ceil(BLOCK), || Page {
+                    keys: cpu.heap.take(BLOCK, dim),
+                    values: cpu.heap.take(BLOCK, dim.next_multiple_of(PANEL)),
+                });
+            writes.push((
+                head,
+                kv_head * dim,
+                first_row..first_row + span.rows,
+                span.position,
+            ));
         }
         first_row += span.rows;
     }
     cpu.pool.each(writes, |(head, column, rows, position)| {
         for (row, position) in rows.zip(position..) {
-            head.write(position, &k.row(row)[column..][..dim], &v.row(row)[column..][..dim]);
+            head.write(
+                position,
+                &k.row(row)[column..][..dim],
+                &v.row(row)[column..][..dim],
+            );
         }
     });
 
@@ -112,7 +146,14 @@ pub fn attend(cpu: &Cpu, shape: &Attention, [q, k, v]: [&Tensor; 3], spans: &mut
             // The latest queries have the most keys, so they go first.
             for first in (0..count).step_by(TASK_QUERIES).rev() {
                 let queries = first..count.min(first + TASK_QUERIES);
-                tasks.push(Task { shape, head, kv_head, first_row, position: span.position, queries });
+                tasks.push(Task {
+                    shape,
+                    head,
+                    kv_head,
+                    first_row,
+                    position: span.position,
+                    queries,
+                });
             }
         }
         first_row += span.rows;
@@ -140,7 +181,11 @@ fn run<S: Simd>(task: &Task<'_>, q: &Tensor, out: &Patchwork<'_>, scratch: &mut 
         totals[query - first][..dim].fill(0.0);
     }
 
-    let height = if task.head.has_non_finite { 1 } else { TILE_ROWS };
+    let height = if task.head.has_non_finite {
+        1
+    } else {
+        TILE_ROWS
+    };
     for block in task.keys_seen(first).start / BLOCK..task.keys_seen(end - 1).end.div_ceil(BLOCK) {
         let page = &task.head.pages[block];
         for top in (first..end).step_by(height) {
@@ -157,23 +202,47 @@ fn run<S: Simd>(task: &Task<'_>, q: &Tensor, out: &Patchwork<'_>, scratch: &mut 
             }
 
             let words = &page.keys.values[padded.start * dim..];
-            let keys = Panels { words, stride: PANEL * dim, count: padded.len() / PANEL };
-            tile::accumulate::<S, F32>(&queries[top - first..][..tile.len()], 0..dim, keys, weights, padded.start);
+            let keys = Panels {
+                words,
+                stride: PANEL * dim,
+                count: padded.len() / PANEL,
+            };
+            tile::accumulate::<S, F32>(
+                &queries[top - first..][..tile.len()],
+                0..dim,
+                keys,
+                weights,
+                padded.start,
+            );
 
             let mut block_masses = [None; TILE_ROWS];
-            for ((query, weights), mass) in tile.clone().zip(weights.iter_mut()).zip(&mut block_masses) {
+            for ((query, weights), mass) in
+                tile.clone().zip(weights.iter_mut()).zip(&mut block_masses)
+            {
                 let seen = task.slots_seen(query..query + 1, block);
                 if !seen.is_empty() {
                     let seen = seen.start - padded.start..seen.end - padded.start;
-                    *mass = Some(weigh::<S>(&mut weights[padded.clone()], seen, task.shape.scale));
+                    *mass = Some(weigh::<S>(
+                        &mut weights[padded.clone()],
+                        seen,
+                        task.shape.scale,
+                    ));
                 }
             }
 
-            let values = Panels { words: &page.values.values, stride: BLOCK * PANEL, count: dim.div_ceil(PANEL) };
+            let values = Panels {
+                words: &page.values.values,
+                stride: BLOCK * PANEL,
+                count: dim.div_ceil(PANEL),
+            };
             tile::accumulate::<S, F32>(weights, slots, values, weighted, 0);
             for ((query, weighted), mass) in tile.zip(weighted.iter()).zip(block_masses) {
                 if let Some(mass) = mass {
-                    masses[query - first].merge::<S>(&mut totals[query - first][..dim], mass, weighted);
+                    masses[query - first].merge::<S>(
+                        &mut totals[query - first][..dim],
+                        mass,
+                        weighted,
+                    );
                 }
             }
         }
@@ -182,7 +251,10 @@ fn run<S: Simd>(task: &Task<'_>, q: &Tensor, out: &Patchwork<'_>, scratch: &mut 
     for query in first..end {
         let ((row, column), sum) = (task.place(query), masses[query - first].sum);
         // SAFETY: each query belongs to one task.
-        for (out, total) in unsafe { out.patch(row, column, dim) }.iter_mut().zip(&totals[query - first]) {
+        for (out, total) in unsafe { out.patch(row, column, dim) }
+            .iter_mut()
+            .zip(&totals[query - first])
+        {
             *out = total / sum;
         }
     }
@@ -193,7 +265,11 @@ fn run<S: Simd>(task: &Task<'_>, q: &Tensor, out: &Patchwork<'_>, scratch: &mut 
 fn weigh<S: Simd>(products: &mut [f32], seen: Range<usize>, scale: f32) -> Mass {
     let (start, len) = (seen.start as u32, seen.len() as u32);
     for (slot, product) in products.iter_mut().enumerate() {
-        *product = if (slot as u32).wrapping_sub(start) < len { *product * scale } else { f32::NEG_INFINITY };
+        *product = if (slot as u32).wrapping_sub(start) < len {
+            *product * scale
+        } else {
+            f32::NEG_INFINITY
+        };
     }
     let max = rows::max(products);
     for panel in products.as_chunks_mut::<PANEL>().0 {
@@ -201,5 +277,8 @@ fn weigh<S: Simd>(products: &mut [f32], seen: Range<usize>, scale: f32) -> Mass 
             *score = exp::<S>(*score - max);
         }
     }
-    Mass { max, sum: rows::sum(products) }
+    Mass {
+        max,
+        sum: rows::sum(products),
+    }
 }

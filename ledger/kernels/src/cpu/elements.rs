@@ -52,7 +52,13 @@ pub fn round<S: Simd>(x: &mut [f32], dtype: Dtype) {
 
 /// An RMS norm of each run as long as `weight`; a layer norm if there is a bias.
 #[inline(always)]
-pub fn norm<S: Simd>(x: &[f32], weight: &[f32], bias: Option<&[f32]>, epsilon: f32, out: &mut [f32]) {
+pub fn norm<S: Simd>(
+    x: &[f32],
+    weight: &[f32],
+    bias: Option<&[f32]>,
+    epsilon: f32,
+    out: &mut [f32],
+) {
     for (x, out) in x.chunks(weight.len()).zip(out.chunks_mut(weight.len())) {
         match bias {
             Some(bias) => rows::layer_norm::<S>(x, weight, bias, epsilon, out),
@@ -72,7 +78,12 @@ pub fn rotate<S: Simd>(row: &mut [f32], head_dim: usize, turns: &[f32]) {
 pub fn softmax<S: Simd>(logits: &[f32], top: usize, picks: &[u32]) -> Softmax {
     let max = rows::max(logits);
     let picked = picks.iter().map(|&id| logits[id as usize]).collect();
-    Softmax { max, sum: rows::normaliser::<S>(logits, max), top: best(logits, top), picked }
+    Softmax {
+        max,
+        sum: rows::normaliser::<S>(logits, max),
+        top: best(logits, top),
+        picked,
+    }
 }
 
 /// The `count` largest logits. Most chunks hold nothing above the best so far, which one vector comparison shows.
@@ -80,19 +91,27 @@ pub fn softmax<S: Simd>(logits: &[f32], top: usize, picks: &[u32]) -> Softmax {
 fn best(logits: &[f32], count: usize) -> Vec<(u32, f32)> {
     const CHUNK: usize = 64;
     let rank = |logit: f32| larger(f32::NEG_INFINITY, logit) + 0.0;
-    let order = |a: &(u32, f32), b: &(u32, f32)| rank(b.1).total_cmp(&rank(a.1)).then(a.0.cmp(&b.0));
+    let order =
+        |a: &(u32, f32), b: &(u32, f32)| rank(b.1).total_cmp(&rank(a.1)).then(a.0.cmp(&b.0));
     if count == 0 {
         return Vec::new();
     }
     let mut found: Vec<_> = (0..).zip(logits[..count].iter().copied()).collect();
     let mut floor = f32::NEG_INFINITY;
-    for (chunk, first) in logits[count..].chunks(CHUNK).zip((count as u32..).step_by(CHUNK)) {
+    for (chunk, first) in logits[count..]
+        .chunks(CHUNK)
+        .zip((count as u32..).step_by(CHUNK))
+    {
         let mut above = 0;
         for &logit in chunk {
             above += u32::from(logit > floor);
         }
         if above > 0 {
-            found.extend((first..).zip(chunk.iter().copied()).filter(|&(_, logit)| logit > floor));
+            found.extend(
+                (first..)
+                    .zip(chunk.iter().copied())
+                    .filter(|&(_, logit)| logit > floor),
+            );
             if found.len() >= 2 * count {
                 floor = rank(found.select_nth_unstable_by(count - 1, order).1.1);
                 found.truncate(count);

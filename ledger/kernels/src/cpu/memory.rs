@@ -40,13 +40,23 @@ impl Aligned {
         unsafe {
             libc::madvise(start.cast(), len * size_of::<f32>(), libc::MADV_HUGEPAGE);
         }
-        Self { region: Arc::new(region), start, capacity: len, len }
+        Self {
+            region: Arc::new(region),
+            start,
+            capacity: len,
+            len,
+        }
     }
 
     /// Cuts off the first `len` values.
     fn cut(&mut self, len: usize) -> Self {
         assert!(len <= self.capacity);
-        let first = Self { region: Arc::clone(&self.region), start: self.start, capacity: len, len };
+        let first = Self {
+            region: Arc::clone(&self.region),
+            start: self.start,
+            capacity: len,
+            len,
+        };
         self.start = self.start.wrapping_add(len);
         self.capacity -= len;
         self.len = self.capacity;
@@ -110,7 +120,11 @@ impl Heap {
         let spare = self.stock().spares[capacity.ilog2() as usize].pop();
         let mut values = spare.unwrap_or_else(|| self.zeros(capacity));
         values.len = rows * columns;
-        Tensor { columns, values, home: self.clone() }
+        Tensor {
+            columns,
+            values,
+            home: self.clone(),
+        }
     }
 }
 
@@ -158,7 +172,12 @@ unsafe impl Sync for Patchwork<'_> {}
 
 impl<'a> Patchwork<'a> {
     pub fn new(tensor: &'a mut Tensor) -> Self {
-        Self { rows: tensor.rows(), columns: tensor.columns, start: tensor.values.as_mut_ptr(), tensor: PhantomData }
+        Self {
+            rows: tensor.rows(),
+            columns: tensor.columns,
+            start: tensor.values.as_mut_ptr(),
+            tensor: PhantomData,
+        }
     }
 
     /// `len` values of one row.

@@ -61,7 +61,10 @@ impl Simd for Neon {
         unsafe {
             let words = vld1q_u32(from);
             let high = vandq_u32(words, vdupq_n_u32(!0xffff));
-            [vreinterpretq_f32_u32(vshlq_n_u32::<16>(words)), vreinterpretq_f32_u32(high)]
+            [
+                vreinterpretq_f32_u32(vshlq_n_u32::<16>(words)),
+                vreinterpretq_f32_u32(high),
+            ]
         }
     }
 }

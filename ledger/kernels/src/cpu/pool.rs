@@ -36,9 +36,14 @@ unsafe impl Sync for Shared {}
 
 impl Shared {
     fn work(&self) {
-        while let Ok(left) = self.unclaimed.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) {
+        while let Ok(left) = self
+            .unclaimed
+            .fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1))
+        {
             // SAFETY: this thread holds an unfinished task.
-            let job = unsafe { &*self.job.get() }.as_ref().expect("a job is set before its tasks are offered");
+            let job = unsafe { &*self.job.get() }
+                .as_ref()
+                .expect("a job is set before its tasks are offered");
             if catch_unwind(AssertUnwindSafe(|| (job.task)(job.count - left))).is_err() {
                 self.panicked.store(true, SeqCst);
             }
@@ -91,9 +96,16 @@ impl Pool {
         let shared = Arc::<Shared>::default();
         let spawn = |_| {
             let shared = Arc::clone(&shared);
-            thread::Builder::new().name("ledger-kernels".into()).spawn(move || shared.serve()).ok()
+            thread::Builder::new()
+                .name("ledger-kernels".into())
+                .spawn(move || shared.serve())
+                .ok()
         };
-        Self { workers: (1..threads).map_while(spawn).collect(), shared, one_caller: PhantomData }
+        Self {
+            workers: (1..threads).map_while(spawn).collect(),
+            shared,
+            one_caller: PhantomData,
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -108,13 +120,23 @@ impl Pool {
         let shared = &*self.shared;
         // SAFETY: no task is unfinished now, and none will be when this returns, so `task` outlives every use.
         unsafe {
-            let task = std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static (dyn Fn(usize) + Sync)>(task);
-            *shared.job.get() = Some(Job { task, count, caller: thread::current() });
+            let task = std::mem::transmute::<
+                &(dyn Fn(usize) + Sync),
+                &'static (dyn Fn(usize) + Sync),
+            >(task);
+            *shared.job.get() = Some(Job {
+                task,
+                count,
+                caller: thread::current(),
+            });
         }
         shared.unfinished.store(count, SeqCst);
         shared.unclaimed.store(count, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
-            self.workers.iter().take(count - 1).for_each(|worker| worker.thread().unpark());
+            self.workers
+                .iter()
+                .take(count - 1)
+                .for_each(|worker| worker.thread().unpark());
         }
         shared.work();
         while !spin_until(|| shared.unfinished.load(SeqCst) == 0) {
@@ -127,8 +149,17 @@ impl Pool {
 
     /// Calls `task` once with each item.
     pub fn each<T: Send>(&self, items: impl IntoIterator<Item = T>, task: impl Fn(T) + Sync) {
-        let items: Vec<_> = items.into_iter().map(|item| Mutex::new(Some(item))).collect();
-        self.run(items.len(), &|index| items[index].lock().ok().and_then(|mut item| item.take()).map_or((), &task));
+        let items: Vec<_> = items
+            .into_iter()
+            .map(|item| Mutex::new(Some(item)))
+            .collect();
+        self.run(items.len(), &|index| {
+            items[index]
+                .lock()
+                .ok()
+                .and_then(|mut item| item.take())
+                .map_or((), &task)
+        });
     }
 }
 

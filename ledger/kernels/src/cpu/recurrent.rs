@@ -12,13 +12,26 @@ pub fn convolve(cpu: &Cpu, x: &Tensor, taps: &Tensor, spans: &mut [Span<'_, Tens
     let (columns, past, set) = (x.columns, taps.rows() - 1, cpu.set);
     let mut out = cpu.heap.take(x.rows(), columns);
     let mut rest = &x.values[..];
-    let inputs: Vec<_> = spans.iter().filter_map(|span| rest.split_off(..span.rows * columns)).collect();
+    let inputs: Vec<_> = spans
+        .iter()
+        .filter_map(|span| rest.split_off(..span.rows * columns))
+        .collect();
 
-    let tokens = spans.iter().zip(&inputs).flat_map(|(span, &new)| (0..span.rows).map(move |t| (&*span.state, new, t)));
-    cpu.pool.each(tokens.zip(out.values.chunks_mut(columns)), |((old, new, token), out)| {
-        let recent = old.values.chunks(columns).chain(new.chunks(columns)).skip(token);
-        dispatch!(set, convolve_row(recent, taps, out));
-    });
+    let tokens = spans
+        .iter()
+        .zip(&inputs)
+        .flat_map(|(span, &new)| (0..span.rows).map(move |t| (&*span.state, new, t)));
+    cpu.pool.each(
+        tokens.zip(out.values.chunks_mut(columns)),
+        |((old, new, token), out)| {
+            let recent = old
+                .values
+                .chunks(columns)
+                .chain(new.chunks(columns))
+                .skip(token);
+            dispatch!(set, convolve_row(recent, taps, out));
+        },
+    );
 
     for (span, new) in spans.iter_mut().zip(inputs) {
         let fresh = span.rows.min(past) * columns;
@@ -29,7 +42,11 @@ pub fn convolve(cpu: &Cpu, x: &Tensor, taps: &Tensor, spans: &mut [Span<'_, Tens
 }
 
 #[inline(always)]
-fn convolve_row<'a, S: Simd>(recent: impl Iterator<Item = &'a [f32]>, taps: &Tensor, out: &mut [f32]) {
+fn convolve_row<'a, S: Simd>(
+    recent: impl Iterator<Item = &'a [f32]>,
+    taps: &Tensor,
+    out: &mut [f32],
+) {
     out.fill(0.0);
     for (taps, inputs) in taps.values.chunks(taps.columns).zip(recent) {
         for ((sum, &tap), &input) in out.iter_mut().zip(taps).zip(inputs) {
@@ -48,18 +65,28 @@ pub fn delta(
     gates: &DeltaGates<'_, Tensor>,
     spans: &mut [Span<'_, Tensor>],
 ) -> Tensor {
-    let mut out = cpu.heap.take(qkv.rows(), shape.value_heads * shape.value_dim);
+    let mut out = cpu
+        .heap
+        .take(qkv.rows(), shape.value_heads * shape.value_dim);
     let mut tasks = Vec::new();
     let mut first_row = 0;
     for span in spans {
         let rows = first_row..first_row + span.rows;
         first_row = rows.end;
-        let heads = span.state.values.chunks_mut(shape.key_dim * shape.value_dim).enumerate();
+        let heads = span
+            .state
+            .values
+            .chunks_mut(shape.key_dim * shape.value_dim)
+            .enumerate();
         tasks.extend(heads.map(|(head, state)| (rows.clone(), head, state)));
     }
     let (patchwork, set) = (Patchwork::new(&mut out), cpu.set);
-    cpu.pool
-        .each(tasks, |(rows, head, state)| dispatch!(set, run_head(shape, qkv, gates, rows, head, state, &patchwork)));
+    cpu.pool.each(tasks, |(rows, head, state)| {
+        dispatch!(
+            set,
+            run_head(shape, qkv, gates, rows, head, state, &patchwork)
+        )
+    });
     out
 }
 
@@ -74,7 +101,12 @@ struct Step<'a> {
 
 #[inline(always)]
 fn run_head<S: Simd>(
-    &Delta { key_heads, value_heads, key_dim, value_dim }: &Delta,
+    &Delta {
+        key_heads,
+        value_heads,
+        key_dim,
+        value_dim,
+    }: &Delta,
     qkv: &Tensor,
     gates: &DeltaGates<'_, Tensor>,
     rows: Range<usize>,
@@ -87,14 +119,19 @@ fn run_head<S: Simd>(
     for row in rows {
         let (queries, rest) = qkv.row(row).split_at(key_heads * key_dim);
         let (keys, values) = rest.split_at(key_heads * key_dim);
-        rows::unit_length::<S>(&queries[shared..][..key_dim], 1.0 / (key_dim as f32).sqrt(), &mut q);
+        rows::unit_length::<S>(
+            &queries[shared..][..key_dim],
+            1.0 / (key_dim as f32).sqrt(),
+            &mut q,
+        );
         rows::unit_length::<S>(&keys[shared..][..key_dim], 1.0, &mut k);
         let step = Step {
             q: &q[..key_dim],
             k: &k[..key_dim],
             v: &values[head * value_dim..][..value_dim],
             decay: exp::<S>(
-                gates.rate.values[head] * softplus::<S>(gates.a.row(row)[head] + gates.dt_bias.values[head]),
+                gates.rate.values[head]
+                    * softplus::<S>(gates.a.row(row)[head] + gates.dt_bias.values[head]),
             ),
             beta: sigmoid::<S>(gates.b.row(row)[head]),
         };
@@ -113,7 +150,12 @@ fn run_head<S: Simd>(
 
 /// Takes `N` columns of the state through one step, and returns `N`.
 #[inline(always)]
-fn update<S: Simd, const N: usize>(step: &Step<'_>, state: &mut [f32], column: usize, out: &mut [f32]) -> usize {
+fn update<S: Simd, const N: usize>(
+    step: &Step<'_>,
+    state: &mut [f32],
+    column: usize,
+    out: &mut [f32],
+) -> usize {
     let mut recalled = [0.0; N];
     for (state, &k) in state.chunks_exact(out.len()).zip(step.k) {
         let state = &state[column..][..N];

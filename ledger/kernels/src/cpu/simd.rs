@@ -23,7 +23,10 @@ impl Isa {
     pub fn available() -> Vec<Self> {
         let mut sets = Vec::new();
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c") {
+        if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c")
+        {
             sets.extend(is_x86_feature_detected!("avx512f").then_some(Self::Avx512));
             sets.push(Self::Avx2);
         }
@@ -155,6 +158,9 @@ impl Simd for Portable {
     unsafe fn load_bf16(from: *const u32) -> [[f32; 4]; 2] {
         // SAFETY: the caller's promise.
         let words = unsafe { from.cast::<[u32; 4]>().read() };
-        [words.map(|word| widen_bf16(word as u16)), words.map(|word| widen_bf16((word >> 16) as u16))]
+        [
+            words.map(|word| widen_bf16(word as u16)),
+            words.map(|word| widen_bf16((word >> 16) as u16)),
+        ]
     }
 }

@@ -54,7 +54,12 @@ impl Layout for F16 {
     #[inline(always)]
     unsafe fn load<S: Simd>(term: *const f32, lane: usize) -> [S::Vector; 2] {
         // SAFETY: the caller's promise.
-        unsafe { [S::load_f16(term.cast::<u16>().add(lane)), S::load_f16(term.cast::<u16>().add(lane + PANEL / 2))] }
+        unsafe {
+            [
+                S::load_f16(term.cast::<u16>().add(lane)),
+                S::load_f16(term.cast::<u16>().add(lane + PANEL / 2)),
+            ]
+        }
     }
 }
 
@@ -87,7 +92,9 @@ pub fn accumulate<S: Simd, L: Layout>(
     sums: &mut [Row],
     first_sum: usize,
 ) {
-    assert!(terms.end <= BLOCK && sums.len() >= x.len() && first_sum + panels.count * PANEL <= BLOCK);
+    assert!(
+        terms.end <= BLOCK && sums.len() >= x.len() && first_sum + panels.count * PANEL <= BLOCK
+    );
     assert!((panels.count - 1) * panels.stride + terms.end * L::WORDS <= panels.words.len());
     let mut row = 0;
     while row < x.len() {
@@ -117,7 +124,10 @@ unsafe fn strip<S: Simd, L: Layout, const ROWS: usize, const PAIRS: usize>(
     sums: &mut [Row],
     first_sum: usize,
 ) -> usize {
-    let (x, sums) = (x.as_ptr().cast::<f32>(), sums.as_mut_ptr().cast::<f32>().wrapping_add(first_sum));
+    let (x, sums) = (
+        x.as_ptr().cast::<f32>(),
+        sums.as_mut_ptr().cast::<f32>().wrapping_add(first_sum),
+    );
     let pairs = panels.count * PANEL / (2 * S::WIDTH);
     let mut pair = 0;
     // SAFETY: `accumulate` checked the bounds of all these pairs.
@@ -147,20 +157,31 @@ unsafe fn tile<S: Simd, L: Layout, const ROWS: usize, const PAIRS: usize>(
     sums: *mut f32,
 ) {
     let pairs_in_panel = PANEL / (2 * S::WIDTH);
-    let place = |pair: usize| ((first_pair + pair) / pairs_in_panel, (first_pair + pair) % pairs_in_panel * S::WIDTH);
+    let place = |pair: usize| {
+        (
+            (first_pair + pair) / pairs_in_panel,
+            (first_pair + pair) % pairs_in_panel * S::WIDTH,
+        )
+    };
     let mut chains = [[[S::splat(0.0); 2]; PAIRS]; ROWS];
     // SAFETY: `accumulate` checked the bounds.
     unsafe {
         for term in terms {
             for pair in 0..PAIRS {
                 let (panel, lane) = place(pair);
-                let words = panels.words.as_ptr().add(panel * panels.stride + term * L::WORDS);
+                let words = panels
+                    .words
+                    .as_ptr()
+                    .add(panel * panels.stride + term * L::WORDS);
                 S::prefetch(words.wrapping_add(LOOK_AHEAD * L::WORDS));
                 let weights = L::load::<S>(words, lane);
                 for row in 0..ROWS {
                     let x = S::splat(*x.add(row * STRIDE + term));
                     let [low, high] = chains[row][pair];
-                    chains[row][pair] = [S::mul_add(x, weights[0], low), S::mul_add(x, weights[1], high)];
+                    chains[row][pair] = [
+                        S::mul_add(x, weights[0], low),
+                        S::mul_add(x, weights[1], high),
+                    ];
                 }
             }
         }

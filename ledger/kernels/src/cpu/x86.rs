@@ -69,7 +69,10 @@ impl Simd for Avx512 {
         unsafe {
             let words = _mm512_loadu_si512(from.cast());
             let high = _mm512_and_si512(words, _mm512_set1_epi32(!0xffff));
-            [_mm512_castsi512_ps(_mm512_slli_epi32::<16>(words)), _mm512_castsi512_ps(high)]
+            [
+                _mm512_castsi512_ps(_mm512_slli_epi32::<16>(words)),
+                _mm512_castsi512_ps(high),
+            ]
         }
     }
 
@@ -144,7 +147,10 @@ impl Simd for Avx2 {
         unsafe {
             let words = _mm256_loadu_si256(from.cast());
             let high = _mm256_and_si256(words, _mm256_set1_epi32(!0xffff));
-            [_mm256_castsi256_ps(_mm256_slli_epi32::<16>(words)), _mm256_castsi256_ps(high)]
+            [
+                _mm256_castsi256_ps(_mm256_slli_epi32::<16>(words)),
+                _mm256_castsi256_ps(high),
+            ]
         }
     }
 

@@ -18,7 +18,10 @@ pub struct Cache {
 
 impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { keys_and_values: None, capacity }
+        Self {
+            keys_and_values: None,
+            capacity,
+        }
     }
 
     /// Grows by doubling, since most sequences stop far short of their capacity.
@@ -27,14 +30,21 @@ impl Cache {
         let count = positions.next_power_of_two().max(BLOCK).min(self.capacity) * columns;
         self.keys_and_values = Some(match &self.keys_and_values {
             Some([keys, _]) if keys.len() >= count => return Ok(()),
-            Some([keys, values]) => [cuda.device.enlarge(keys, count)?, cuda.device.enlarge(values, count)?],
+            Some([keys, values]) => [
+                cuda.device.enlarge(keys, count)?,
+                cuda.device.enlarge(values, count)?,
+            ],
             None => [cuda.device.allocate(count)?, cuda.device.allocate(count)?],
         });
         Ok(())
     }
 
     fn addresses(&self) -> [u64; 2] {
-        self.keys_and_values.as_ref().expect("room was made").each_ref().map(Argument::bits)
+        self.keys_and_values
+            .as_ref()
+            .expect("room was made")
+            .each_ref()
+            .map(Argument::bits)
     }
 }
 
@@ -44,39 +54,83 @@ pub(super) fn attend(
     [q, k, v]: [&Tensor; 3],
     spans: &mut [Span<'_, Cache>],
 ) -> Result<Tensor> {
-    let &Attention { heads, kv_heads, head_dim, scale, window } = shape;
+    let &Attention {
+        heads,
+        kv_heads,
+        head_dim,
+        scale,
+        window,
+    } = shape;
     let (device, group) = (&cuda.device, heads / kv_heads);
     assert_eq!((q.columns, group * kv_heads), (heads * head_dim, heads));
     assert_eq!([k.shape(), v.shape()], [[q.rows(), kv_heads * head_dim]; 2]);
     let window = window.unwrap_or(usize::MAX).min(i32::MAX as usize);
     for span in &mut *spans {
-        span.state.make_room(cuda, span.position + span.rows, kv_heads * head_dim.next_multiple_of(4))?;
+        span.state.make_room(
+            cuda,
+            span.position + span.rows,
+            kv_heads * head_dim.next_multiple_of(4),
+        )?;
     }
 
     // Spans of one row go last, so that each kernel's spans are one run of the table.
-    let mut entries: Vec<_> = Cuda::span_table(q, spans, Cache::addresses).into_iter().zip(&*spans).collect();
+    let mut entries: Vec<_> = Cuda::span_table(q, spans, Cache::addresses)
+        .into_iter()
+        .zip(&*spans)
+        .collect();
     entries.sort_by_key(|(_, span)| span.rows == 1);
     let (tiled, single) = entries.split_at(entries.partition_point(|(_, span)| span.rows > 1));
-    let table = device.upload(entries.iter().flat_map(|&(entry, _)| entry).collect::<Vec<_>>().as_slice())?;
+    let table = device.upload(
+        entries
+            .iter()
+            .flat_map(|&(entry, _)| entry)
+            .collect::<Vec<_>>()
+            .as_slice(),
+    )?;
     let longest = spans.iter().map(|span| span.rows).max().unwrap_or(0);
     let launch = Launch::blocks("append", [spans.len(), longest.min(GRID_LIMIT), 1]);
     device.launch(launch, &[&table, k, v, &kv_heads, &head_dim])?;
 
     let out = cuda.unwritten(q.rows(), q.columns)?;
     if !tiled.is_empty() {
-        let launch = Launch::blocks("attend_tiles", [tiled.len(), (longest * group).div_ceil(TILE), kv_heads]);
-        device.launch(launch, &[&out, q, &table, &heads, &head_dim, &window, &scale])?;
+        let launch = Launch::blocks(
+            "attend_tiles",
+            [tiled.len(), (longest * group).div_ceil(TILE), kv_heads],
+        );
+        device.launch(
+            launch,
+            &[&out, q, &table, &heads, &head_dim, &window, &scale],
+        )?;
     }
     // One row has too few queries to fill a GPU, so its blocks of keys are taken apart, and merged in turn afterwards.
-    let blocks_seen = |position: usize| position / BLOCK - (position + 1).saturating_sub(window) / BLOCK + 1;
-    if let Some(parts) = single.iter().map(|(_, span)| blocks_seen(span.position)).max() {
+    let blocks_seen =
+        |position: usize| position / BLOCK - (position + 1).saturating_sub(window) / BLOCK + 1;
+    if let Some(parts) = single
+        .iter()
+        .map(|(_, span)| blocks_seen(span.position))
+        .max()
+    {
         let table = table.bits() as usize + tiled.len() * size_of::<[u64; 4]>();
         let results = single.len() * parts * heads;
-        let (partial, masses) = (cuda.unwritten(results, head_dim)?, cuda.unwritten(results, 2)?);
-        let launch = Launch::blocks("attend_apart", [single.len(), group.div_ceil(TILE_APART) * parts, kv_heads]);
-        device.launch(launch, &[&partial, &masses, q, &table, &heads, &head_dim, &window, &scale, &parts])?;
+        let (partial, masses) = (
+            cuda.unwritten(results, head_dim)?,
+            cuda.unwritten(results, 2)?,
+        );
+        let launch = Launch::blocks(
+            "attend_apart",
+            [single.len(), group.div_ceil(TILE_APART) * parts, kv_heads],
+        );
+        device.launch(
+            launch,
+            &[
+                &partial, &masses, q, &table, &heads, &head_dim, &window, &scale, &parts,
+            ],
+        )?;
         let launch = Launch::blocks("merge_parts", [single.len(), heads, 1]);
-        device.launch(launch, &[&out, &partial, &masses, &table, &head_dim, &window, &parts])?;
+        device.launch(
+            launch,
+            &[&out, &partial, &masses, &table, &head_dim, &window, &parts],
+        )?;
     }
     Ok(out)
 }

@@ -11,8 +11,8 @@ use std::time::Instant;
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{
-    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, LaunchConfig, PushKernelArg,
-    ValidAsZeroBits, result,
+    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError,
+    LaunchConfig, PushKernelArg, ValidAsZeroBits, result,
 };
 use cudarc::nvrtc::Ptx;
 
@@ -66,10 +66,17 @@ fn start_driver() -> Result<CudaVersion, CudaError> {
     match started {
         CUresult::CUDA_ERROR_STUB_LIBRARY => return Err(CudaError::NoDriver),
         CUresult::CUDA_ERROR_NO_DEVICE => return Err(CudaError::NoDevice),
-        _ => started.result().and(asked.result()).map_err(failed_to("start"))?,
+        _ => started
+            .result()
+            .and(asked.result())
+            .map_err(failed_to("start"))?,
     }
     // This comes before any other call, because cudarc panics on a function that the driver lacks.
-    if version < OLDEST_CUDA { Err(CudaError::OldDriver(version.to_string())) } else { Ok(version) }
+    if version < OLDEST_CUDA {
+        Err(CudaError::OldDriver(version.to_string()))
+    } else {
+        Ok(version)
+    }
 }
 
 /// Stops the pool from handing its memory back at each synchronisation, only to map it again for the next token.
@@ -83,10 +90,16 @@ fn keep_pooled_memory(context: &CudaContext) -> Result<(), DriverError> {
     }
 }
 
-fn load_kernels(context: &Arc<CudaContext>) -> Result<HashMap<&'static str, CudaFunction>, DriverError> {
+fn load_kernels(
+    context: &Arc<CudaContext>,
+) -> Result<HashMap<&'static str, CudaFunction>, DriverError> {
     let module = context.load_module(Ptx::from_src(PTX))?;
-    let names = PTX.lines().filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('('));
-    names.map(|name| Ok((name, module.load_function(name)?))).collect()
+    let names = PTX
+        .lines()
+        .filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('('));
+    names
+        .map(|name| Ok((name, module.load_function(name)?)))
+        .collect()
 }
 
 impl Device {
@@ -94,13 +107,23 @@ impl Device {
         let cuda_version = start_driver()?;
         let context = CudaContext::new(0).map_err(failed_to("open the GPU"))?;
         let describe = || {
-            let multiprocessors =
-                context.attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-            Ok((context.name()?, context.uuid()?.bytes, context.compute_capability()?, multiprocessors as usize))
+            let multiprocessors = context
+                .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+            Ok((
+                context.name()?,
+                context.uuid()?.bytes,
+                context.compute_capability()?,
+                multiprocessors as usize,
+            ))
         };
-        let (name, uuid, (major, minor), multiprocessors) = describe().map_err(failed_to("describe the GPU"))?;
+        let (name, uuid, (major, minor), multiprocessors) =
+            describe().map_err(failed_to("describe the GPU"))?;
         if major < OLDEST_CAPABILITY {
-            return Err(CudaError::OldDevice { device: name, major, minor });
+            return Err(CudaError::OldDevice {
+                device: name,
+                major,
+                minor,
+            });
         }
         // SAFETY: events only order work between streams, and there is one.
         unsafe { context.disable_event_tracking() };
@@ -109,7 +132,15 @@ impl Device {
         }
         let kernels = load_kernels(&context).map_err(failed_to("load the kernels"))?;
         let (stream, times) = (context.default_stream(), Times::if_asked_for());
-        Ok(Self { name, uuid, cuda_version, multiprocessors, times, stream, kernels })
+        Ok(Self {
+            name,
+            uuid,
+            cuda_version,
+            multiprocessors,
+            times,
+            stream,
+            kernels,
+        })
     }
 
     /// Memory for `count` values, which something must write before they are read.
@@ -117,29 +148,47 @@ impl Device {
         // SAFETY: only plain numbers are kept on the GPU, for which any bits are valid.
         match unsafe { self.stream.alloc(count) } {
             Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
-                let (free, total) = self.stream.context().mem_get_info().map_err(failed_to("measure its memory"))?;
+                let (free, total) = self
+                    .stream
+                    .context()
+                    .mem_get_info()
+                    .map_err(failed_to("measure its memory"))?;
                 let wanted = count * size_of::<T>();
-                Err(CudaError::OutOfMemory { device: self.name.clone(), wanted, free, total }.into())
+                Err(CudaError::OutOfMemory {
+                    device: self.name.clone(),
+                    wanted,
+                    free,
+                    total,
+                }
+                .into())
             }
             other => Ok(other.map_err(failed_to("allocate memory"))?),
         }
     }
 
     pub fn clear<T: DeviceRepr + ValidAsZeroBits>(&self, buffer: &mut Buffer<T>) -> Result<()> {
-        Ok(self.stream.memset_zeros(buffer).map_err(failed_to("clear memory"))?)
+        Ok(self
+            .stream
+            .memset_zeros(buffer)
+            .map_err(failed_to("clear memory"))?)
     }
 
     /// The driver stages pageable memory before it returns, so `values` need not outlive the call.
     pub fn upload<T: DeviceRepr>(&self, values: &[T]) -> Result<Buffer<T>> {
         let mut buffer = self.allocate(values.len())?;
-        self.stream.memcpy_htod(values, &mut buffer).map_err(failed_to("copy to the GPU"))?;
+        self.stream
+            .memcpy_htod(values, &mut buffer)
+            .map_err(failed_to("copy to the GPU"))?;
         Ok(buffer)
     }
 
     pub fn download<T: DeviceRepr + Clone + Default>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let mut values = vec![T::default(); buffer.len()];
         // cudarc does not wait for this copy, and the driver's manual says only that it might be synchronous.
-        let copied = self.stream.memcpy_dtoh(buffer, &mut values).and_then(|()| self.stream.synchronize());
+        let copied = self
+            .stream
+            .memcpy_dtoh(buffer, &mut values)
+            .and_then(|()| self.stream.synchronize());
         copied.map_err(failed_to("finish its work and return the result"))?;
         Ok(values)
     }
@@ -147,17 +196,36 @@ impl Device {
     /// A larger buffer that starts with the contents of `old`.
     pub fn enlarge<T: DeviceRepr>(&self, old: &Buffer<T>, count: usize) -> Result<Buffer<T>> {
         let mut new = self.allocate(count)?;
-        self.stream.memcpy_dtod(old, &mut new).map_err(failed_to("copy within the GPU"))?;
+        self.stream
+            .memcpy_dtod(old, &mut new)
+            .map_err(failed_to("copy within the GPU"))?;
         Ok(new)
     }
 
     /// Queues a kernel. `arguments` are its parameters, in order.
-    pub fn launch(&self, Launch { kernel, grid, threads }: Launch, arguments: &[&dyn Argument]) -> Result<()> {
+    pub fn launch(
+        &self,
+        Launch {
+            kernel,
+            grid,
+            threads,
+        }: Launch,
+        arguments: &[&dyn Argument],
+    ) -> Result<()> {
         if let Some(&found) = grid[1..].iter().find(|&&blocks| blocks > GRID_LIMIT) {
-            return Err(CudaError::TooLarge { what: "blocks along a grid", limit: GRID_LIMIT, found }.into());
+            return Err(CudaError::TooLarge {
+                what: "blocks along a grid",
+                limit: GRID_LIMIT,
+                found,
+            }
+            .into());
         }
         let grid_dim = grid.map(|blocks| blocks as u32).into();
-        let config = LaunchConfig { grid_dim, block_dim: (threads as u32, 1, 1), shared_mem_bytes: 0 };
+        let config = LaunchConfig {
+            grid_dim,
+            block_dim: (threads as u32, 1, 1),
+            shared_mem_bytes: 0,
+        };
         let values: Vec<u64> = arguments.iter().map(|argument| argument.bits()).collect();
         let mut builder = self.stream.launch_builder(&self.kernels[kernel]);
         for value in &values {
@@ -169,7 +237,9 @@ impl Device {
             None => queue(),
             Some(times) => self.stream.synchronize().and_then(|()| {
                 let start = Instant::now();
-                queue().and_then(|()| self.stream.synchronize()).map(|()| times.add(kernel, start.elapsed()))
+                queue()
+                    .and_then(|()| self.stream.synchronize())
+                    .map(|()| times.add(kernel, start.elapsed()))
             }),
         };
         queued.map_err(|error| failed_to(&format!("run {kernel}"))(error).into())
@@ -185,7 +255,11 @@ pub(super) struct Launch {
 
 impl Launch {
     pub fn blocks(kernel: &'static str, grid: [usize; 3]) -> Self {
-        Self { kernel, grid, threads: THREADS }
+        Self {
+            kernel,
+            grid,
+            threads: THREADS,
+        }
     }
 
     pub fn threads(kernel: &'static str, count: usize) -> Self {

@@ -15,7 +15,9 @@ pub enum CudaError {
     #[error("the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")]
     NoDevice,
     /// The driver cannot read the kernels' PTX. This holds the newest CUDA that it supports.
-    #[error("the NVIDIA driver supports CUDA {0}, and the kernels need CUDA 12.0 (driver 525 or newer)")]
+    #[error(
+        "the NVIDIA driver supports CUDA {0}, and the kernels need CUDA 12.0 (driver 525 or newer)"
+    )]
     OldDriver(String),
     /// The GPU is older than the kernels' target.
     #[error("{device} has compute capability {major}.{minor}, and the kernels need 6.0 or newer")]
@@ -87,15 +89,22 @@ impl From<CudaError> for BackendError {
 pub(super) fn failed_to(action: &str) -> impl FnOnce(DriverError) -> CudaError {
     move |error| {
         let cause = match (error.error_string(), error.error_name()) {
-            (Ok(text), Ok(name)) => format!("{} ({})", text.to_string_lossy(), name.to_string_lossy()),
+            (Ok(text), Ok(name)) => {
+                format!("{} ({})", text.to_string_lossy(), name.to_string_lossy())
+            }
             _ => format!("error {}", error.0 as u32),
         };
-        CudaError::Driver { action: action.to_owned(), cause }
+        CudaError::Driver {
+            action: action.to_owned(),
+            cause,
+        }
     }
 }
 
 fn size(bytes: usize) -> String {
-    let (unit, name) =
-        [(1 << 30, "GiB"), (1 << 20, "MiB")].into_iter().find(|(unit, _)| bytes >= *unit).unwrap_or((1 << 10, "KiB"));
+    let (unit, name) = [(1 << 30, "GiB"), (1 << 20, "MiB")]
+        .into_iter()
+        .find(|(unit, _)| bytes >= *unit)
+        .unwrap_or((1 << 10, "KiB"));
     format!("{:.1} {name}", bytes as f64 / unit as f64)
 }

@@ -23,7 +23,10 @@ pub(super) struct Tuning {
 impl Tuning {
     /// A tile costs as much for one row as for 128, and streaming is about half as efficient as a full tile.
     pub fn for_gpu(multiprocessors: usize) -> Self {
-        Self { most_streamed_rows: 48, multiprocessors }
+        Self {
+            most_streamed_rows: 48,
+            multiprocessors,
+        }
     }
 }
 
@@ -36,27 +39,66 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub(super) fn new(cuda: &Cuda, Weights { outputs, inputs, dtype, bytes }: Weights<'_>) -> Result<Self> {
+    pub(super) fn new(
+        cuda: &Cuda,
+        Weights {
+            outputs,
+            inputs,
+            dtype,
+            bytes,
+        }: Weights<'_>,
+    ) -> Result<Self> {
         assert_eq!(bytes.len(), outputs * inputs * dtype.bytes());
         let packs_per_output = inputs.next_multiple_of(STEP) * dtype.bytes() / PACK_BYTES;
-        let packs = cuda.device.allocate(packs_per_output * outputs * PACK_BYTES)?;
+        let packs = cuda
+            .device
+            .allocate(packs_per_output * outputs * PACK_BYTES)?;
         let (rows, halves) = (cuda.device.upload(bytes)?, inputs * dtype.bytes() / 2);
         let launch = Launch::blocks("pack", [outputs.div_ceil(THREADS), packs_per_output, 1]);
-        cuda.device.launch(launch, &[&packs, &rows, &outputs, &halves])?;
-        Ok(Self { packs, dtype, outputs, inputs })
+        cuda.device
+            .launch(launch, &[&packs, &rows, &outputs, &halves])?;
+        Ok(Self {
+            packs,
+            dtype,
+            outputs,
+            inputs,
+        })
     }
 
     pub(super) fn embed(&self, cuda: &Cuda, ids: &[u32]) -> Result<Tensor> {
-        let Self { packs, dtype, outputs, inputs } = self;
+        let Self {
+            packs,
+            dtype,
+            outputs,
+            inputs,
+        } = self;
         assert!(ids.iter().all(|&id| (id as usize) < *outputs));
-        let (out, chosen) = (cuda.unwritten(ids.len(), *inputs)?, cuda.device.upload(ids)?);
-        cuda.device
-            .launch(Launch::blocks("embed", [ids.len(), 1, 1]), &[&out, packs, &chosen, dtype, outputs, inputs])?;
+        let (out, chosen) = (
+            cuda.unwritten(ids.len(), *inputs)?,
+            cuda.device.upload(ids)?,
+        );
+        cuda.device.launch(
+            Launch::blocks("embed", [ids.len(), 1, 1]),
+            &[&out, packs, &chosen, dtype, outputs, inputs],
+        )?;
         Ok(out)
     }
 
-    pub(super) fn multiply(&self, cuda: &Cuda, x: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        let (&Self { ref packs, dtype, outputs, inputs }, rows) = (self, x.rows());
+    pub(super) fn multiply(
+        &self,
+        cuda: &Cuda,
+        x: &Tensor,
+        bias: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let (
+            &Self {
+                ref packs,
+                dtype,
+                outputs,
+                inputs,
+            },
+            rows,
+        ) = (self, x.rows());
         assert!(x.columns == inputs && bias.is_none_or(|bias| bias.columns == outputs));
         // The last number is how many of the kernel's blocks it takes to keep a multiprocessor busy.
         let (kernel, threads, tile_rows, to_fill) = if rows <= cuda.tuning.most_streamed_rows {
@@ -66,8 +108,17 @@ impl Matrix {
         };
         let (down, across) = (rows.div_ceil(tile_rows), outputs.div_ceil(TILE));
         let product = |out: &Tensor, bias: Option<&Tensor>, share: usize| {
-            let launch = Launch { kernel, grid: [down, across, inputs.div_ceil(share)], threads };
-            cuda.device.launch(launch, &[out, x, packs, &bias, &dtype, &rows, &outputs, &inputs, &share])
+            let launch = Launch {
+                kernel,
+                grid: [down, across, inputs.div_ceil(share)],
+                threads,
+            };
+            cuda.device.launch(
+                launch,
+                &[
+                    out, x, packs, &bias, &dtype, &rows, &outputs, &inputs, &share,
+                ],
+            )
         };
 
         let (out, blocks) = (cuda.unwritten(rows, outputs)?, inputs.div_ceil(BLOCK));
@@ -77,7 +128,8 @@ impl Matrix {
             let partial = cuda.unwritten(blocks * rows, outputs)?;
             product(&partial, None, BLOCK)?;
             let launch = Launch::blocks("sum_blocks", [outputs.div_ceil(THREADS), rows, 1]);
-            cuda.device.launch(launch, &[&out, &partial, &bias, &blocks, &outputs])?;
+            cuda.device
+                .launch(launch, &[&out, &partial, &bias, &blocks, &outputs])?;
         }
         Ok(out)
     }

@@ -15,27 +15,51 @@ pub(super) fn ensure_passed(cuda: &mut Cuda) -> Result<(), CudaError> {
     }
     // The checks are too small to fill a GPU. The later passes send them down the paths of large products.
     let usual = cuda.tuning;
-    let unsplit = |most_streamed_rows| (Tuning { most_streamed_rows, multiprocessors: 0 }, Depth::Quick);
+    let unsplit = |most_streamed_rows| {
+        (
+            Tuning {
+                most_streamed_rows,
+                multiprocessors: 0,
+            },
+            Depth::Quick,
+        )
+    };
     for (tuning, depth) in [(usual, Depth::Thorough), unsplit(usize::MAX), unsplit(0)] {
         cuda.tuning = tuning;
-        check(cuda, depth).map_err(|mismatch| CudaError::SelfTest { device: cuda.name().to_owned(), mismatch })?;
+        check(cuda, depth).map_err(|mismatch| CudaError::SelfTest {
+            device: cuda.name().to_owned(),
+            mismatch,
+        })?;
     }
     cuda.tuning = usual;
     // Where the receipt cannot be kept, the test is simply run again.
     if let Some(file) = receipt {
         _ = file.parent().map(fs::create_dir_all);
-        _ = fs::write(file, format!("{} passed with CUDA {}\n", cuda.name(), cuda.driver()));
+        _ = fs::write(
+            file,
+            format!("{} passed with CUDA {}\n", cuda.name(), cuda.driver()),
+        );
     }
     Ok(())
 }
 
 /// The file that exists once this GPU, driver, PTX and release have passed together.
 fn receipt(device: &Device) -> Option<PathBuf> {
-    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let named = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_absolute());
     let cache = named.or_else(|| Some(env::home_dir()?.join(".cache")))?;
     // The driver's API gives only its CUDA version, which several of its builds share.
     let build = fs::read("/proc/driver/nvidia/version").ok();
     let mut hasher = DefaultHasher::new();
-    (&device.name, device.uuid, device.cuda_version, build, PTX, env!("CARGO_PKG_VERSION")).hash(&mut hasher);
+    (
+        &device.name,
+        device.uuid,
+        device.cuda_version,
+        build,
+        PTX,
+        env!("CARGO_PKG_VERSION"),
+    )
+        .hash(&mut hasher);
     Some(cache.join(format!("ledger/gpu/{:016x}", hasher.finish())))
 }

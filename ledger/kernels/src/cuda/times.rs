@@ -14,7 +14,10 @@ pub(super) struct Times {
 impl Times {
     /// Starts counting if `LEDGER_CUDA_TIMES` names a file.
     pub fn if_asked_for() -> Option<Self> {
-        std::env::var_os("LEDGER_CUDA_TIMES").map(|file| Self { file: file.into(), kernels: RefCell::default() })
+        std::env::var_os("LEDGER_CUDA_TIMES").map(|file| Self {
+            file: file.into(),
+            kernels: RefCell::default(),
+        })
     }
 
     pub fn add(&self, kernel: &'static str, time: Duration) {
@@ -31,6 +34,9 @@ impl Drop for Times {
             format!("{kernel}\t{launches}\t{}\n", total.as_secs_f64())
         };
         // A profile that cannot be written must not fail the run that it describes.
-        _ = std::fs::write(&self.file, self.kernels.get_mut().iter().map(line).collect::<String>());
+        _ = std::fs::write(
+            &self.file,
+            self.kernels.get_mut().iter().map(line).collect::<String>(),
+        );
     }
 }

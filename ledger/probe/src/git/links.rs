@@ -22,7 +22,13 @@ const COPY_BUDGET: u64 = 1 << 30;
 const MOST_ENTRIES: usize = 200_000;
 /// A link out of the project to more files than this leads to shared data, and is kept as a link.
 const MOST_BEHIND_A_LINK: usize = 10_000;
-const CACHES: &[&str] = &[".git", ".mypy_cache", ".pytest_cache", ".ruff_cache", "__pycache__"];
+const CACHES: &[&str] = &[
+    ".git",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    "__pycache__",
+];
 
 /// Paths are relative: to `root` for the user's files, and to `tree` for the restored ones.
 pub(super) struct Lender<'a> {
@@ -44,9 +50,15 @@ impl<'a> Lender<'a> {
     pub fn new(root: &'a Path, tree: &'a Path, manifest: &'a Manifest) -> Self {
         let time = |text: &Option<String>| text.as_ref()?.parse::<Timestamp>().ok();
         let ran_here = manifest.outcome.status == Status::Succeeded
-            && manifest.recipe.as_ref().is_some_and(|recipe| Path::new(&recipe.root) == root)
+            && manifest
+                .recipe
+                .as_ref()
+                .is_some_and(|recipe| Path::new(&recipe.root) == root)
             && manifest.facts.text("host.name") == rustix::system::uname().nodename().to_str().ok()
-            && manifest.links.iter().all(|link| link.relation != Relation::Reruns);
+            && manifest
+                .links
+                .iter()
+                .all(|link| link.relation != Relation::Reruns);
         Self {
             root,
             tree,
@@ -66,21 +78,31 @@ impl<'a> Lender<'a> {
         for repository in repositories {
             pending.extend(self.redo_committed_links(repository)?);
             let untracked = list(&self.root.join(repository), &["--others", "--directory"])?;
-            pending.extend(untracked.iter().map(|path| repository.join(path).components().collect::<PathBuf>()));
+            pending.extend(
+                untracked
+                    .iter()
+                    .map(|path| repository.join(path).components().collect::<PathBuf>()),
+            );
         }
         if repositories.is_empty() {
             pending.extend(self.children(Path::new("")));
         }
         let outermost = Vec::from(pending.clone());
         for _ in 0..MOST_ENTRIES {
-            let Some(relative) = pending.pop_front() else { break };
+            let Some(relative) = pending.pop_front() else {
+                break;
+            };
             match self.lend_entry(&relative) {
                 Ok(children) => pending.extend(children),
-                Err(error) => self.notes.push(format!("{} is left out: {error}", relative.display())),
+                Err(error) => self
+                    .notes
+                    .push(format!("{} is left out: {error}", relative.display())),
             }
         }
         if !pending.is_empty() {
-            self.notes.push(format!("the restored tree has only the first {MOST_ENTRIES} untracked files"));
+            self.notes.push(format!(
+                "the restored tree has only the first {MOST_ENTRIES} untracked files"
+            ));
         }
         self.clear_outputs()?;
         self.lend_recorded()?;
@@ -102,13 +124,24 @@ impl<'a> Lender<'a> {
         let (folder, mut taken) = (self.tree.join(repository), Vec::new());
         for link in list(&folder, &[])? {
             let (restored, relative) = (folder.join(&link), repository.join(&link));
-            let Ok(target) = restored.read_link() else { continue };
+            let Ok(target) = restored.read_link() else {
+                continue;
+            };
             if absolute(restored.parent().unwrap_or(&folder), &target).starts_with(self.tree) {
                 continue;
             }
             // Git must not take this for an edit.
-            finish(command(&folder).args(["update-index", "--assume-unchanged", "--"]).arg(&link))?;
-            if self.root.join(&relative).read_link().is_ok_and(|now| now == target) {
+            finish(
+                command(&folder)
+                    .args(["update-index", "--assume-unchanged", "--"])
+                    .arg(&link),
+            )?;
+            if self
+                .root
+                .join(&relative)
+                .read_link()
+                .is_ok_and(|now| now == target)
+            {
                 fs::remove_file(restored)?;
                 taken.push(relative);
             } else {
@@ -119,7 +152,10 @@ impl<'a> Lender<'a> {
     }
 
     fn children(&self, relative: &Path) -> Vec<PathBuf> {
-        entries(&self.root.join(relative)).iter().filter_map(|entry| Some(relative.join(entry.file_name()?))).collect()
+        entries(&self.root.join(relative))
+            .iter()
+            .filter_map(|entry| Some(relative.join(entry.file_name()?)))
+            .collect()
     }
 
     /// Lends one file, link or folder, and returns what is still to be lent in it.
@@ -127,7 +163,9 @@ impl<'a> Lender<'a> {
         let (original, restored) = (self.root.join(relative), self.tree.join(relative));
         let is_cache = CACHES.contains(&file_name(relative))
             || original.ends_with("target") && original.join("CACHEDIR.TAG").exists();
-        let is_taken = restored.symlink_metadata().is_ok_and(|there| !there.is_dir() || !original.is_dir());
+        let is_taken = restored
+            .symlink_metadata()
+            .is_ok_and(|there| !there.is_dir() || !original.is_dir());
         if is_taken || is_cache || is_ledger_path(relative) || self.outputs.contains(relative) {
             return Ok(Vec::new());
         }
@@ -139,9 +177,11 @@ impl<'a> Lender<'a> {
             real_folder(self.tree, relative)?;
             return Ok(self.children(relative));
         } else if let Some(file) = original.metadata().ok().filter(Metadata::is_file) {
-            let modified = Timestamp::new(file.mtime(), file.mtime_nsec() as i32).map_err(io::Error::other)?;
-            let (is_older, is_later) =
-                self.period.map_or((false, true), |(start, end)| (modified < start, modified > end));
+            let modified =
+                Timestamp::new(file.mtime(), file.mtime_nsec() as i32).map_err(io::Error::other)?;
+            let (is_older, is_later) = self.period.map_or((false, true), |(start, end)| {
+                (modified < start, modified > end)
+            });
             // What changed while the run went on is its output, and a later module could hide one that ran.
             let belongs = is_older || is_later && !file_name(relative).ends_with(".py");
             if belongs && !self.recorded.contains_key(relative) {
@@ -153,7 +193,11 @@ impl<'a> Lender<'a> {
 
     /// Whether `link` leads out of the project, to few enough files to treat them as its own.
     fn is_worth_following(&self, link: &Path) -> bool {
-        let Some(target) = link.canonicalize().ok().filter(|target| !target.starts_with(self.root)) else {
+        let Some(target) = link
+            .canonicalize()
+            .ok()
+            .filter(|target| !target.starts_with(self.root))
+        else {
             return false;
         };
         if !target.is_dir() {
@@ -171,9 +215,18 @@ impl<'a> Lender<'a> {
 
     /// Makes `relative` a link that leads where one to `target` does in the user's tree, but never back into that tree.
     fn link_as(&self, relative: &Path, target: &Path) -> io::Result<()> {
-        let leads_to = absolute(&self.root.join(relative.parent().unwrap_or(relative)), target);
-        let leads_to = leads_to.canonicalize().ok().filter(|real| real.starts_with(self.root)).unwrap_or(leads_to);
-        let target = leads_to.strip_prefix(self.root).map_or(leads_to.clone(), |within| self.tree.join(within));
+        let leads_to = absolute(
+            &self.root.join(relative.parent().unwrap_or(relative)),
+            target,
+        );
+        let leads_to = leads_to
+            .canonicalize()
+            .ok()
+            .filter(|real| real.starts_with(self.root))
+            .unwrap_or(leads_to);
+        let target = leads_to
+            .strip_prefix(self.root)
+            .map_or(leads_to.clone(), |within| self.tree.join(within));
         symlink(target, vacate(self.tree, relative)?)
     }
 
@@ -196,9 +249,15 @@ impl<'a> Lender<'a> {
             let (original, restored) = (self.root.join(output), self.tree.join(output));
             if original.is_dir() {
                 let folder = real_folder(self.tree, output)?;
-                entries(&folder).iter().filter(|entry| entry.is_symlink()).try_for_each(fs::remove_file)?;
-            } else if original.parent().is_some_and(Path::is_dir) || restored.ancestors().any(Path::is_symlink) {
-                let path = real_folder(self.tree, output.parent().unwrap_or(output))?.join(file_name(output));
+                entries(&folder)
+                    .iter()
+                    .filter(|entry| entry.is_symlink())
+                    .try_for_each(fs::remove_file)?;
+            } else if original.parent().is_some_and(Path::is_dir)
+                || restored.ancestors().any(Path::is_symlink)
+            {
+                let path = real_folder(self.tree, output.parent().unwrap_or(output))?
+                    .join(file_name(output));
                 if path.is_symlink() {
                     fs::remove_file(path)?;
                 }
@@ -211,8 +270,11 @@ impl<'a> Lender<'a> {
     fn lend_recorded(&mut self) -> io::Result<()> {
         for (relative, digest) in std::mem::take(&mut self.recorded) {
             let (original, restored) = (self.root.join(&relative), self.tree.join(&relative));
-            let Some(file) = original.metadata().ok().filter(Metadata::is_file) else { continue };
-            if !restored.exists() || !has_digest(&restored, digest) && has_digest(&original, digest) {
+            let Some(file) = original.metadata().ok().filter(Metadata::is_file) else {
+                continue;
+            };
+            if !restored.exists() || !has_digest(&restored, digest) && has_digest(&original, digest)
+            {
                 self.lend_file(&relative, &file, !self.outputs.contains(&relative))?;
             }
         }
@@ -221,8 +283,14 @@ impl<'a> Lender<'a> {
 
     /// Keeps what was lent from making the scratch tree dirty: a link does not match a pattern such as `.venv/`.
     fn hide(&self, lent: &[PathBuf]) -> io::Result<()> {
-        let mut exclude = fs::File::options().create(true).append(true).open(self.tree.join(".git/info/exclude"))?;
-        for path in lent.iter().filter(|path| self.tree.join(path).is_symlink() != self.root.join(path).is_symlink()) {
+        let mut exclude = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.tree.join(".git/info/exclude"))?;
+        for path in lent
+            .iter()
+            .filter(|path| self.tree.join(path).is_symlink() != self.root.join(path).is_symlink())
+        {
             write!(exclude, "\n/{}", path.display())?;
         }
         Ok(())
@@ -232,31 +300,58 @@ impl<'a> Lender<'a> {
 /// What `git ls-files` lists in `folder`.
 fn list(folder: &Path, flags: &[&str]) -> io::Result<Vec<PathBuf>> {
     let listing = finish(command(folder).args(["ls-files", "-z"]).args(flags))?;
-    Ok(listing.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(status::path).collect())
+    Ok(listing
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty())
+        .map(status::path)
+        .collect())
 }
 
 /// What the run declared as its outputs, and what it was seen to write.
 fn outputs(root: &Path, manifest: &Manifest) -> BTreeSet<PathBuf> {
-    let mut outputs: Vec<PathBuf> = manifest.facts.under("output.files").map(|(name, _)| root.join(name)).collect();
+    let mut outputs: Vec<PathBuf> = manifest
+        .facts
+        .under("output.files")
+        .map(|(name, _)| root.join(name))
+        .collect();
     if let Some(recipe) = &manifest.recipe {
         for name in recipe.outputs.iter().chain(&recipe.readouts) {
             let from_root = Path::new(name).strip_prefix(&recipe.root);
-            outputs.push(absolute(root, from_root.map_or(Path::new(&recipe.folder).join(name), Path::to_owned)));
+            outputs.push(absolute(
+                root,
+                from_root.map_or(Path::new(&recipe.folder).join(name), Path::to_owned),
+            ));
         }
     }
-    outputs.iter().filter_map(|path| Some(inside(path.strip_prefix(root).ok()?.to_str()?)?.to_owned())).collect()
+    outputs
+        .iter()
+        .filter_map(|path| Some(inside(path.strip_prefix(root).ok()?.to_str()?)?.to_owned()))
+        .collect()
 }
 
 fn recorded<'a>(root: &Path, facts: &'a Facts) -> BTreeMap<PathBuf, &'a str> {
     let model_file = |fact: &str| {
-        let (parent, name) = fact.split_once(".files.").filter(|(parent, _)| parent.starts_with("model"))?;
+        let (parent, name) = fact
+            .split_once(".files.")
+            .filter(|(parent, _)| parent.starts_with("model"))?;
         let place = Path::new(facts.text(&format!("{parent}.id"))?);
-        Some(if root.join(place).is_file() { place.with_file_name(name) } else { place.join(name) })
+        Some(if root.join(place).is_file() {
+            place.with_file_name(name)
+        } else {
+            place.join(name)
+        })
     };
     let file = |fact: &str| match fact {
         "code.runner_sha256" => facts.text("code.runner").map(PathBuf::from),
-        _ => fact.strip_prefix("input.files.").map(PathBuf::from).or_else(|| model_file(fact)),
+        _ => fact
+            .strip_prefix("input.files.")
+            .map(PathBuf::from)
+            .or_else(|| model_file(fact)),
     };
-    let files = facts.seen().filter_map(|(fact, digest)| Some((file(fact)?, digest.as_str()?)));
-    files.filter(|(path, _)| path.to_str().and_then(inside).is_some()).collect()
+    let files = facts
+        .seen()
+        .filter_map(|(fact, digest)| Some((file(fact)?, digest.as_str()?)));
+    files
+        .filter(|(path, _)| path.to_str().and_then(inside).is_some())
+        .collect()
 }

@@ -27,11 +27,19 @@ pub(super) fn sections(patch: &[u8]) -> HashMap<&[u8], Vec<u8>> {
 
 /// The section that creates `path`.
 pub(super) fn new_file(path: &Path, text: &str, executable: bool) -> String {
-    let mut section = format!("{}new file mode 100{}\n", header(path), if executable { 755 } else { 644 });
+    let mut section = format!(
+        "{}new file mode 100{}\n",
+        header(path),
+        if executable { 755 } else { 644 }
+    );
     if !text.is_empty() {
         let lines = text.split_inclusive('\n');
-        let _ =
-            writeln!(section, "--- /dev/null\n+++ {}\t\n@@ -0,0 +1,{} @@", quoted("b/", path), lines.clone().count());
+        let _ = writeln!(
+            section,
+            "--- /dev/null\n+++ {}\t\n@@ -0,0 +1,{} @@",
+            quoted("b/", path),
+            lines.clone().count()
+        );
         lines.for_each(|line| section.extend(["+", line]));
         if !text.ends_with('\n') {
             section.push_str("\n\\ No newline at end of file\n");
@@ -52,5 +60,9 @@ fn quoted(prefix: &str, path: &Path) -> String {
             _ => _ = write!(name, "\\{byte:03o}"),
         }
     }
-    if name.len() == prefix.len() + bytes.len() { name } else { format!("\"{name}\"") }
+    if name.len() == prefix.len() + bytes.len() {
+        name
+    } else {
+        format!("\"{name}\"")
+    }
 }

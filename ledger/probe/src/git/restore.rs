@@ -17,14 +17,15 @@ use crate::packages::IMPORT_ROOTS;
 use crate::task::succeeded;
 
 /// Settings that decide what git makes of the files in a tree, and so must hold in the scratch tree too.
-const INHERITED: &str =
-    r"^(filter\..*|core\.(autocrlf|eol|excludesfile|filemode|sparsecheckout.*)|remote\.origin\.url)$";
+const INHERITED: &str = r"^(filter\..*|core\.(autocrlf|eol|excludesfile|filemode|sparsecheckout.*)|remote\.origin\.url)$";
 
 /// Why a tree cannot be restored.
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {
     /// The repository lacks a recorded commit.
-    #[error("commit {commit} is not in the repository at {folder}; fetch it with `git fetch origin {commit}`")]
+    #[error(
+        "commit {commit} is not in the repository at {folder}; fetch it with `git fetch origin {commit}`"
+    )]
     NoCommit {
         /// The repository, or where it should be.
         folder: PathBuf,
@@ -32,7 +33,9 @@ pub enum RestoreError {
         commit: String,
     },
     /// The run had a patch, which is not at hand.
-    #[error("the run's tree was dirty, but its patch is not here: it was kept out of git, or its blob is missing")]
+    #[error(
+        "the run's tree was dirty, but its patch is not here: it was kept out of git, or its blob is missing"
+    )]
     NoPatch,
     /// A source file had secrets in it.
     #[error("{file} held secrets, which were not stored; set {}", .names.join(", "))]
@@ -74,24 +77,34 @@ impl Worktree {
 
     /// Variables that keep launchers and Python from writing to the environments that are lent to this tree.
     pub fn variables(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        [("UV_NO_SYNC", "1"), ("PIXI_FROZEN", "true"), ("PIXI_NO_INSTALL", "true"), ("PYTHONDONTWRITEBYTECODE", "1")]
-            .into_iter()
+        [
+            ("UV_NO_SYNC", "1"),
+            ("PIXI_FROZEN", "true"),
+            ("PIXI_NO_INSTALL", "true"),
+            ("PYTHONDONTWRITEBYTECODE", "1"),
+        ]
+        .into_iter()
     }
 }
 
 /// Restores the tree of `run`, from the repository at `root` and the run's `patch`, whose secrets have been put back.
 pub fn restore(root: &Path, run: &Run, patch: Option<&str>) -> Result<Worktree, RestoreError> {
     let facts = &run.manifest.facts;
-    let temporary = Some(std::env::temp_dir().canonicalize()?).filter(|folder| !folder.starts_with(root));
-    let scratch =
-        tempfile::Builder::new().prefix("ledger-rerun-").tempdir_in(temporary.unwrap_or("/var/tmp".into()))?;
-    let tree = scratch.path().join(root.file_name().unwrap_or("project".as_ref()));
+    let temporary =
+        Some(std::env::temp_dir().canonicalize()?).filter(|folder| !folder.starts_with(root));
+    let scratch = tempfile::Builder::new()
+        .prefix("ledger-rerun-")
+        .tempdir_in(temporary.unwrap_or("/var/tmp".into()))?;
+    let tree = scratch
+        .path()
+        .join(root.file_name().unwrap_or("project".as_ref()));
     fs::create_dir(&tree)?;
 
     let mut repositories = Vec::new();
     if let Some(commit) = facts.text("git.commit") {
-        let submodules =
-            facts.under("git.submodules").filter_map(|(path, commit)| Some((inside(path)?, commit.as_str()?)));
+        let submodules = facts
+            .under("git.submodules")
+            .filter_map(|(path, commit)| Some((inside(path)?, commit.as_str()?)));
         for (path, commit) in [(Path::new(""), commit)].into_iter().chain(submodules) {
             check_out(&root.join(path), commit, &real_folder(&tree, path)?)?;
             repositories.push(path);
@@ -105,12 +118,30 @@ pub fn restore(root: &Path, run: &Run, patch: Option<&str>) -> Result<Worktree, 
 
     let mut notes = Lender::new(root, &tree, &run.manifest).lend(&repositories)?;
     for (name, digest) in facts.under("code.files") {
-        restore_source(root, &tree, run, name, digest.as_str().unwrap_or_default(), &mut notes)?;
+        restore_source(
+            root,
+            &tree,
+            run,
+            name,
+            digest.as_str().unwrap_or_default(),
+            &mut notes,
+        )?;
     }
 
-    let import_roots = facts.value(IMPORT_ROOTS).and_then(|list| list.as_array()).into_iter().flatten();
-    let import_roots = import_roots.filter_map(|folder| Some(tree.join(folder.as_str()?))).collect();
-    Ok(Worktree { _scratch: scratch, path: tree, import_roots, notes })
+    let import_roots = facts
+        .value(IMPORT_ROOTS)
+        .and_then(|list| list.as_array())
+        .into_iter()
+        .flatten();
+    let import_roots = import_roots
+        .filter_map(|folder| Some(tree.join(folder.as_str()?)))
+        .collect();
+    Ok(Worktree {
+        _scratch: scratch,
+        path: tree,
+        import_roots,
+        notes,
+    })
 }
 
 /// `name` as a path that stays inside a tree and out of its repository. A run's file may come from anyone.
@@ -134,8 +165,14 @@ pub(super) fn real_folder(tree: &Path, relative: &Path) -> io::Result<PathBuf> {
             target => {
                 fs::remove_file(&folder)?;
                 fs::create_dir(&folder)?;
-                for entry in target.iter().flat_map(|target| crate::own_files::entries(target)) {
-                    std::os::unix::fs::symlink(&entry, folder.join(entry.file_name().unwrap_or_default()))?;
+                for entry in target
+                    .iter()
+                    .flat_map(|target| crate::own_files::entries(target))
+                {
+                    std::os::unix::fs::symlink(
+                        &entry,
+                        folder.join(entry.file_name().unwrap_or_default()),
+                    )?;
                 }
             }
         }
@@ -145,7 +182,8 @@ pub(super) fn real_folder(tree: &Path, relative: &Path) -> io::Result<PathBuf> {
 
 /// Where a new file `relative` can be written in `tree`. Whatever was there is gone.
 pub(super) fn vacate(tree: &Path, relative: &Path) -> io::Result<PathBuf> {
-    let path = real_folder(tree, relative.parent().unwrap_or(relative))?.join(relative.file_name().unwrap_or_default());
+    let path = real_folder(tree, relative.parent().unwrap_or(relative))?
+        .join(relative.file_name().unwrap_or_default());
     if path.symlink_metadata().is_ok_and(|entry| !entry.is_dir()) {
         fs::remove_file(&path)?;
     }
@@ -165,20 +203,33 @@ fn restore_source(
     digest: &str,
     notes: &mut Vec<String>,
 ) -> Result<(), RestoreError> {
-    let Some(relative) = inside(name).filter(|relative| !has_digest(&tree.join(relative), digest)) else {
+    let Some(relative) = inside(name).filter(|relative| !has_digest(&tree.join(relative), digest))
+    else {
         return Ok(());
     };
-    let (original, recorded) = (root.join(relative), run.texts.get(&format!("code.files.{name}")));
+    let (original, recorded) = (
+        root.join(relative),
+        run.texts.get(&format!("code.files.{name}")),
+    );
     let content = match recorded {
         Some(text) if sha256_bytes(text.as_bytes()) == digest => text.clone().into_bytes(),
         _ if has_digest(&original, digest) => fs::read(&original)?,
         Some(text) => {
             let restored = secrets::restore(text, |name| std::env::var(name).ok());
-            restored.map_err(|names| RestoreError::Secrets { file: name.to_owned(), names })?.into_bytes()
+            restored
+                .map_err(|names| RestoreError::Secrets {
+                    file: name.to_owned(),
+                    names,
+                })?
+                .into_bytes()
         }
         None => {
-            notes.push(format!("{name} cannot be restored: it has changed, and its text was not stored"));
-            let Ok(content) = fs::read(&original) else { return Ok(()) };
+            notes.push(format!(
+                "{name} cannot be restored: it has changed, and its text was not stored"
+            ));
+            let Ok(content) = fs::read(&original) else {
+                return Ok(());
+            };
             content
         }
     };
@@ -192,8 +243,10 @@ fn restore_source(
 
 /// Runs git for as long as it takes: a checkout may have large files to fetch.
 pub(super) fn finish(git: &mut Command) -> io::Result<Vec<u8>> {
-    let output =
-        git.stdin(Stdio::null()).output().map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
+    let output = git
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
     succeeded("git", output)
 }
 
@@ -208,55 +261,110 @@ fn check_out(source: &Path, commit: &str, tree: &Path) -> Result<(), RestoreErro
     let is_hash = matches!(commit.len(), 40 | 64) && commit.bytes().all(|b| b.is_ascii_hexdigit());
     if !is_hash
         || !is_repository(source)
-        || !command(source).args(["cat-file", "-e", commit]).output()?.status.success()
+        || !command(source)
+            .args(["cat-file", "-e", commit])
+            .output()?
+            .status
+            .success()
     {
-        return Err(RestoreError::NoCommit { folder: source.to_owned(), commit: commit.to_owned() });
+        return Err(RestoreError::NoCommit {
+            folder: source.to_owned(),
+            commit: commit.to_owned(),
+        });
     }
-    let common = source.join(answer(command(source).args(["rev-parse", "--git-common-dir"]))?);
+    let common = source.join(answer(
+        command(source).args(["rev-parse", "--git-common-dir"]),
+    )?);
     let own = tree.join(".git");
     let mut init = command(tree);
-    finish(
-        init.args(["init", "--quiet", "--template="])
-            .env("GIT_DEFAULT_HASH", if commit.len() == 64 { "sha256" } else { "sha1" }),
+    finish(init.args(["init", "--quiet", "--template="]).env(
+        "GIT_DEFAULT_HASH",
+        if commit.len() == 64 { "sha256" } else { "sha1" },
+    ))?;
+    fs::write(
+        own.join("objects/info/alternates"),
+        common.join("objects").as_os_str().as_encoded_bytes(),
     )?;
-    fs::write(own.join("objects/info/alternates"), common.join("objects").as_os_str().as_encoded_bytes())?;
     fs::create_dir_all(own.join("info"))?;
-    for name in ["shallow", "info/attributes", "info/exclude", "info/sparse-checkout"] {
+    for name in [
+        "shallow",
+        "info/attributes",
+        "info/exclude",
+        "info/sparse-checkout",
+    ] {
         if common.join(name).is_file() {
             fs::copy(common.join(name), own.join(name))?;
         }
     }
-    let inherited = answer(command(source).args(["config", "--null", "--get-regexp", INHERITED])).unwrap_or_default();
-    for (key, value) in inherited.split('\0').filter_map(|setting| setting.split_once('\n')) {
+    let inherited = answer(command(source).args(["config", "--null", "--get-regexp", INHERITED]))
+        .unwrap_or_default();
+    for (key, value) in inherited
+        .split('\0')
+        .filter_map(|setting| setting.split_once('\n'))
+    {
         finish(command(tree).args(["config", "--", key, value]))?;
     }
-    finish(command(tree).args(["config", "lfs.storage"]).arg(common.join("lfs")))?;
-    finish(command(tree).args(["-c", "core.hooksPath=/dev/null", "update-ref", "--no-deref", "HEAD", commit]))?;
+    finish(
+        command(tree)
+            .args(["config", "lfs.storage"])
+            .arg(common.join("lfs")),
+    )?;
+    finish(command(tree).args([
+        "-c",
+        "core.hooksPath=/dev/null",
+        "update-ref",
+        "--no-deref",
+        "HEAD",
+        commit,
+    ]))?;
 
     let mut read = command(source);
-    for setting in ["core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "index.sparse=false"] {
+    for setting in [
+        "core.hooksPath=/dev/null",
+        "core.fsmonitor=false",
+        "core.splitIndex=false",
+        "index.sparse=false",
+    ] {
         read.args(["-c", setting]);
     }
-    read.arg("--work-tree").arg(tree).env("GIT_INDEX_FILE", own.join("index"));
-    finish(read.args(["read-tree", "--reset", "-u", "--no-recurse-submodules", commit]))?;
+    read.arg("--work-tree")
+        .arg(tree)
+        .env("GIT_INDEX_FILE", own.join("index"));
+    finish(read.args([
+        "read-tree",
+        "--reset",
+        "-u",
+        "--no-recurse-submodules",
+        commit,
+    ]))?;
     Ok(())
 }
 
 fn apply(tree: &Path, patch: &str) -> io::Result<()> {
     let file = tree.join(".git/recorded.patch");
     fs::write(&file, patch)?;
-    finish(command(tree).args(["apply", "--whitespace=nowarn"]).arg(file))?;
+    finish(
+        command(tree)
+            .args(["apply", "--whitespace=nowarn"])
+            .arg(file),
+    )?;
     // A file that had been staged must be tracked here too, or the rerun's own patch would lack it.
     let created = super::patch::sections(patch.as_bytes());
     let untracked = finish(command(tree).args(["ls-files", "-z", "--others"]))?;
     let was_staged = |name: &&[u8]| {
         let section = created.get(super::patch::header(&super::status::path(name)).as_bytes());
         section.is_some_and(|section| {
-            section.split(|&byte| byte == b'\n').nth(2).is_some_and(|line| line.starts_with(b"index "))
+            section
+                .split(|&byte| byte == b'\n')
+                .nth(2)
+                .is_some_and(|line| line.starts_with(b"index "))
         })
     };
     let mut staged = fs::File::create(tree.join(".git/staged"))?;
-    for name in untracked.split_inclusive(|&byte| byte == 0).filter(|name| was_staged(&&name[..name.len() - 1])) {
+    for name in untracked
+        .split_inclusive(|&byte| byte == 0)
+        .filter(|name| was_staged(&&name[..name.len() - 1]))
+    {
         staged.write_all(name)?;
     }
     let add = [

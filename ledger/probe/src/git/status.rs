@@ -53,12 +53,19 @@ pub(super) fn read(folder: &Path, scope: Scope) -> io::Result<Status> {
         "--ignore-submodules=dirty",
     ]);
     match scope {
-        Scope::Whole => git.args(["--untracked-files=all", "--ignored=matching", "--"]).args(ledger_exclusions()),
+        Scope::Whole => git
+            .args(["--untracked-files=all", "--ignored=matching", "--"])
+            .args(ledger_exclusions()),
         Scope::Tracked => git.args(["--untracked-files=no", "--", ":(exclude)runs"]),
     };
     let mut status = Status::default();
     for entry in output(&mut git)?.split(|&byte| byte == 0) {
-        let field = |index: usize| entry.splitn(index + 1, |&byte| byte == b' ').nth(index).unwrap_or_default();
+        let field = |index: usize| {
+            entry
+                .splitn(index + 1, |&byte| byte == b' ')
+                .nth(index)
+                .unwrap_or_default()
+        };
         let header = || {
             Some(String::from_utf8_lossy(field(2)).into_owned())
                 .filter(|value| value != "(initial)" && value != "(detached)")
@@ -78,7 +85,12 @@ pub(super) fn read(folder: &Path, scope: Scope) -> io::Result<Status> {
 }
 
 /// The patch from the commit to the working tree for `paths`, with `prefix` before each name.
-pub(super) fn diff(folder: &Path, prefix: &Path, paths: &[&PathBuf], as_binary: bool) -> io::Result<Vec<u8>> {
+pub(super) fn diff(
+    folder: &Path,
+    prefix: &Path,
+    paths: &[&PathBuf],
+    as_binary: bool,
+) -> io::Result<Vec<u8>> {
     let mut patch = Vec::new();
     for paths in paths.chunks(PATHS_PER_CALL) {
         let mut git = command(folder);
@@ -86,7 +98,14 @@ pub(super) fn diff(folder: &Path, prefix: &Path, paths: &[&PathBuf], as_binary: 
             git.args(["-c", "diff.default.binary=true"]);
         }
         // Unlike `git diff`, this ignores the user's taste in diffs and never writes the index.
-        git.args(["--literal-pathspecs", "diff-index", "--patch", "--binary", "--full-index", "--no-renames"]);
+        git.args([
+            "--literal-pathspecs",
+            "diff-index",
+            "--patch",
+            "--binary",
+            "--full-index",
+            "--no-renames",
+        ]);
         git.arg("--src-prefix")
             .arg(Path::new("a").join(prefix).join(""))
             .arg("--dst-prefix")
@@ -98,7 +117,16 @@ pub(super) fn diff(folder: &Path, prefix: &Path, paths: &[&PathBuf], as_binary: 
 
 /// The address of `origin`, or else of the first remote.
 pub(super) fn remote(folder: &Path) -> Option<String> {
-    let remotes = output_text(command(folder).args(["config", "--get-regexp", r"^remote\..*\.url$"])).ok()?;
-    let origin = remotes.lines().find(|line| line.starts_with("remote.origin.url "));
-    Some(origin.or(remotes.lines().next())?.split_once(' ')?.1.to_owned())
+    let remotes =
+        output_text(command(folder).args(["config", "--get-regexp", r"^remote\..*\.url$"])).ok()?;
+    let origin = remotes
+        .lines()
+        .find(|line| line.starts_with("remote.origin.url "));
+    Some(
+        origin
+            .or(remotes.lines().next())?
+            .split_once(' ')?
+            .1
+            .to_owned(),
+    )
 }

@@ -57,17 +57,28 @@ impl Reader {
         }
     }
 
-    fn diff(self, folder: &Path, prefix: &Path, paths: &[&PathBuf], as_binary: bool) -> io::Result<Vec<u8>> {
+    fn diff(
+        self,
+        folder: &Path,
+        prefix: &Path,
+        paths: &[&PathBuf],
+        as_binary: bool,
+    ) -> io::Result<Vec<u8>> {
         match self {
             _ if paths.is_empty() => Ok(Vec::new()),
             Self::Program(_) => status::diff(folder, prefix, paths, as_binary),
-            Self::Library => library::diff(folder, prefix, paths, as_binary).map_err(without_program),
+            Self::Library => {
+                library::diff(folder, prefix, paths, as_binary).map_err(without_program)
+            }
         }
     }
 }
 
 fn without_program(error: git2::Error) -> io::Error {
-    io::Error::other(format!("git is not installed, and is needed here: {}", error.message()))
+    io::Error::other(format!(
+        "git is not installed, and is needed here: {}",
+        error.message()
+    ))
 }
 
 impl Tree {
@@ -91,55 +102,106 @@ impl Tree {
         let rest = matches!(reader, Reader::Program(Scope::Tracked)).then(|| {
             Task::spawn(move |_| {
                 let mut whole = Self::read(&copy, Reader::Program(Scope::Whole))?;
-                whole.untracked.retain(|path| !crate::code::is_newer(path, began));
+                whole
+                    .untracked
+                    .retain(|path| !crate::code::is_newer(path, began));
                 Ok(whole)
             })
         });
         let tree = Self::read(root, reader)?;
-        let remote = remote.wait(&Silent).ok().flatten().map(|url| without_credentials(&url));
-        Ok(Self { remote, is_partial: rest.is_some(), rest, ..tree })
+        let remote = remote
+            .wait(&Silent)
+            .ok()
+            .flatten()
+            .map(|url| without_credentials(&url));
+        Ok(Self {
+            remote,
+            is_partial: rest.is_some(),
+            rest,
+            ..tree
+        })
     }
 
     fn read(root: &Path, reader: Reader) -> Result<Self, String> {
-        let mut tree = Self { root: root.to_owned(), ..Self::default() };
-        (tree.commit, tree.branch) = tree.add(reader, Path::new("")).map_err(|error| error.to_string())?;
+        let mut tree = Self {
+            root: root.to_owned(),
+            ..Self::default()
+        };
+        (tree.commit, tree.branch) = tree
+            .add(reader, Path::new(""))
+            .map_err(|error| error.to_string())?;
         tree.watched = snapshot(tree.untracked.iter().take(MOST_WATCHED).cloned());
         Ok(tree)
     }
 
     /// Waits for what was left to the background.
     pub fn complete(mut self) -> Self {
-        let Some(Ok(whole)) = self.rest.take().map(|rest| rest.wait(&Silent).flatten()) else { return self };
+        let Some(Ok(whole)) = self.rest.take().map(|rest| rest.wait(&Silent).flatten()) else {
+            return self;
+        };
         let ledger = self.root.join("runs");
-        self.changed.extend(whole.changed.into_iter().filter(|(path, _)| path.starts_with(&ledger)));
-        Self { untracked: whole.untracked, watched: whole.watched, ignored: whole.ignored, is_partial: false, ..self }
+        self.changed.extend(
+            whole
+                .changed
+                .into_iter()
+                .filter(|(path, _)| path.starts_with(&ledger)),
+        );
+        Self {
+            untracked: whole.untracked,
+            watched: whole.watched,
+            ignored: whole.ignored,
+            is_partial: false,
+            ..self
+        }
     }
 
     /// Adds the working tree at `prefix` and those below it, and returns its commit and branch.
-    fn add(&mut self, reader: Reader, prefix: &Path) -> io::Result<(Option<String>, Option<String>)> {
+    fn add(
+        &mut self,
+        reader: Reader,
+        prefix: &Path,
+    ) -> io::Result<(Option<String>, Option<String>)> {
         let folder = self.root.join(prefix);
         let mut status = reader.status(&folder)?;
-        status.changed.retain(|path| !is_ledger_path(path) && !is_portable_run(&folder.join(path)));
+        status
+            .changed
+            .retain(|path| !is_ledger_path(path) && !is_portable_run(&folder.join(path)));
         self.submodule_moved |= status.submodule_moved;
-        self.untracked
-            .extend(status.untracked.iter().filter(|path| !is_ledger_path(path)).map(|path| folder.join(path)));
-        self.ignored.extend(status.ignored.iter().map(|path| folder.join(path)));
+        self.untracked.extend(
+            status
+                .untracked
+                .iter()
+                .filter(|path| !is_ledger_path(path))
+                .map(|path| folder.join(path)),
+        );
+        self.ignored
+            .extend(status.ignored.iter().map(|path| folder.join(path)));
 
-        let is_small =
-            |path: &&PathBuf| Identity::of(&folder.join(path)).is_none_or(|file| file.size <= LARGEST_CHANGE as u64);
-        let (small, large): (Vec<_>, Vec<_>) =
-            status.changed.iter().partition(|path| status.commit.is_some() && is_small(path));
-        self.changed.extend(large.into_iter().map(|path| (folder.join(path), None)));
+        let is_small = |path: &&PathBuf| {
+            Identity::of(&folder.join(path)).is_none_or(|file| file.size <= LARGEST_CHANGE as u64)
+        };
+        let (small, large): (Vec<_>, Vec<_>) = status
+            .changed
+            .iter()
+            .partition(|path| status.commit.is_some() && is_small(path));
+        self.changed
+            .extend(large.into_iter().map(|path| (folder.join(path), None)));
         let whole = reader.diff(&folder, prefix, &small, false)?;
         let mut sections = patch::sections(&whole);
         for path in small {
             // An edit that was staged and then undone has no section.
-            let Some(section) = sections.remove(patch::header(&prefix.join(path)).as_bytes()) else { continue };
+            let Some(section) = sections.remove(patch::header(&prefix.join(path)).as_bytes())
+            else {
+                continue;
+            };
             let text = match String::from_utf8(section) {
                 Ok(text) => Some(text),
                 Err(_) => String::from_utf8(reader.diff(&folder, prefix, &[path], true)?).ok(),
             };
-            self.changed.insert(folder.join(path), text.filter(|text| text.len() <= LARGEST_CHANGE));
+            self.changed.insert(
+                folder.join(path),
+                text.filter(|text| text.len() <= LARGEST_CHANGE),
+            );
         }
 
         for path in submodule_paths(&folder) {
@@ -157,30 +219,57 @@ impl Tree {
 
     /// The `git.*` facts, as if `outputs` had not been there. The patch creates the untracked files among `ran`.
     pub fn observe(&self, ran: &Sources, outputs: &[PathBuf]) -> Observations {
-        let outputs: BTreeSet<&Path> = outputs.iter().chain(rewritten(&self.watched)).map(PathBuf::as_path).collect();
+        let outputs: BTreeSet<&Path> = outputs
+            .iter()
+            .chain(rewritten(&self.watched))
+            .map(PathBuf::as_path)
+            .collect();
         let counts = |path: &PathBuf| {
             ran.0.contains_key(path)
-                || !path.ancestors().take_while(|folder| *folder != self.root).any(|folder| outputs.contains(folder))
+                || !path
+                    .ancestors()
+                    .take_while(|folder| *folder != self.root)
+                    .any(|folder| outputs.contains(folder))
         };
-        let changed: Vec<_> = self.changed.iter().filter(|(path, _)| counts(path)).collect();
-        let untracked = self.untracked.iter().filter(|path| counts(path) && !is_portable_run(path));
-        let untracked: Vec<String> = untracked.take(MOST_NAMED).map(|path| fact_name(&self.root, path)).collect();
+        let changed: Vec<_> = self
+            .changed
+            .iter()
+            .filter(|(path, _)| counts(path))
+            .collect();
+        let untracked = self
+            .untracked
+            .iter()
+            .filter(|path| counts(path) && !is_portable_run(path));
+        let untracked: Vec<String> = untracked
+            .take(MOST_NAMED)
+            .map(|path| fact_name(&self.root, path))
+            .collect();
 
         let mut observations = Observations::default();
         let facts = &mut observations.facts;
         match self.submodule_moved || !changed.is_empty() || !untracked.is_empty() {
-            false if self.is_partial => facts.set_unknown("git.dirty", "the search for untracked files did not finish"),
+            false if self.is_partial => {
+                facts.set_unknown("git.dirty", "the search for untracked files did not finish")
+            }
             is_dirty => facts.set("git.dirty", is_dirty),
         }
         if !untracked.is_empty() {
             facts.set("git.untracked", untracked);
         }
-        for (path, value) in [("git.commit", &self.commit), ("git.branch", &self.branch), ("git.remote", &self.remote)]
-        {
-            value.iter().for_each(|value| facts.set(path, value.as_str()));
+        for (path, value) in [
+            ("git.commit", &self.commit),
+            ("git.branch", &self.branch),
+            ("git.remote", &self.remote),
+        ] {
+            value
+                .iter()
+                .for_each(|value| facts.set(path, value.as_str()));
         }
         for (path, commit) in &self.submodules {
-            facts.set(format!("git.submodules.{}", fact_name(&self.root, path)), commit.as_str());
+            facts.set(
+                format!("git.submodules.{}", fact_name(&self.root, path)),
+                commit.as_str(),
+            );
         }
         if self.commit.is_none() {
             facts.set_unknown("git.commit", "the branch has no commit yet");
@@ -204,9 +293,15 @@ impl Tree {
                 }
             }
         }
-        patch.extend(ran.0.iter().filter_map(|(path, content)| self.creation(path, content)));
+        patch.extend(
+            ran.0
+                .iter()
+                .filter_map(|(path, content)| self.creation(path, content)),
+        );
         if !patch.is_empty() {
-            observations.facts.set("git.patch", sha256_bytes(patch.as_bytes()));
+            observations
+                .facts
+                .set("git.patch", sha256_bytes(patch.as_bytes()));
             observations.texts.insert("git.patch".to_owned(), patch);
         }
         observations
@@ -214,16 +309,26 @@ impl Tree {
 
     /// The section that creates `path`, if that was untracked.
     fn creation(&self, path: &Path, content: &[u8]) -> Option<String> {
-        path.ancestors().find(|folder| self.untracked.contains(*folder))?;
-        let executable = path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
-        Some(patch::new_file(path.strip_prefix(&self.root).ok()?, as_text(content)?, executable))
+        path.ancestors()
+            .find(|folder| self.untracked.contains(*folder))?;
+        let executable = path
+            .metadata()
+            .is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
+        Some(patch::new_file(
+            path.strip_prefix(&self.root).ok()?,
+            as_text(content)?,
+            executable,
+        ))
     }
 }
 
 /// The submodules of `folder` that are checked out.
 fn submodule_paths(folder: &Path) -> Vec<PathBuf> {
     let listing = std::fs::read_to_string(folder.join(".gitmodules")).unwrap_or_default();
-    let paths = listing.lines().filter_map(|line| line.split_once('=')).filter(|(key, _)| key.trim() == "path");
+    let paths = listing
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .filter(|(key, _)| key.trim() == "path");
     let paths = paths.filter_map(|(_, path)| super::restore::inside(path.trim().trim_matches('"')));
     paths
         .filter(|path| !folder.join(path).is_symlink() && is_repository(&folder.join(path)))
@@ -233,7 +338,9 @@ fn submodule_paths(folder: &Path) -> Vec<PathBuf> {
 
 /// A token may stand in the user's place or in the query, so both go.
 fn without_credentials(url: &str) -> String {
-    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
+    let Some((scheme, rest)) = url.split_once("://") else {
+        return url.to_owned();
+    };
     let rest = rest.rsplit_once('@').map_or(rest, |(_, address)| address);
     format!("{scheme}://{}", rest.split('?').next().unwrap_or_default())
 }

@@ -12,25 +12,41 @@ const VENDOR: &str = "0x1002";
 pub(super) fn inventory(root: &Path) -> Inventory {
     let mut nodes = entries(&root.join("sys/class/kfd/kfd/topology/nodes"));
     nodes.sort_by_key(|node| file_name(node).parse::<u32>().ok());
-    let nodes: Vec<String> = nodes.iter().filter_map(|node| read_value(node.join("properties"))).collect();
+    let nodes: Vec<String> = nodes
+        .iter()
+        .filter_map(|node| read_value(node.join("properties")))
+        .collect();
 
     let mut gpus = Vec::new();
     for entry in entries(&root.join("sys/class/drm")) {
-        let (device, minor) = (entry.join("device"), file_name(&entry).strip_prefix("renderD"));
+        let (device, minor) = (
+            entry.join("device"),
+            file_name(&entry).strip_prefix("renderD"),
+        );
         if minor.is_some() && read_value(device.join("vendor")).as_deref() == Some(VENDOR) {
-            let node = nodes.iter().position(|node| field(node, "drm_render_minor", ' ') == minor);
-            gpus.push((node.unwrap_or(usize::MAX), describe(&device, node.map_or("", |node| &nodes[node]))));
+            let node = nodes
+                .iter()
+                .position(|node| field(node, "drm_render_minor", ' ') == minor);
+            gpus.push((
+                node.unwrap_or(usize::MAX),
+                describe(&device, node.map_or("", |node| &nodes[node])),
+            ));
         }
     }
     gpus.sort_by_key(|(node, _)| *node);
 
-    let mut inventory = Inventory { gpus: gpus.into_iter().map(|(_, gpu)| gpu).collect(), ..Inventory::default() };
+    let mut inventory = Inventory {
+        gpus: gpus.into_iter().map(|(_, gpu)| gpu).collect(),
+        ..Inventory::default()
+    };
     // The driver that comes with the kernel has no version but the kernel's.
     match read_value(root.join("sys/module/amdgpu/version"))
         .or_else(|| read_value(root.join("proc/sys/kernel/osrelease")))
     {
         Some(version) => inventory.facts.set("gpu.driver", version),
-        None => inventory.facts.set_unknown("gpu.driver", "amdgpu does not give its version"),
+        None => inventory
+            .facts
+            .set_unknown("gpu.driver", "amdgpu does not give its version"),
     }
     if let Some(version) = read_value(root.join("opt/rocm/.info/version")) {
         inventory.facts.set("gpu.rocm", version);
@@ -40,13 +56,26 @@ pub(super) fn inventory(root: &Path) -> Inventory {
 
 fn describe(device: &Path, node: &str) -> Gpu {
     let value = |name| read_value(device.join(name));
-    let number = |key| field(node, key, ' ')?.parse::<u32>().ok().filter(|&number| number > 0);
+    let number = |key| {
+        field(node, key, ' ')?
+            .parse::<u32>()
+            .ok()
+            .filter(|&number| number > 0)
+    };
     Gpu {
-        name: value("product_name").unwrap_or_else(|| format!("AMD GPU {}", value("device").unwrap_or_default())),
-        uuid: value("unique_id").map(|id| format!("GPU-{id}")).unwrap_or_default(),
-        memory_mib: value("mem_info_vram_total").and_then(|bytes| bytes.parse::<u64>().ok()).map(|bytes| bytes >> 20),
-        architecture: number("gfx_target_version").map(|v| format!("gfx{}{:x}{:x}", v / 10000, v / 100 % 100, v % 100)),
-        cores: number("simd_count").zip(number("simd_per_cu")).map(|(units, per_core)| units / per_core),
+        name: value("product_name")
+            .unwrap_or_else(|| format!("AMD GPU {}", value("device").unwrap_or_default())),
+        uuid: value("unique_id")
+            .map(|id| format!("GPU-{id}"))
+            .unwrap_or_default(),
+        memory_mib: value("mem_info_vram_total")
+            .and_then(|bytes| bytes.parse::<u64>().ok())
+            .map(|bytes| bytes >> 20),
+        architecture: number("gfx_target_version")
+            .map(|v| format!("gfx{}{:x}{:x}", v / 10000, v / 100 % 100, v % 100)),
+        cores: number("simd_count")
+            .zip(number("simd_per_cu"))
+            .map(|(units, per_core)| units / per_core),
         mig: false,
         shares_memory: value("mem_info_vram_vendor").is_none(),
     }
@@ -67,23 +96,35 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, format!("{text}\n")).unwrap();
         };
-        for (minor, node, name, mib, target) in
-            [(128, 10, "Late", 65536u64, 90010), (129, 2, "Early", 32768, 120001), (130, 11, "", 512, 100306)]
-        {
+        for (minor, node, name, mib, target) in [
+            (128, 10, "Late", 65536u64, 90010),
+            (129, 2, "Early", 32768, 120001),
+            (130, 11, "", 512, 100306),
+        ] {
             let device = format!("sys/class/drm/renderD{minor}/device");
             write(format!("{device}/vendor"), VENDOR);
             write(format!("{device}/product_name"), name);
-            write(format!("{device}/mem_info_vram_total"), &(mib << 20).to_string());
-            let properties =
-                format!("simd_count 128\nsimd_per_cu 2\ngfx_target_version {target}\ndrm_render_minor {minor}");
-            write(format!("sys/class/kfd/kfd/topology/nodes/{node}/properties"), &properties);
+            write(
+                format!("{device}/mem_info_vram_total"),
+                &(mib << 20).to_string(),
+            );
+            let properties = format!(
+                "simd_count 128\nsimd_per_cu 2\ngfx_target_version {target}\ndrm_render_minor {minor}"
+            );
+            write(
+                format!("sys/class/kfd/kfd/topology/nodes/{node}/properties"),
+                &properties,
+            );
         }
         write("sys/class/drm/renderD131/device/vendor".into(), "0x8086");
         write("sys/module/amdgpu/version".into(), "6.10.5");
 
         let facts = gpu::describe(Ok(Inventory::default()), inventory(root.path()), |_| None);
         assert_eq!(facts.value("gpu.names"), Some(&json!(["Early", "Late"])));
-        assert_eq!(facts.value("gpu.targets"), Some(&json!(["gfx1201", "gfx90a"])));
+        assert_eq!(
+            facts.value("gpu.targets"),
+            Some(&json!(["gfx1201", "gfx90a"]))
+        );
         assert_eq!(facts.value("gpu.cores"), Some(&json!([64, 64])));
         assert_eq!(facts.text("gpu.driver"), Some("6.10.5"));
 

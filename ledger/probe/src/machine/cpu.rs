@@ -10,15 +10,18 @@ use super::field;
 use crate::task::output_text;
 
 /// The rest of a processor's flags concern virtual machines and mitigations, and change with each kernel.
-const FEATURE_PREFIXES: &[&str] =
-    &["amx", "asimd", "avx", "bf16", "f16c", "fma", "fphp", "i8mm", "sme2", "sse4", "sve"];
+const FEATURE_PREFIXES: &[&str] = &[
+    "amx", "asimd", "avx", "bf16", "f16c", "fma", "fphp", "i8mm", "sme2", "sse4", "sve",
+];
 
 pub(super) fn probe() -> Facts {
     // The first processor is enough, and the kernel takes milliseconds to describe a few hundred.
     let mut description = String::new();
-    let _ = File::open("/proc/cpuinfo").and_then(|file| file.take(4096).read_to_string(&mut description));
+    let _ = File::open("/proc/cpuinfo")
+        .and_then(|file| file.take(4096).read_to_string(&mut description));
     if cfg!(target_os = "macos")
-        && let Ok(model) = output_text(Command::new("sysctl").args(["-n", "machdep.cpu.brand_string"]))
+        && let Ok(model) =
+            output_text(Command::new("sysctl").args(["-n", "machdep.cpu.brand_string"]))
     {
         description = format!("model name: {model}");
     }
@@ -33,19 +36,32 @@ pub(super) fn probe() -> Facts {
 fn describe(cpuinfo: &str) -> Facts {
     let value = |key| field(cpuinfo, key, ':');
     let mut facts = Facts::default();
-    let arm_model = || Some(format!("implementer {}, part {}", value("CPU implementer")?, value("CPU part")?));
+    let arm_model = || {
+        Some(format!(
+            "implementer {}, part {}",
+            value("CPU implementer")?,
+            value("CPU part")?
+        ))
+    };
     match value("model name").map(str::to_owned).or_else(arm_model) {
         Some(model) => facts.set("cpu.model", model),
         None => facts.set_unknown("cpu.model", "the system does not name its processor"),
     }
     match value("flags").or(value("Features")) {
         Some(flags) => {
-            let matters = |flag: &&str| FEATURE_PREFIXES.iter().any(|prefix| flag.starts_with(prefix));
+            let matters = |flag: &&str| {
+                FEATURE_PREFIXES
+                    .iter()
+                    .any(|prefix| flag.starts_with(prefix))
+            };
             let mut features: Vec<&str> = flags.split_whitespace().filter(matters).collect();
             features.sort_unstable();
             facts.set("cpu.features", features);
         }
-        None => facts.set_unknown("cpu.features", "the system does not list its instruction sets"),
+        None => facts.set_unknown(
+            "cpu.features",
+            "the system does not list its instruction sets",
+        ),
     }
     facts
 }
@@ -63,7 +79,9 @@ mod tests {
             (x86.text("cpu.model"), x86.value("cpu.features")),
             (Some("Some CPU"), Some(&json!(["avx2", "fma"])))
         );
-        let arm = describe("Features\t: fp asimd sha2 sve2\nCPU implementer\t: 0x41\nCPU part\t: 0xd4f\n");
+        let arm = describe(
+            "Features\t: fp asimd sha2 sve2\nCPU implementer\t: 0x41\nCPU part\t: 0xd4f\n",
+        );
         assert_eq!(arm.text("cpu.model"), Some("implementer 0x41, part 0xd4f"));
         assert_eq!(arm.value("cpu.features"), Some(&json!(["asimd", "sve2"])));
     }

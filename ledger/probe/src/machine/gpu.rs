@@ -31,7 +31,11 @@ pub(super) struct Inventory {
 
 pub(super) fn probe() -> Facts {
     let root = Path::new("/");
-    describe(nvidia::inventory(nvidia::LIBRARY.as_ref(), root), amd::inventory(root), |name| std::env::var(name).ok())
+    describe(
+        nvidia::inventory(nvidia::LIBRARY.as_ref(), root),
+        amd::inventory(root),
+        |name| std::env::var(name).ok(),
+    )
 }
 
 pub(super) fn describe(
@@ -49,31 +53,57 @@ pub(super) fn describe(
         }
     };
     facts.set("gpu.installed", nvidia.gpus.len() + amd.gpus.len());
-    nvidia.select(variable("CUDA_VISIBLE_DEVICES"), variable("CUDA_DEVICE_ORDER").as_deref() == Some("PCI_BUS_ID"));
+    nvidia.select(
+        variable("CUDA_VISIBLE_DEVICES"),
+        variable("CUDA_DEVICE_ORDER").as_deref() == Some("PCI_BUS_ID"),
+    );
     amd.select(variable("ROCR_VISIBLE_DEVICES"), true);
-    amd.select(variable("HIP_VISIBLE_DEVICES").or(variable("CUDA_VISIBLE_DEVICES")), true);
-    let is_integrated = |gpu: &Gpu| gpu.shares_memory && gpu.memory_mib.is_some_and(|size| size <= MOST_INTEGRATED_MIB);
+    amd.select(
+        variable("HIP_VISIBLE_DEVICES").or(variable("CUDA_VISIBLE_DEVICES")),
+        true,
+    );
+    let is_integrated = |gpu: &Gpu| {
+        gpu.shares_memory
+            && gpu
+                .memory_mib
+                .is_some_and(|size| size <= MOST_INTEGRATED_MIB)
+    };
     if !nvidia.gpus.iter().chain(&amd.gpus).all(is_integrated) {
         amd.gpus.retain(|gpu| !is_integrated(gpu));
     }
 
     let gpus: Vec<&Gpu> = nvidia.gpus.iter().chain(&amd.gpus).collect();
-    facts.set("gpu.names", Value::from_iter(gpus.iter().map(|gpu| gpu.name.as_str())));
-    let mut column =
-        |path: &str, gpus: &[&Gpu], cell: fn(&Gpu) -> Option<Value>| match gpus.iter().map(|gpu| cell(gpu)).collect() {
-            _ if gpus.is_empty() => {}
-            Some::<Vec<Value>>(cells) => facts.set(path, cells),
-            None => facts.set_unknown(path, "the driver does not say"),
-        };
+    facts.set(
+        "gpu.names",
+        Value::from_iter(gpus.iter().map(|gpu| gpu.name.as_str())),
+    );
+    let mut column = |path: &str, gpus: &[&Gpu], cell: fn(&Gpu) -> Option<Value>| match gpus
+        .iter()
+        .map(|gpu| cell(gpu))
+        .collect()
+    {
+        _ if gpus.is_empty() => {}
+        Some::<Vec<Value>>(cells) => facts.set(path, cells),
+        None => facts.set_unknown(path, "the driver does not say"),
+    };
     let (from_nvidia, from_amd) = gpus.split_at(nvidia.gpus.len());
-    column("gpu.memory_mib", &gpus, |gpu| gpu.memory_mib.map(Value::from));
+    column("gpu.memory_mib", &gpus, |gpu| {
+        gpu.memory_mib.map(Value::from)
+    });
     column("gpu.cores", &gpus, |gpu| gpu.cores.map(Value::from));
-    column("gpu.compute_capability", from_nvidia, |gpu| gpu.architecture.clone().map(Value::from));
-    column("gpu.targets", from_amd, |gpu| gpu.architecture.clone().map(Value::from));
+    column("gpu.compute_capability", from_nvidia, |gpu| {
+        gpu.architecture.clone().map(Value::from)
+    });
+    column("gpu.targets", from_amd, |gpu| {
+        gpu.architecture.clone().map(Value::from)
+    });
     if gpus.iter().any(|gpu| gpu.mig) {
         column("gpu.mig", &gpus, |gpu| Some(gpu.mig.into()));
     }
-    for vendor in [amd, nvidia].into_iter().filter(|vendor| !vendor.gpus.is_empty()) {
+    for vendor in [amd, nvidia]
+        .into_iter()
+        .filter(|vendor| !vendor.gpus.is_empty())
+    {
         facts.extend(vendor.facts);
     }
     facts
@@ -86,9 +116,17 @@ impl Inventory {
         let find = |item: &str| match item.parse::<usize>() {
             Ok(index) => self.gpus.get(index),
             Err(_) if item.starts_with("MIG-") => self.gpus.iter().find(|gpu| gpu.mig),
-            Err(_) => self.gpus.iter().find(|gpu| !item.is_empty() && gpu.uuid.starts_with(item)),
+            Err(_) => self
+                .gpus
+                .iter()
+                .find(|gpu| !item.is_empty() && gpu.uuid.starts_with(item)),
         };
-        let chosen: Vec<Gpu> = list.split(',').map(str::trim).map_while(find).cloned().collect();
+        let chosen: Vec<Gpu> = list
+            .split(',')
+            .map(str::trim)
+            .map_while(find)
+            .cloned()
+            .collect();
         let alike = self.gpus.iter().all(|gpu| gpu.name == self.gpus[0].name);
         if alike || same_order || chosen.is_empty() || list.starts_with("GPU-") {
             self.gpus = chosen;

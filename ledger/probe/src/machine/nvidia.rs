@@ -17,10 +17,22 @@ pub(super) const LIBRARY: &str = "libnvidia-ml.so.1";
 /// The GPUs that `library` knows. With no driver there are none, unless the file system at `root` shows otherwise.
 pub(super) fn inventory(library: &OsStr, root: &Path) -> Result<Inventory, String> {
     // A container without GPUs sees its host's driver, and a device's node can outlive the driver.
-    let has_device = || ["dev/nvidiactl", "proc/driver/nvidia"].iter().all(|sign| root.join(sign).exists());
-    match Nvml::builder().lib_path(library).init().and_then(|nvml| ask(&nvml)) {
-        Err(NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded) if !has_device() => Ok(Inventory::default()),
-        Err(NvmlError::LibloadingError(_)) => Err(format!("there is an NVIDIA device, but no {LIBRARY}")),
+    let has_device = || {
+        ["dev/nvidiactl", "proc/driver/nvidia"]
+            .iter()
+            .all(|sign| root.join(sign).exists())
+    };
+    match Nvml::builder()
+        .lib_path(library)
+        .init()
+        .and_then(|nvml| ask(&nvml))
+    {
+        Err(NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded) if !has_device() => {
+            Ok(Inventory::default())
+        }
+        Err(NvmlError::LibloadingError(_)) => {
+            Err(format!("there is an NVIDIA device, but no {LIBRARY}"))
+        }
         result => result.map_err(|error| format!("NVML failed: {error}")),
     }
 }
@@ -29,7 +41,10 @@ fn ask(nvml: &Nvml) -> Result<Inventory, NvmlError> {
     let mut facts = Facts::default();
     facts.set("gpu.driver", nvml.sys_driver_version()?);
     match nvml.sys_cuda_driver_version() {
-        Ok(version) => facts.set("cuda.driver", format!("{}.{}", version / 1000, version % 1000 / 10)),
+        Ok(version) => facts.set(
+            "cuda.driver",
+            format!("{}.{}", version / 1000, version % 1000 / 10),
+        ),
         Err(error) => facts.set_unknown("cuda.driver", format!("NVML failed: {error}")),
     }
     let mut gpus = Vec::new();
@@ -48,7 +63,10 @@ fn describe(device: &Device) -> Result<Gpu, NvmlError> {
         name: device.name()?,
         uuid: device.uuid().unwrap_or_default(),
         memory_mib: device.memory_info().ok().map(|memory| memory.total >> 20),
-        architecture: device.cuda_compute_capability().ok().map(|level| format!("{}.{}", level.major, level.minor)),
+        architecture: device
+            .cuda_compute_capability()
+            .ok()
+            .map(|level| format!("{}.{}", level.major, level.minor)),
         cores: device.num_cores().ok(),
         mig: device.mig_mode().is_ok_and(|mode| mode.current != 0),
         shares_memory: false,
@@ -58,12 +76,19 @@ fn describe(device: &Device) -> Result<Gpu, NvmlError> {
 /// The version of the `nvcc` that would compile kernels, if there is one.
 pub(super) fn toolkit() -> Facts {
     let in_home = |home: PathBuf| Some(home.join("bin/nvcc")).filter(|nvcc| nvcc.is_file());
-    let named = ["CUDA_HOME", "CUDA_PATH"].iter().find_map(|name| in_home(std::env::var_os(name)?.into()));
+    let named = ["CUDA_HOME", "CUDA_PATH"]
+        .iter()
+        .find_map(|name| in_home(std::env::var_os(name)?.into()));
     let mut facts = Facts::default();
-    if let Some(nvcc) = named.or_else(|| find_program("nvcc")).or_else(|| in_home("/usr/local/cuda".into())) {
+    if let Some(nvcc) = named
+        .or_else(|| find_program("nvcc"))
+        .or_else(|| in_home("/usr/local/cuda".into()))
+    {
         let answer = output_text(Command::new(nvcc).arg("--version"));
-        match answer.as_deref().map(|text| text.split_once(", V").and_then(|(_, rest)| rest.split_whitespace().next()))
-        {
+        match answer.as_deref().map(|text| {
+            text.split_once(", V")
+                .and_then(|(_, rest)| rest.split_whitespace().next())
+        }) {
             Ok(Some(version)) => facts.set("cuda.toolkit", version),
             Ok(None) => facts.set_unknown("cuda.toolkit", "nvcc did not give its version"),
             Err(error) => facts.set_unknown("cuda.toolkit", error.to_string()),
@@ -86,26 +111,54 @@ mod tests {
         let library = folder.path().join(LIBRARY);
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/nvml.c");
         let mut compile = Command::new("cc");
-        compile.args(["-shared", "-fPIC", source, &format!("-DINIT_STATUS={status}"), "-o"]).arg(&library);
+        compile
+            .args([
+                "-shared",
+                "-fPIC",
+                source,
+                &format!("-DINIT_STATUS={status}"),
+                "-o",
+            ])
+            .arg(&library);
         assert!(compile.status().unwrap().success());
-        let variable = |name: &str| visible.filter(|_| name == "CUDA_VISIBLE_DEVICES").map(str::to_owned);
-        gpu::describe(inventory(library.as_ref(), folder.path()), Inventory::default(), variable)
+        let variable = |name: &str| {
+            visible
+                .filter(|_| name == "CUDA_VISIBLE_DEVICES")
+                .map(str::to_owned)
+        };
+        gpu::describe(
+            inventory(library.as_ref(), folder.path()),
+            Inventory::default(),
+            variable,
+        )
     }
 
     #[test]
     fn the_library_names_each_gpu_and_the_driver() {
         let facts = facts(0, None);
-        assert_eq!(facts.value("gpu.names"), Some(&json!(["Stand-in A", "Stand-in B"])));
+        assert_eq!(
+            facts.value("gpu.names"),
+            Some(&json!(["Stand-in A", "Stand-in B"]))
+        );
         assert_eq!(facts.value("gpu.memory_mib"), Some(&json!([81920, 24576])));
-        assert_eq!(facts.value("gpu.compute_capability"), Some(&json!(["9.0", "8.9"])));
+        assert_eq!(
+            facts.value("gpu.compute_capability"),
+            Some(&json!(["9.0", "8.9"]))
+        );
         assert_eq!(facts.value("gpu.mig"), Some(&json!([true, false])));
-        assert_eq!((facts.text("gpu.driver"), facts.text("cuda.driver")), (Some("570.86.15"), Some("12.8")));
+        assert_eq!(
+            (facts.text("gpu.driver"), facts.text("cuda.driver")),
+            (Some("570.86.15"), Some("12.8"))
+        );
         assert!(matches!(facts.get("gpu.cores"), Fact::Unknown(_)));
     }
 
     #[test]
     fn hidden_gpus_are_left_out_where_it_is_certain_which() {
-        assert_eq!(facts(0, Some("GPU-b")).value("gpu.names"), Some(&json!(["Stand-in B"])));
+        assert_eq!(
+            facts(0, Some("GPU-b")).value("gpu.names"),
+            Some(&json!(["Stand-in B"]))
+        );
         assert_eq!(facts(0, Some("")).value("gpu.names"), Some(&json!([])));
         assert_eq!(facts(0, Some("1")).text("gpu.selection"), Some("1"));
     }
@@ -120,7 +173,12 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let missing = root.path().join(LIBRARY);
         for sign in ["dev/nvidiactl", "proc/driver/nvidia"] {
-            assert!(inventory(missing.as_ref(), root.path()).unwrap().gpus.is_empty());
+            assert!(
+                inventory(missing.as_ref(), root.path())
+                    .unwrap()
+                    .gpus
+                    .is_empty()
+            );
             std::fs::create_dir_all(root.path().join(sign)).unwrap();
         }
         assert!(inventory(missing.as_ref(), root.path()).is_err());

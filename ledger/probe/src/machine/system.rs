@@ -15,26 +15,41 @@ const RUNTIMES: &[(&str, &str)] = &[
     ("docker", "/.dockerenv"),
 ];
 /// Variables in which runtimes, CI systems and well-known images name the image.
-const IMAGES: &[&str] =
-    &["APPTAINER_CONTAINER", "SINGULARITY_CONTAINER", "CI_JOB_IMAGE", "CONTAINER_IMAGE", "NVIDIA_BUILD_ID"];
+const IMAGES: &[&str] = &[
+    "APPTAINER_CONTAINER",
+    "SINGULARITY_CONTAINER",
+    "CI_JOB_IMAGE",
+    "CONTAINER_IMAGE",
+    "NVIDIA_BUILD_ID",
+];
 
 pub(super) fn probe() -> Facts {
     let mut facts = Facts::default();
     let system = rustix::system::uname();
     let release = read_value("/etc/os-release").unwrap_or_default();
-    facts.set("os.name", field(&release, "PRETTY_NAME", '=').unwrap_or(&system.sysname().to_string_lossy()));
+    facts.set(
+        "os.name",
+        field(&release, "PRETTY_NAME", '=').unwrap_or(&system.sysname().to_string_lossy()),
+    );
     facts.set("os.kernel", system.release().to_string_lossy());
     facts.set("host.name", system.nodename().to_string_lossy());
     #[cfg(target_env = "gnu")]
     facts.set("os.libc", format!("glibc {}", glibc_version()));
 
-    let is_present =
-        |sign: &str| if sign.starts_with('/') { Path::new(sign).exists() } else { std::env::var_os(sign).is_some() };
+    let is_present = |sign: &str| {
+        if sign.starts_with('/') {
+            Path::new(sign).exists()
+        } else {
+            std::env::var_os(sign).is_some()
+        }
+    };
     if let Some((runtime, _)) = RUNTIMES.iter().find(|(_, sign)| is_present(sign)) {
         facts.set("container.runtime", *runtime);
         let podman = read_value("/run/.containerenv").unwrap_or_default();
         let image = field(&podman, "imageid", '=').map(str::to_owned);
-        if let Some(image) = image.or_else(|| IMAGES.iter().find_map(|name| std::env::var(name).ok())) {
+        if let Some(image) =
+            image.or_else(|| IMAGES.iter().find_map(|name| std::env::var(name).ok()))
+        {
             facts.set("container.image", image);
         }
     }
@@ -45,5 +60,7 @@ pub(super) fn probe() -> Facts {
 #[allow(unsafe_code)]
 fn glibc_version() -> String {
     // SAFETY: the function takes nothing, and returns a static string that ends in a zero.
-    unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy().into_owned()
+    unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) }
+        .to_string_lossy()
+        .into_owned()
 }

@@ -31,7 +31,12 @@ pub(super) struct Unwrapped<'a> {
 }
 
 pub(super) fn unwrap<'a>(root: &Path, folder: &Path, command: &'a [String]) -> Unwrapped<'a> {
-    let mut unwrapped = Unwrapped { words: command, folder: folder.to_owned(), module: None, updates_lock: false };
+    let mut unwrapped = Unwrapped {
+        words: command,
+        folder: folder.to_owned(),
+        module: None,
+        updates_lock: false,
+    };
     while let Some((launcher, rest)) = launcher(unwrapped.words) {
         unwrapped.updates_lock |= LOCKING.contains(&launcher);
         if !unwrapped.skip_options(root, rest) || unwrapped.module.is_some() {
@@ -48,16 +53,22 @@ fn launcher(words: &[String]) -> Option<(&'static str, &[String])> {
     if let [flag, module, rest @ ..] = rest
         && is_python(program)
         && flag == "-m"
-        && matches!(module.as_str(), "torch.distributed.run" | "torch.distributed.launch")
+        && matches!(
+            module.as_str(),
+            "torch.distributed.run" | "torch.distributed.launch"
+        )
     {
         return Some(("torchrun", rest));
     }
-    LAUNCHERS.iter().find_map(|&launcher| match launcher.split_once(' ') {
-        Some((name, subcommand)) if name == program => {
-            Some((launcher, &rest[rest.iter().position(|word| word == subcommand)? + 1..]))
-        }
-        _ => (launcher == program).then_some((launcher, rest)),
-    })
+    LAUNCHERS
+        .iter()
+        .find_map(|&launcher| match launcher.split_once(' ') {
+            Some((name, subcommand)) if name == program => Some((
+                launcher,
+                &rest[rest.iter().position(|word| word == subcommand)? + 1..],
+            )),
+            _ => (launcher == program).then_some((launcher, rest)),
+        })
 }
 
 impl<'a> Unwrapped<'a> {
@@ -66,7 +77,11 @@ impl<'a> Unwrapped<'a> {
         while let [word, rest @ ..] = words {
             let (flag, value, after) = match word.split_once('=') {
                 Some((flag, value)) => (flag, Some(value), rest),
-                None => (word.as_str(), rest.first().map(String::as_str), rest.get(1..).unwrap_or_default()),
+                None => (
+                    word.as_str(),
+                    rest.first().map(String::as_str),
+                    rest.get(1..).unwrap_or_default(),
+                ),
             };
             let is_module = matches!(flag, "-m" | "--module");
             if is_module
@@ -80,7 +95,11 @@ impl<'a> Unwrapped<'a> {
             if FOLDER_FLAGS.contains(&flag) {
                 self.folder = absolute(&self.folder, value.unwrap_or_default());
             }
-            words = if FOLDER_FLAGS.contains(&flag) || VALUED_FLAGS.contains(&flag) { after } else { rest };
+            words = if FOLDER_FLAGS.contains(&flag) || VALUED_FLAGS.contains(&flag) {
+                after
+            } else {
+                rest
+            };
         }
         false
     }

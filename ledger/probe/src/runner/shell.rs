@@ -29,10 +29,13 @@ impl Launch {
         for line in script.replace("\\\n", " ").lines() {
             let words = words_of(line);
             if self.build.is_none() {
-                self.build = (0..words.len()).find_map(|start| cargo_run(&self.folder, &words[start..]));
+                self.build =
+                    (0..words.len()).find_map(|start| cargo_run(&self.folder, &words[start..]));
             }
             if let Some([_, target]) = words.array_windows().find(|[word, _]| word == "cd") {
-                entered = Some(absolute(&self.folder, target)).filter(|folder| folder.is_dir()).or(entered);
+                entered = Some(absolute(&self.folder, target))
+                    .filter(|folder| folder.is_dir())
+                    .or(entered);
             }
             self.read_words(root, &words, entered.as_deref());
         }
@@ -41,22 +44,39 @@ impl Launch {
     pub(super) fn read_words(&mut self, root: &Path, words: &[String], home: Option<&Path>) {
         let mut previous = "";
         // A path may be the whole word, or a value inside it: `--data=a.json`, `pretrained=./model,dtype=auto`.
-        let values = |word| std::iter::once(word).chain(str::split(word, ['=', ',']).filter(move |part| *part != word));
+        let values = |word| {
+            std::iter::once(word)
+                .chain(str::split(word, ['=', ',']).filter(move |part| *part != word))
+        };
         for word in words.iter().flat_map(|word| values(word.as_str())) {
             let flag = std::mem::replace(&mut previous, word);
-            if word.is_empty() || word.starts_with('-') || word.len() > LONGEST_PATH || self.named.len() >= MOST_NAMED {
+            if word.is_empty()
+                || word.starts_with('-')
+                || word.len() > LONGEST_PATH
+                || self.named.len() >= MOST_NAMED
+            {
                 continue;
             }
             // What precedes the last variable cannot be known: `$ROOT/eval.py` is looked for as `eval.py`.
-            let name = word.rsplit_once('$').and_then(|(_, rest)| rest.split_once('/')).map_or(word, |(_, name)| name);
+            let name = word
+                .rsplit_once('$')
+                .and_then(|(_, rest)| rest.split_once('/'))
+                .map_or(word, |(_, name)| name);
             let folders = [Some(self.folder.as_path()), home, home.map(|_| root)];
-            let found = folders.into_iter().flatten().map(|folder| absolute(folder, name)).find(|path| path.exists());
+            let found = folders
+                .into_iter()
+                .flatten()
+                .map(|folder| absolute(folder, name))
+                .find(|path| path.exists());
             let module = || find_module(word, [&self.folder]).filter(|_| flag == "-m");
-            let path = module().or(found).unwrap_or_else(|| absolute(&self.folder, name));
+            let path = module()
+                .or(found)
+                .unwrap_or_else(|| absolute(&self.folder, name));
             if is_script(&path) && is_first_party(root, &path) {
                 self.add_script(root, path);
             } else if !self.named.contains(&path) {
-                self.adapters.extend(ADAPTER_FLAGS.contains(&flag).then(|| path.clone()));
+                self.adapters
+                    .extend(ADAPTER_FLAGS.contains(&flag).then(|| path.clone()));
                 self.named.push(path);
             }
         }
@@ -65,10 +85,16 @@ impl Launch {
 
 /// The words of a line, and those of the commands that it has inside quotes.
 fn words_of(line: &str) -> Vec<String> {
-    let split = |text: &str| shlex::split(text).unwrap_or_else(|| text.split_whitespace().map(str::to_owned).collect());
+    let split = |text: &str| {
+        shlex::split(text).unwrap_or_else(|| text.split_whitespace().map(str::to_owned).collect())
+    };
     let mut words = split(&line.replace([';', '|', '&', '<', '>', '(', ')', '`'], " "));
     if ["$(", "`", "sh -c "].iter().any(|sign| line.contains(sign)) {
-        let inner: Vec<String> = words.iter().filter(|word| word.contains(' ')).flat_map(|word| split(word)).collect();
+        let inner: Vec<String> = words
+            .iter()
+            .filter(|word| word.contains(' '))
+            .flat_map(|word| split(word))
+            .collect();
         words.extend(inner);
     }
     words
@@ -77,8 +103,16 @@ fn words_of(line: &str) -> Vec<String> {
 fn is_shell_script(path: &Path) -> bool {
     let start = first_bytes(path);
     let start = String::from_utf8_lossy(&start);
-    match start.lines().next().and_then(|line| line.strip_prefix("#!")) {
-        Some(interpreter) => interpreter.split([' ', '/']).any(|word| SHELLS.contains(&word)),
-        None => [".sh", ".bash", ".zsh", ".sbatch", ".slurm"].iter().any(|ending| file_name(path).ends_with(ending)),
+    match start
+        .lines()
+        .next()
+        .and_then(|line| line.strip_prefix("#!"))
+    {
+        Some(interpreter) => interpreter
+            .split([' ', '/'])
+            .any(|word| SHELLS.contains(&word)),
+        None => [".sh", ".bash", ".zsh", ".sbatch", ".slurm"]
+            .iter()
+            .any(|ending| file_name(path).ends_with(ending)),
     }
 }

@@ -4,7 +4,8 @@ use ledger_schemas::{Observations, Outcome, Recipe, Run, Silent, Trace};
 use crate::sandbox::{Sandbox, is_dirty, shell};
 
 /// Every file's name, mode, link and content, without the repository's own.
-const LISTING: &str = "find . -name .git -prune -o -type f -perm -100 -print -o -type l -print | sort
+const LISTING: &str =
+    "find . -name .git -prune -o -type f -perm -100 -print -o -type l -print | sort
     find . -name .git -prune -o -type f -exec cksum {} + | sort";
 
 fn run_of(seen: Observations) -> Run {
@@ -16,7 +17,12 @@ fn run_of(seen: Observations) -> Run {
 }
 
 fn restored(project: &Sandbox, run: &Run) -> Worktree {
-    restore(&project.root, run, run.texts.get("git.patch").map(String::as_str)).unwrap()
+    restore(
+        &project.root,
+        run,
+        run.texts.get("git.patch").map(String::as_str),
+    )
+    .unwrap()
 }
 
 /// Records `project`, lets `undo` change it, and checks that the restored tree is the same to `cksum` and the probes.
@@ -25,19 +31,33 @@ fn assert_round_trip(project: &Sandbox, ran: &[&str], undo: &str) {
     let run = run_of(project.probe_traced("true", &trace));
     assert_eq!(run.manifest.facts.value("git.dirty"), Some(&true.into()));
     project.shell(undo);
-    let state = || project.shell(&format!("{LISTING}; cksum < $(git rev-parse --git-path index); git worktree list"));
+    let state = || {
+        project.shell(&format!(
+            "{LISTING}; cksum < $(git rev-parse --git-path index); git worktree list"
+        ))
+    };
     let untouched = state();
 
     let tree = restored(project, &run);
     assert_eq!(shell(tree.path(), LISTING), listing);
     assert_eq!(state(), untouched);
     let mut again = trace.clone();
-    again.code.iter_mut().for_each(|file| file.path = tree.path().join(file.path.strip_prefix(&project.root).unwrap()));
-    let subject =
-        ledger_probe::Subject { root: tree.path().into(), folder: tree.path().into(), ..project.subject("true") };
+    again.code.iter_mut().for_each(|file| {
+        file.path = tree
+            .path()
+            .join(file.path.strip_prefix(&project.root).unwrap())
+    });
+    let subject = ledger_probe::Subject {
+        root: tree.path().into(),
+        folder: tree.path().into(),
+        ..project.subject("true")
+    };
     let seen = ledger_probe::before(&subject, &Silent).after(&again, &Silent);
     assert_eq!(seen.texts.get("git.patch"), run.texts.get("git.patch"));
-    assert_eq!(seen.facts.text("git.commit"), run.manifest.facts.text("git.commit"));
+    assert_eq!(
+        seen.facts.text("git.commit"),
+        run.manifest.facts.text("git.commit")
+    );
 
     let path = tree.path().to_owned();
     drop(tree);
@@ -54,7 +74,11 @@ fn every_kind_of_edit_comes_back() {
         printf '\0\1' > binary; ln -sf edited retyped; echo new > staged; git add staged
         mkdir 'new pkg'; : > 'new pkg/__init__.py'; printf 'a\r\nb' > 'new pkg/é.py'; git config diff.noprefix true"#,
     );
-    assert_round_trip(&project, &["new pkg/__init__.py", "new pkg/é.py"], "git reset -q --hard; git clean -qfd");
+    assert_round_trip(
+        &project,
+        &["new pkg/__init__.py", "new pkg/é.py"],
+        "git reset -q --hard; git clean -qfd",
+    );
 }
 
 #[test]
@@ -84,7 +108,11 @@ fn a_submodule_comes_back_at_its_own_commit_with_its_edits() {
         "git init -q ../lib; (cd ../lib; echo 1 > m.py; git add -A; git commit -qm 1); git submodule -q add ../lib lib",
     );
     project.shell("cd lib; echo 2 > m.py; git commit -qam 2; echo 3 > m.py; echo 4 > new.py");
-    assert_round_trip(&project, &["lib/new.py"], "git -C lib clean -qf; git submodule -q update --force");
+    assert_round_trip(
+        &project,
+        &["lib/new.py"],
+        "git -C lib clean -qf; git submodule -q update --force",
+    );
 }
 
 #[test]
@@ -93,7 +121,10 @@ fn without_a_commit_the_recorded_texts_are_enough() {
         let project = Sandbox::new(&format!("{setup}\necho old > a.py; echo data > in.txt"));
         let run = run_of(project.probe("python a.py in.txt"));
         project.shell("echo new > a.py");
-        assert_eq!(shell(restored(&project, &run).path(), "cat a.py in.txt"), "old\ndata");
+        assert_eq!(
+            shell(restored(&project, &run).path(), "cat a.py in.txt"),
+            "old\ndata"
+        );
     }
 }
 
@@ -106,14 +137,27 @@ fn inputs_are_lent_and_no_write_reaches_the_user() {
         "touch .venv/pyvenv.cfg; echo small > data/small; head -c 9000000 /dev/zero > data/large
         echo old | tee out/traced out/unseen far/traced far/unseen far/input untracked",
     );
-    let trace = Trace { written: project.paths(&["out/traced", "far/traced"]), ..Trace::default() };
+    let trace = Trace {
+        written: project.paths(&["out/traced", "far/traced"]),
+        ..Trace::default()
+    };
     let mut run = run_of(project.probe_traced("true", &trace));
     let state = || project.shell(&format!("{LISTING}; cat far/*"));
     let untouched = state();
 
-    assert_eq!(shell(restored(&project, &run).path(), "test ! -L data/large; wc -c < data/large").trim(), "9000000");
+    assert_eq!(
+        shell(
+            restored(&project, &run).path(),
+            "test ! -L data/large; wc -c < data/large"
+        )
+        .trim(),
+        "9000000"
+    );
     run.manifest.outcome = Outcome::succeeded();
-    run.manifest.recipe = Some(Recipe { root: project.root.display().to_string(), ..Recipe::default() });
+    run.manifest.recipe = Some(Recipe {
+        root: project.root.display().to_string(),
+        ..Recipe::default()
+    });
     let tree = restored(&project, &run);
     let lent = "test -L .venv; test -L data/large; test ! -e out/traced; test ! -e far/traced; cat data/small untracked far/input";
     assert_eq!(shell(tree.path(), lent), "small\nold\nold");
@@ -132,12 +176,18 @@ fn a_missing_commit_is_named_and_a_strangers_paths_stay_inside() {
     let mut run = run_of(project.probe("true"));
     let escape = project.root.join("escaped");
     for name in [escape.to_str().unwrap(), "../escaped"] {
-        run.manifest.facts.set(format!("code.files.{name}"), ledger_probe::sha256_bytes(b"x"));
+        run.manifest.facts.set(
+            format!("code.files.{name}"),
+            ledger_probe::sha256_bytes(b"x"),
+        );
         run.texts.insert(format!("code.files.{name}"), "x".into());
     }
     let tree = restored(&project, &run);
     assert!(!escape.exists() && !tree.path().with_file_name("escaped").exists());
 
     run.manifest.facts.set("git.commit", "1".repeat(40));
-    assert!(matches!(restore(&project.root, &run, None), Err(RestoreError::NoCommit { .. })));
+    assert!(matches!(
+        restore(&project.root, &run, None),
+        Err(RestoreError::NoCommit { .. })
+    ));
 }

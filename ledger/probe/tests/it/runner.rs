@@ -2,17 +2,24 @@ use crate::sandbox::{Sandbox, names, why_unknown};
 
 #[test]
 fn the_runner_is_found_through_launchers() {
-    let project =
-        Sandbox::new("mkdir -p pkg sub; echo 1 | tee eval.py pkg/__main__.py pkg/cli.py sub/eval.py other.py");
+    let project = Sandbox::new(
+        "mkdir -p pkg sub; echo 1 | tee eval.py pkg/__main__.py pkg/cli.py sub/eval.py other.py",
+    );
     for (command, runner) in [
         ("python3.12 -u -X dev eval.py other.py", "eval.py"),
         ("python -um pkg.cli", "pkg/cli.py"),
         ("python -m pkg", "pkg/__main__.py"),
-        ("env -u sh A=b nice -n 5 timeout 10 python ./sub/../eval.py", "eval.py"),
+        (
+            "env -u sh A=b nice -n 5 timeout 10 python ./sub/../eval.py",
+            "eval.py",
+        ),
         ("uv run --python python3 --with sh eval.py", "eval.py"),
         ("uv run --directory sub python eval.py", "sub/eval.py"),
         ("uv run -m pkg.cli", "pkg/cli.py"),
-        ("python -m torch.distributed.run --nproc-per-node 2 eval.py", "eval.py"),
+        (
+            "python -m torch.distributed.run --nproc-per-node 2 eval.py",
+            "eval.py",
+        ),
         ("srun --gres=gpu:1 accelerate launch eval.py", "eval.py"),
     ] {
         let seen = project.probe(command);
@@ -24,8 +31,13 @@ fn the_runner_is_found_through_launchers() {
         );
         assert_eq!(names(&seen, "input"), [""; 0], "{command}");
     }
-    assert_eq!(project.probe("python -c pass").facts.text("code.runner"), Some("python -c"));
-    assert!(why_unknown(&project.probe("no-such-program"), "code.runner_sha256").contains("not found"));
+    assert_eq!(
+        project.probe("python -c pass").facts.text("code.runner"),
+        Some("python -c")
+    );
+    assert!(
+        why_unknown(&project.probe("no-such-program"), "code.runner_sha256").contains("not found")
+    );
 }
 
 #[test]
@@ -43,7 +55,11 @@ END
     );
     for command in ["bash -eo pipefail bin/run.sh", "sh -c 'bin/run.sh && true'"] {
         let seen = project.probe(command);
-        assert_eq!(names(&seen, "code.files"), ["bin/common.sh", "bin/run.sh", "eval.py", "pkg/score.py"], "{command}");
+        assert_eq!(
+            names(&seen, "code.files"),
+            ["bin/common.sh", "bin/run.sh", "eval.py", "pkg/score.py"],
+            "{command}"
+        );
         assert_eq!(names(&seen, "input.files"), ["prompts.txt", "seed.txt"]);
     }
 }
@@ -57,11 +73,22 @@ fn a_rust_runner_has_its_sources_crates_and_features() {
         cargo generate-lockfile --offline -q"#,
     );
     let seen = project.probe("cargo run --release --features=kernel/fast -- --bin other");
-    assert_eq!(seen.facts.text("code.runner"), Some("src/main.rs"), "{:?}", seen.facts);
+    assert_eq!(
+        seen.facts.text("code.runner"),
+        Some("src/main.rs"),
+        "{:?}",
+        seen.facts
+    );
     assert_eq!(seen.facts.text("code.crates.kernel"), Some("0.2.0 (fast)"));
     assert_eq!(
         names(&seen, "code.files"),
-        ["Cargo.toml", "kernel/Cargo.toml", "kernel/src/lib.rs", "src/main.rs", "src/sampler.rs"]
+        [
+            "Cargo.toml",
+            "kernel/Cargo.toml",
+            "kernel/src/lib.rs",
+            "src/main.rs",
+            "src/sampler.rs"
+        ]
     );
     assert_eq!(names(&seen, "locks"), ["Cargo.lock.sha256"]);
 }

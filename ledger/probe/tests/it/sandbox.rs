@@ -20,12 +20,17 @@ impl Sandbox {
         let root = folder.path().canonicalize().unwrap().join("project");
         fs::create_dir(&root).unwrap();
         shell(&root, script);
-        Self { _folder: folder, root }
+        Self {
+            _folder: folder,
+            root,
+        }
     }
 
     /// A repository whose first commit has what `script` makes.
     pub fn committed(script: &str) -> Self {
-        Self::new(&format!("git init -qb main\n{script}\ngit add -A; git commit -qm first"))
+        Self::new(&format!(
+            "git init -qb main\n{script}\ngit add -A; git commit -qm first"
+        ))
     }
 
     pub fn shell(&self, script: &str) -> String {
@@ -34,7 +39,12 @@ impl Sandbox {
 
     pub fn subject(&self, command: &str) -> Subject {
         let command = shlex::split(command).unwrap();
-        Subject { root: self.root.clone(), folder: self.root.clone(), command, ..Subject::default() }
+        Subject {
+            root: self.root.clone(),
+            folder: self.root.clone(),
+            command,
+            ..Subject::default()
+        }
     }
 
     /// The fingerprints of `command`, which is not run.
@@ -48,8 +58,14 @@ impl Sandbox {
 
     /// A trace in which `files` ran.
     pub fn ran(&self, files: &[&str]) -> Trace {
-        let source = |path: PathBuf| SourceFile { content: fs::read(&path).unwrap(), path };
-        Trace { code: self.paths(files).into_iter().map(source).collect(), ..Trace::default() }
+        let source = |path: PathBuf| SourceFile {
+            content: fs::read(&path).unwrap(),
+            path,
+        };
+        Trace {
+            code: self.paths(files).into_iter().map(source).collect(),
+            ..Trace::default()
+        }
     }
 
     pub fn paths(&self, files: &[&str]) -> Vec<PathBuf> {
@@ -65,11 +81,19 @@ pub fn shell(folder: &Path, script: &str) -> String {
         .env("GIT_CONFIG_GLOBAL", "/dev/null")
         .env("GIT_ALLOW_PROTOCOL", "file");
     for role in ["AUTHOR", "COMMITTER"] {
-        shell.env(format!("GIT_{role}_NAME"), "test").env(format!("GIT_{role}_EMAIL"), "test@example.com");
+        shell
+            .env(format!("GIT_{role}_NAME"), "test")
+            .env(format!("GIT_{role}_EMAIL"), "test@example.com");
     }
     let output = shell.output().unwrap();
-    assert!(output.status.success(), "{script}\n{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+    assert!(
+        output.status.success(),
+        "{script}\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8_lossy(&output.stdout)
+        .trim_end()
+        .to_owned()
 }
 
 /// The names of the facts below `parent`.
@@ -78,7 +102,11 @@ pub fn names<'a>(seen: &'a Observations, parent: &str) -> Vec<&'a str> {
 }
 
 pub fn is_dirty(seen: &Observations) -> bool {
-    seen.facts.value("git.dirty").unwrap_or_else(|| panic!("{:?}", seen.facts.get("git"))).as_bool().unwrap()
+    seen.facts
+        .value("git.dirty")
+        .unwrap_or_else(|| panic!("{:?}", seen.facts.get("git")))
+        .as_bool()
+        .unwrap()
 }
 
 pub fn why_unknown<'a>(seen: &'a Observations, path: &str) -> &'a str {

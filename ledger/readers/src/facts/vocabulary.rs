@@ -13,25 +13,25 @@ const MACHINES: &str = "host hostname nodename node_name username user_name pid 
     ip mac uuid serial bus_id pci executable load_avg loadavg uptime slurm pbs wandb mlflow run_id job_id request_id \
     session_id response_id experiment_id eval_id invocation_id container_id span_id email url uri endpoint api_base \
     service_tier created_by writer_id event_id execution_id launch_id report_id benchmark_id";
-const OUTPUT_PLACES: &str = "output out outfile outdir save log logs cache tmp temp result results report artifact";
+const OUTPUT_PLACES: &str =
+    "output out outfile outdir save log logs cache tmp temp result results report artifact";
 const LABELS: &str = "note notes comment comments description purpose title tag tags author owner reason \
     run_name experiment experiment_name exp_name schema schema_version format_version definition source";
 
 /// Words that make a number a measurement wherever it is, and those that do so outside a group of settings.
 const TIMINGS: &str = "latency latencies elapsed throughput ttft ttfts tpot tpots itl itls eval_rate token_rate e2e e2el tps qps per_second per_sec tok_s \
     toks_s tokens_s per_s it_s req_s wall walltime speedup goodput";
-const TIME_WORDS: &str = "seconds secs duration durations time times runtime speed minutes mins hours millis took dt";
+const TIME_WORDS: &str =
+    "seconds secs duration durations time times runtime speed minutes mins hours millis took dt";
 const TIME_UNITS: &str = "s sec ms us ns ts";
 const RESOURCES: &str = "bytes kb mb gb kib mib gib mem memory vram ram rss util utilization utilisation power watts \
     energy joules cost usd clock mhz fan temp_c temperature_c celsius gpu_temp gpu_temperature cache_hit hit_rate disk swap max_concurrent_requests \
     acceptance flops tflops mfu";
-const COUNTS: &str =
-    "tokens toks chars words token_count eval_count output_lens completed pending generated processed retries attempts";
+const COUNTS: &str = "tokens toks chars words token_count eval_count output_lens completed pending generated processed retries attempts";
 const MEASUREMENT_GROUPS: &str = "timing timings perf performance latency throughput counts usage memory capacity_fit \
     speed energy efficiency disk profile telemetry meta_info";
 /// Words that make a size or a time a limit that someone chose.
-const LIMITS: &str =
-    "timeout budget limit interval target reserve mem_fraction memory_fraction offload speculative swap_space";
+const LIMITS: &str = "timeout budget limit interval target reserve mem_fraction memory_fraction offload speculative swap_space";
 
 const RESULTS: &str = "accuracy acc f1 bleu rouge rouge1 rouge2 rouge_l chrf em exact_match pass \
     perplexity ppl loss mae mse rmse wer cer auc auroc recall precision correct is_correct reward score scores logprob \
@@ -51,21 +51,38 @@ const HASHES: &str = "sha256 sha sha1 md5 hash hashes digest checksum blake3";
 
 /// Whether a number under this name is a time or a speed.
 pub(crate) fn is_timing(key: &Name) -> bool {
-    (key.has(TIMINGS) || key.has(TIME_WORDS) || key.ends(TIME_UNITS)) && !key.has(LIMITS) && !key.ends("cuda_runtime")
+    (key.has(TIMINGS) || key.has(TIME_WORDS) || key.ends(TIME_UNITS))
+        && !key.has(LIMITS)
+        && !key.ends("cuda_runtime")
 }
 
 /// Whether a number under these keys is a mark for a row, such as a reward or an error.
 pub(crate) fn is_metric(names: &[Name]) -> bool {
-    let Some((key, parents)) = names.split_last() else { return false };
+    let Some((key, parents)) = names.split_last() else {
+        return false;
+    };
     key.has(RESULTS) || parents.iter().any(|parent| parent.is("metrics scores"))
 }
 
 /// The class of the field whose keys are `names`. What nothing marks is a setting, so that it cannot change unseen.
 pub(crate) fn classify(names: &[Name], value: &Value) -> Class {
-    let Some((key, parents)) = names.split_last() else { return Class::Settings };
-    let value = value.as_array().and_then(|items| items.first()).unwrap_or(value);
-    let field = Field { key, parents, value, text: value.as_str().unwrap_or_default() };
-    RULES.iter().find(|(applies, _)| applies(&field)).map_or(Class::Settings, |(_, class)| *class)
+    let Some((key, parents)) = names.split_last() else {
+        return Class::Settings;
+    };
+    let value = value
+        .as_array()
+        .and_then(|items| items.first())
+        .unwrap_or(value);
+    let field = Field {
+        key,
+        parents,
+        value,
+        text: value.as_str().unwrap_or_default(),
+    };
+    RULES
+        .iter()
+        .find(|(applies, _)| applies(&field))
+        .map_or(Class::Settings, |(_, class)| *class)
 }
 
 type Test = fn(&Field) -> bool;
@@ -73,23 +90,52 @@ type Test = fn(&Field) -> bool;
 /// The first rule that applies decides.
 const RULES: &[(Test, Class)] = &[
     (|f| f.is_digest() && f.is_about(INPUTS), Class::Input),
-    (|f| f.is_digest() && f.is_about("output outputs artifact result results completion response text"), Class::Result),
-    (|f| f.is_digest() && f.is_about("model weights tokenizer template adapter checkpoint"), Class::Model),
+    (
+        |f| {
+            f.is_digest()
+                && f.is_about("output outputs artifact result results completion response text")
+        },
+        Class::Result,
+    ),
+    (
+        |f| f.is_digest() && f.is_about("model weights tokenizer template adapter checkpoint"),
+        Class::Model,
+    ),
     (|f| f.is_digest() && f.is_about("config"), Class::Settings),
     (|f| f.is_digest(), Class::Code),
-    (|f| f.is_clock() || f.is_place() || f.is_machine(), Class::Incidental),
+    (
+        |f| f.is_clock() || f.is_place() || f.is_machine(),
+        Class::Incidental,
+    ),
     (|f| f.is_shell_variable(), Class::Minor),
     (|f| f.is_measurement(), Class::Measurement),
     (|f| f.is_result(), Class::Result),
     (|f| f.is_label(), Class::Minor),
-    (|f| f.key.starts("harness runner script code") && !f.is_number(), Class::Code),
     (
-        |f| f.parents.first().is_some_and(|first| first.is("model tokenizer adapter lora")) && !f.is_within("kwargs"),
+        |f| f.key.starts("harness runner script code") && !f.is_number(),
+        Class::Code,
+    ),
+    (
+        |f| {
+            f.parents
+                .first()
+                .is_some_and(|first| first.is("model tokenizer adapter lora"))
+                && !f.is_within("kwargs")
+        },
         Class::Model,
     ),
-    (|f| f.key.starts("model adapter lora") && !f.is_configured(), Class::Model),
-    (|f| f.is_in_input() || (f.key.has(INPUTS) && f.value.is_string() && !f.is_number()), Class::Input),
-    (|f| !f.is_configured() && f.parents.iter().any(|parent| parent.is(ENVIRONMENT_GROUPS)), Class::Environment),
+    (
+        |f| f.key.starts("model adapter lora") && !f.is_configured(),
+        Class::Model,
+    ),
+    (
+        |f| f.is_in_input() || (f.key.has(INPUTS) && f.value.is_string() && !f.is_number()),
+        Class::Input,
+    ),
+    (
+        |f| !f.is_configured() && f.parents.iter().any(|parent| parent.is(ENVIRONMENT_GROUPS)),
+        Class::Environment,
+    ),
 ];
 
 /// A field, with the first item in place of a list.
@@ -111,7 +157,9 @@ impl Field<'_> {
     }
 
     fn is_in_input(&self) -> bool {
-        self.parents.iter().any(|parent| parent.is(INPUTS) && !parent.is("data"))
+        self.parents
+            .iter()
+            .any(|parent| parent.is(INPUTS) && !parent.is("data"))
     }
 
     fn is_configured(&self) -> bool {
@@ -122,7 +170,10 @@ impl Field<'_> {
     fn is_number(&self) -> bool {
         let start = self.text.split([' ', ':']).next().unwrap_or_default();
         let has_unit = self.text.len() < 24
-            && start.trim_end_matches(|c: char| c.is_alphabetic() || c == '%').parse::<f64>().is_ok();
+            && start
+                .trim_end_matches(|c: char| c.is_alphabetic() || c == '%')
+                .parse::<f64>()
+                .is_ok();
         self.value.is_null() || json::float(self.value).is_some() || has_unit
     }
 
@@ -131,8 +182,12 @@ impl Field<'_> {
         let is_seen = is_timing(self.key)
             || self.key.has(RESOURCES)
             || self.is_within(MEASUREMENT_GROUPS)
-            || self.key.has("used allocated reserved rss abs diff delta error logprob score");
-        self.key.has(LIMITS) || self.key.has("threshold tolerance") || (self.key.starts("max min") && !is_seen)
+            || self
+                .key
+                .has("used allocated reserved rss abs diff delta error logprob score");
+        self.key.has(LIMITS)
+            || self.key.has("threshold tolerance")
+            || (self.key.starts("max min") && !is_seen)
     }
 
     fn is_digest(&self) -> bool {
@@ -140,42 +195,54 @@ impl Field<'_> {
     }
 
     fn is_clock(&self) -> bool {
-        let is_epoch = |n: f64| [1e9, 1e12, 1e15, 1e18].iter().any(|unit| (1.2..2.5).contains(&(n / unit)));
-        let is_now = self
-            .value
-            .as_f64()
-            .is_some_and(|n| is_epoch(n) && (n.fract() != 0.0 || self.key.has("time ts start end t t0 when epoch")));
+        let is_epoch = |n: f64| {
+            [1e9, 1e12, 1e15, 1e18]
+                .iter()
+                .any(|unit| (1.2..2.5).contains(&(n / unit)))
+        };
+        let is_now = self.value.as_f64().is_some_and(|n| {
+            is_epoch(n) && (n.fract() != 0.0 || self.key.has("time ts start end t t0 when epoch"))
+        });
         let is_moment = self.key.ends("at")
             && (self.value.is_null()
                 || self.text.matches(char::is_numeric).count() >= 4
                 || self.value.as_f64().is_some_and(is_epoch));
         // `finished: 0.93` is a share, and `finished: 480` a count.
         let is_tally = self.key.is("started finished ended")
-            && self.value.as_f64().is_some_and(|n| n <= 1.0 || (n.fract() == 0.0 && !is_epoch(n)));
-        let is_named =
-            (self.key.has(CLOCKS) || is_moment) && !self.value.is_boolean() && !self.key.has("cutoff") && !is_tally;
+            && self
+                .value
+                .as_f64()
+                .is_some_and(|n| n <= 1.0 || (n.fract() == 0.0 && !is_epoch(n)));
+        let is_named = (self.key.has(CLOCKS) || is_moment)
+            && !self.value.is_boolean()
+            && !self.key.has("cutoff")
+            && !is_tally;
         is_named || is_timestamp(self.text) || (is_now && !self.key.has("ns bytes flops"))
     }
 
     fn is_place(&self) -> bool {
         let is_read = self.is_about(INPUTS)
-            || self.is_about("model adapter lora tokenizer checkpoint ckpt weights script runner config");
+            || self.is_about(
+                "model adapter lora tokenizer checkpoint ckpt weights script runner config",
+            );
         let is_written = self.key.has(OUTPUT_PLACES) || (self.key.ends("dir") && !is_read);
         (is_absolute(self.text) && !is_read)
-            || (is_written && (is_path(self.text) || self.key.ends("dir path file")) && !self.is_in_input())
+            || (is_written
+                && (is_path(self.text) || self.key.ends("dir path file"))
+                && !self.is_in_input())
     }
 
     fn is_machine(&self) -> bool {
         // Below any other key, `id` names that thing, and `user` is a prompt.
-        let is_of_run = self
-            .parents
-            .iter()
-            .all(|parent| parent.is("run meta metadata response body") || parent.is(ENVIRONMENT_GROUPS));
+        let is_of_run = self.parents.iter().all(|parent| {
+            parent.is("run meta metadata response body") || parent.is(ENVIRONMENT_GROUPS)
+        });
         // A bare `rank` is as likely an adapter's as a process's.
         let is_rank = self.key.is("rank") && !self.parents.is_empty();
         let is_short = self.key.is("id object run node user operator local_rank") || is_rank;
         let is_short_name = is_short && is_of_run && !self.text.contains(' ');
-        let is_named = (self.key.has(MACHINES) && !self.value.is_boolean()) || self.is_within("host slurm job");
+        let is_named = (self.key.has(MACHINES) && !self.value.is_boolean())
+            || self.is_within("host slurm job");
         (is_short_name || is_named || is_uuid(self.text))
             && !self.is_about("input inputs dataset corpus model tokenizer adapter")
     }
@@ -184,8 +251,13 @@ impl Field<'_> {
     fn is_shell_variable(&self) -> bool {
         const SHELL: &str = "path home shell term lang lc display logname shlvl oldpwd ssh xdg tmux conda virtual_env \
             ls editor pager mail dbus github ci vscode hf ld pythonpath";
-        let is_of_shell = self.key.starts(SHELL) || self.key.as_str().is_empty() || self.text.contains(":/");
-        is_of_shell && self.parents.last().is_some_and(|parent| parent.has("env environ environment"))
+        let is_of_shell =
+            self.key.starts(SHELL) || self.key.as_str().is_empty() || self.text.contains(":/");
+        is_of_shell
+            && self
+                .parents
+                .last()
+                .is_some_and(|parent| parent.has("env environ environment"))
     }
 
     fn is_measurement(&self) -> bool {
@@ -194,8 +266,12 @@ impl Field<'_> {
             return false;
         }
         let is_cost = is_timing(key) || key.has(RESOURCES);
-        let is_count = key.has(COUNTS) && !key.ends("id ids") && (!key.has(RESULTS) || key.starts("mean avg median"));
-        let is_group = |parent: &Name| parent.ends(MEASUREMENT_GROUPS) || (is_timing(parent) && !parent.is("runtime"));
+        let is_count = key.has(COUNTS)
+            && !key.ends("id ids")
+            && (!key.has(RESULTS) || key.starts("mean avg median"));
+        let is_group = |parent: &Name| {
+            parent.ends(MEASUREMENT_GROUPS) || (is_timing(parent) && !parent.is("runtime"))
+        };
         let in_group = parents.iter().any(is_group)
             && !self.is_within("config args")
             && !key.ends("accuracy acc score loss perplexity");
@@ -211,8 +287,11 @@ impl Field<'_> {
         } else {
             key.ends(RESULT_TEXTS)
         };
-        let is_given =
-            self.is_configured() || self.is_chosen() || self.is_in_input() || key.has("seed") || key.ends("index id");
+        let is_given = self.is_configured()
+            || self.is_chosen()
+            || self.is_in_input()
+            || key.has("seed")
+            || key.ends("index id");
         !is_given && (is_named || (self.is_within(RESULT_GROUPS) && !key.is("name alias")))
     }
 
@@ -220,9 +299,16 @@ impl Field<'_> {
         let key = self.key;
         let is_prose = key.is(LABELS)
             || key.ends("note notes comment definition source")
-            || (key.is("name") && self.parents.iter().all(|parent| parent.is("run experiment meta metadata config")));
+            || (key.is("name")
+                && self
+                    .parents
+                    .iter()
+                    .all(|parent| parent.is("run experiment meta metadata config")));
         // A tool's own account of its version, such as `uv 0.9.0`.
-        let is_tool = self.text.split_once(' ').is_some_and(|(tool, _)| key.is(tool));
+        let is_tool = self
+            .text
+            .split_once(' ')
+            .is_some_and(|(tool, _)| key.is(tool));
         (is_prose && !self.is_number() && !self.is_in_input())
             || key.is("schema schema_version format_version")
             || is_tool

@@ -10,28 +10,43 @@ use crate::reading::Reader;
 use crate::{Problem, facts, json, text, wire};
 
 pub(super) fn is_log(document: &Object) -> bool {
-    document.get("eval").is_some_and(|eval| eval["task"].is_string() && eval["model"].is_string())
+    document
+        .get("eval")
+        .is_some_and(|eval| eval["task"].is_string() && eval["model"].is_string())
         && document.contains_key("version")
 }
 
 /// The log in a `.eval` file. Each sample is cut down as it is read, since most of it is a transcript of events.
 pub(crate) fn unzip(file: impl Read + Seek) -> Result<Object, Problem> {
-    let damaged =
-        |error: zip::result::ZipError| Problem::Malformed(format!("the ZIP file is cut short or damaged ({error})"));
+    let damaged = |error: zip::result::ZipError| {
+        Problem::Malformed(format!("the ZIP file is cut short or damaged ({error})"))
+    };
     let mut archive = zip::ZipArchive::new(file).map_err(damaged)?;
-    let names: Vec<String> = archive.file_names().flatten().map(|name| name.into_owned()).collect();
+    let names: Vec<String> = archive
+        .file_names()
+        .flatten()
+        .map(|name| name.into_owned())
+        .collect();
     let mut member = |name: &str| -> Result<Value, Problem> {
         let mut bytes = Vec::new();
         text::read_rest(&mut archive.by_name(name).map_err(damaged)?, &mut bytes)?;
-        json::parse_bytes(&bytes).map_err(|error| Problem::Malformed(format!("{name} in it: {error}")))
+        json::parse_bytes(&bytes)
+            .map_err(|error| Problem::Malformed(format!("{name} in it: {error}")))
     };
-    let header =
-        ["header.json", "_journal/start.json"].into_iter().find(|header| names.iter().any(|name| name == header));
-    let header =
-        header.ok_or_else(|| Problem::Malformed("it is a ZIP file, and not an Inspect log; unpack it first".into()))?;
-    let Value::Object(mut log) = member(header)? else { return Err(Problem::field(header, "is not an object")) };
+    let header = ["header.json", "_journal/start.json"]
+        .into_iter()
+        .find(|header| names.iter().any(|name| name == header));
+    let header = header.ok_or_else(|| {
+        Problem::Malformed("it is a ZIP file, and not an Inspect log; unpack it first".into())
+    })?;
+    let Value::Object(mut log) = member(header)? else {
+        return Err(Problem::field(header, "is not an object"));
+    };
     let mut samples = Vec::new();
-    for name in names.iter().filter(|name| name.starts_with("samples/") && name.ends_with(".json")) {
+    for name in names
+        .iter()
+        .filter(|name| name.starts_with("samples/") && name.ends_with(".json"))
+    {
         let mut sample = member(name)?;
         if let Some(sample) = sample.as_object_mut() {
             sample.retain(|key, _| !matches!(key.as_str(), "events" | "messages" | "store"));
@@ -57,19 +72,27 @@ pub(super) fn log(log: Object, reader: &mut Reader) -> Result<(), Problem> {
         other => Outcome::ended(Status::Cancelled, format!("its status is {other}")),
     };
     let count = |value: &Value| json::whole(value).unwrap_or_default();
-    let (total, completed) = (count(&results["total_samples"]), count(&results["completed_samples"]));
+    let (total, completed) = (
+        count(&results["total_samples"]),
+        count(&results["completed_samples"]),
+    );
     if completed < total {
-        manifest
-            .notes
-            .push(Finding::failure("missing-rows", format!("only {completed} of {total} samples were completed")));
+        manifest.notes.push(Finding::failure(
+            "missing-rows",
+            format!("only {completed} of {total} samples were completed"),
+        ));
     }
     let mut metrics = Object::new();
     for score in results["scores"].as_array().into_iter().flatten() {
         let name = json::plain(&score["name"]);
         let values = score["metrics"].as_object().into_iter().flatten();
-        metrics.extend(values.map(|(metric, detail)| (format!("{name}.{metric}"), detail["value"].clone())));
+        metrics.extend(
+            values.map(|(metric, detail)| (format!("{name}.{metric}"), detail["value"].clone())),
+        );
         if let unscored @ 1.. = count(&score["unscored_samples"]) {
-            let message = format!("{name} left {unscored} of its samples unscored, and its metrics skip them");
+            let message = format!(
+                "{name} left {unscored} of its samples unscored, and its metrics skip them"
+            );
             manifest.notes.push(Finding::failure("unscored", message));
         }
     }
@@ -112,12 +135,20 @@ pub(super) fn log(log: Object, reader: &mut Reader) -> Result<(), Problem> {
 /// A sample as a row that the general rules read.
 fn row(sample: &Value) -> Object {
     let resolve = |text: &Value| {
-        let attached = text.as_str().and_then(|text| text.strip_prefix("attachment://"));
-        attached.and_then(|key| sample["attachments"].get(key)).unwrap_or(text).clone()
+        let attached = text
+            .as_str()
+            .and_then(|text| text.strip_prefix("attachment://"));
+        attached
+            .and_then(|key| sample["attachments"].get(key))
+            .unwrap_or(text)
+            .clone()
     };
     let mut choices = sample["output"]["choices"].clone();
-    for content in
-        choices.as_array_mut().into_iter().flatten().filter_map(|choice| choice.pointer_mut("/message/content"))
+    for content in choices
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter_map(|choice| choice.pointer_mut("/message/content"))
     {
         *content = resolve(content);
     }
@@ -130,12 +161,25 @@ fn row(sample: &Value) -> Object {
         };
         (name.clone(), value)
     };
-    let epoch = json::whole(&sample["epoch"]).filter(|&epoch| epoch > 1).map(|epoch| format!("/epoch {epoch}"));
+    let epoch = json::whole(&sample["epoch"])
+        .filter(|&epoch| epoch > 1)
+        .map(|epoch| format!("/epoch {epoch}"));
     Object::from_iter([
-        ("id".into(), (json::plain(&sample["id"]) + &epoch.unwrap_or_default()).into()),
+        (
+            "id".into(),
+            (json::plain(&sample["id"]) + &epoch.unwrap_or_default()).into(),
+        ),
         ("prompt".into(), resolve(&sample["input"])),
         ("reply".into(), json!({"choices": choices})),
-        ("scores".into(), sample["scores"].as_object().into_iter().flatten().map(grade).collect()),
+        (
+            "scores".into(),
+            sample["scores"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(grade)
+                .collect(),
+        ),
         ("error".into(), sample["error"].clone()),
         ("total_time".into(), sample["total_time"].clone()),
     ])

@@ -23,7 +23,11 @@ fn conda(name: &str, version: Option<&str>) -> Package {
 /// A package's file is `NAME-VERSION-BUILD.conda`, and only the name may hold a dash.
 fn from_url(url: &str) -> Option<Package> {
     let file = url.split('#').next()?.rsplit('/').next()?;
-    let mut parts = file.strip_suffix(".conda").or(file.strip_suffix(".tar.bz2"))?.rsplitn(3, '-').skip(1);
+    let mut parts = file
+        .strip_suffix(".conda")
+        .or(file.strip_suffix(".tar.bz2"))?
+        .rsplitn(3, '-')
+        .skip(1);
     let version = parts.next()?.replace("%21", "!").replace("%2B", "+");
     Some(conda(parts.next()?, Some(&version)))
 }
@@ -38,7 +42,11 @@ pub(super) fn explicit(text: &str) -> Result<Lock, LockError> {
             packages.push(from_url(line).ok_or(LockError::Line(index + 1))?);
         }
     }
-    Ok(Lock { kind: LockKind::Conda, packages, complete: true })
+    Ok(Lock {
+        kind: LockKind::Conda,
+        packages,
+        complete: true,
+    })
 }
 
 /// The first document of `text`. No tool writes aliases into a lock, and they could expand without bound.
@@ -60,7 +68,11 @@ fn load(text: &str) -> Result<Yaml, LockError> {
             _ => {}
         }
     }
-    Ok(YamlLoader::load_from_str(text).map_err(syntax)?.into_iter().next().unwrap_or(Yaml::Null))
+    Ok(YamlLoader::load_from_str(text)
+        .map_err(syntax)?
+        .into_iter()
+        .next()
+        .unwrap_or(Yaml::Null))
 }
 
 /// A version, which YAML may have read as a number.
@@ -77,7 +89,10 @@ fn items(list: &Yaml) -> impl Iterator<Item = &Yaml> {
 }
 
 fn fields(map: &Yaml) -> impl Iterator<Item = (&str, &Yaml)> {
-    map.as_hash().into_iter().flatten().filter_map(|(key, value)| Some((key.as_str()?, value)))
+    map.as_hash()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, value)| Some((key.as_str()?, value)))
 }
 
 /// `pixi.lock` or `conda-lock.yml`, which hold a solution for each environment and platform.
@@ -87,28 +102,45 @@ pub(super) fn solved(text: &str) -> Result<Lock, LockError> {
     for (environment, contents) in fields(&document["environments"]) {
         for (platform, members) in fields(&contents["packages"]) {
             for address in items(members).filter_map(address) {
-                sets.entry(address).or_default().push(format!("{environment}/{platform}"));
+                sets.entry(address)
+                    .or_default()
+                    .push(format!("{environment}/{platform}"));
             }
         }
     }
-    let (kind, key) =
-        if document["package"].is_badvalue() { (LockKind::Pixi, "packages") } else { (LockKind::Conda, "package") };
+    let (kind, key) = if document["package"].is_badvalue() {
+        (LockKind::Pixi, "packages")
+    } else {
+        (LockKind::Conda, "package")
+    };
     let package = |(index, entry): (usize, &Yaml)| {
-        let package = solved_package(entry).ok_or(LockError::Entry { number: index + 1, field: "name" })?;
+        let package = solved_package(entry).ok_or(LockError::Entry {
+            number: index + 1,
+            field: "name",
+        })?;
         let sets = address(entry).and_then(|address| sets.get(address).cloned());
         let required = entry["optional"].as_bool() != Some(true);
-        Ok(Package { sets: sets.unwrap_or_else(|| Vec::from_iter(scalar(&entry["platform"]))), required, ..package })
+        Ok(Package {
+            sets: sets.unwrap_or_else(|| Vec::from_iter(scalar(&entry["platform"]))),
+            required,
+            ..package
+        })
     };
     Ok(Lock {
         kind,
-        packages: items(&document[key]).enumerate().map(package).collect::<Result<_, _>>()?,
+        packages: items(&document[key])
+            .enumerate()
+            .map(package)
+            .collect::<Result<_, _>>()?,
         complete: true,
     })
 }
 
 /// What a pixi environment calls an entry by.
 fn address(entry: &Yaml) -> Option<&str> {
-    ["conda", "pypi", "conda_source", "url", "path"].into_iter().find_map(|key| entry[key].as_str())
+    ["conda", "pypi", "conda_source", "url", "path"]
+        .into_iter()
+        .find_map(|key| entry[key].as_str())
 }
 
 fn solved_package(entry: &Yaml) -> Option<Package> {
@@ -129,20 +161,34 @@ pub(super) fn exported(text: &str) -> Option<Lock> {
     let document = load(text).ok()?;
     let mut packages = Vec::new();
     for entry in items(&document["dependencies"]) {
-        packages.extend(items(&entry["pip"]).filter_map(Yaml::as_str).filter_map(requirements::requirement));
-        let Some(spec) = entry.as_str().and_then(|spec| spec.rsplit("::").next()) else { continue };
-        let (name, rest) = spec.split_at(spec.find(['=', '<', '>', '!', '~', ' ', '[']).unwrap_or(spec.len()));
+        packages.extend(
+            items(&entry["pip"])
+                .filter_map(Yaml::as_str)
+                .filter_map(requirements::requirement),
+        );
+        let Some(spec) = entry.as_str().and_then(|spec| spec.rsplit("::").next()) else {
+            continue;
+        };
+        let (name, rest) = spec.split_at(
+            spec.find(['=', '<', '>', '!', '~', ' ', '['])
+                .unwrap_or(spec.len()),
+        );
         let version = match rest.trim().split('=').collect::<Vec<_>>()[..] {
-            ["", "", version] | ["", "", version, _] | ["", version, _] if !version.contains(['*', ',', '|']) => {
+            ["", "", version] | ["", "", version, _] | ["", version, _]
+                if !version.contains(['*', ',', '|']) =>
+            {
                 Some(version)
             }
             _ => None,
         };
         packages.push(conda(name, version));
     }
-    packages.iter().any(|package| package.version.is_some()).then_some(Lock {
-        kind: LockKind::Conda,
-        packages,
-        complete: false,
-    })
+    packages
+        .iter()
+        .any(|package| package.version.is_some())
+        .then_some(Lock {
+            kind: LockKind::Conda,
+            packages,
+            complete: false,
+        })
 }

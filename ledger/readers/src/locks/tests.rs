@@ -21,7 +21,10 @@ fn versions(list: &str) -> BTreeMap<String, String> {
 }
 
 fn python(list: &str) -> Installed {
-    Installed { python: versions(list), ..Installed::default() }
+    Installed {
+        python: versions(list),
+        ..Installed::default()
+    }
 }
 
 #[test]
@@ -31,7 +34,10 @@ fn compiled_requirements_name_wrong_missing_and_extra_packages() {
          colorama==0.4.6 ; sys_platform == 'win32'\ntorch==2.4.0\n\
          vllm @ https://example.com/vllm-0.24.0%2Bcu129-cp38-abi3-linux_x86_64.whl#sha256=00\n",
     );
-    assert_eq!(lock.mismatches(&python("ray=2.9.0 torch=2.4.0 vllm=0.24.0+cu129 pip=25")), [""; 0]);
+    assert_eq!(
+        lock.mismatches(&python("ray=2.9.0 torch=2.4.0 vllm=0.24.0+cu129 pip=25")),
+        [""; 0]
+    );
     assert_eq!(
         lock.mismatches(&python("torch=2.4.0+cu121 vllm=0.24.0+cu129 triton=3")),
         [
@@ -44,14 +50,23 @@ fn compiled_requirements_name_wrong_missing_and_extra_packages() {
 
 #[test]
 fn handwritten_requirements_check_ranges_and_commits_but_allow_extras() {
-    let lock =
-        lock(&format!("numpy >= 1.26, <2  # old\ntqdm\n-e .\n-e git+https://example.com/p.git@{COMMIT}#egg=peft\n"));
+    let lock = lock(&format!(
+        "numpy >= 1.26, <2  # old\ntqdm\n-e .\n-e git+https://example.com/p.git@{COMMIT}#egg=peft\n"
+    ));
     let mut installed = python("numpy=1.26.4 tqdm=4 peft=1 other=1");
-    assert_eq!(lock.mismatches(&installed), [format!("peft is not installed from git, but commit {COMMIT} is locked")]);
+    assert_eq!(
+        lock.mismatches(&installed),
+        [format!(
+            "peft is not installed from git, but commit {COMMIT} is locked"
+        )]
+    );
     installed.commits.insert("peft".into(), COMMIT.into());
     assert_eq!(lock.mismatches(&installed), [""; 0]);
     installed.python.insert("numpy".into(), "2.0.0".into());
-    assert_eq!(lock.mismatches(&installed), ["numpy 2.0.0 is installed, but >=1.26,<2 is locked"]);
+    assert_eq!(
+        lock.mismatches(&installed),
+        ["numpy 2.0.0 is installed, but >=1.26,<2 is locked"]
+    );
 }
 
 #[test]
@@ -65,7 +80,10 @@ fn uv_requires_only_what_the_project_always_needs() {
     assert_eq!(lock.kind, LockKind::Uv);
     assert_eq!(lock.facts().value("packages.b"), Some(&json!(["1", "2"])));
     assert_eq!(lock.mismatches(&python("a=1 b=2")), [""; 0]);
-    assert_eq!(lock.mismatches(&python("a=1")), ["b 1 or 2 is locked, but not installed"]);
+    assert_eq!(
+        lock.mismatches(&python("a=1")),
+        ["b 1 or 2 is locked, but not installed"]
+    );
 }
 
 #[test]
@@ -76,11 +94,31 @@ fn each_format_gives_its_pins() {
             "packages.a-b",
             "[[package]]\nname = 'A_b'\nversion = '1.0'\n[metadata]\ncontent-hash = '0'\n",
         ),
-        (LockKind::Pylock, "packages.a-b", "lock-version = '1.0'\n[[packages]]\nname = 'a.b'\nversion = '1.0'\n"),
-        (LockKind::Cargo, "code.crates.a_b", "version = 4\n[[package]]\nname = 'a_b'\nversion = '1.0'\n"),
-        (LockKind::Pipfile, "packages.a", r#"{"_meta": {"pipfile-spec": 6}, "default": {"a": {"version": "==1.0"}}}"#),
-        (LockKind::Conda, "packages.a_b-c", "@EXPLICIT\nhttps://example.com/noarch/a_b-c-1.0-h0_1.conda#00\n"),
-        (LockKind::Conda, "packages.a", "dependencies:\n- python=3.12\n- a=1.0=h0_1\n- pip:\n  - b==2\n"),
+        (
+            LockKind::Pylock,
+            "packages.a-b",
+            "lock-version = '1.0'\n[[packages]]\nname = 'a.b'\nversion = '1.0'\n",
+        ),
+        (
+            LockKind::Cargo,
+            "code.crates.a_b",
+            "version = 4\n[[package]]\nname = 'a_b'\nversion = '1.0'\n",
+        ),
+        (
+            LockKind::Pipfile,
+            "packages.a",
+            r#"{"_meta": {"pipfile-spec": 6}, "default": {"a": {"version": "==1.0"}}}"#,
+        ),
+        (
+            LockKind::Conda,
+            "packages.a_b-c",
+            "@EXPLICIT\nhttps://example.com/noarch/a_b-c-1.0-h0_1.conda#00\n",
+        ),
+        (
+            LockKind::Conda,
+            "packages.a",
+            "dependencies:\n- python=3.12\n- a=1.0=h0_1\n- pip:\n  - b==2\n",
+        ),
         (
             LockKind::Conda,
             "packages.a",
@@ -88,7 +126,11 @@ fn each_format_gives_its_pins() {
         ),
     ] {
         let lock = lock(text);
-        assert_eq!((lock.kind, lock.facts().text(path)), (kind, Some("1.0")), "{text}");
+        assert_eq!(
+            (lock.kind, lock.facts().text(path)),
+            (kind, Some("1.0")),
+            "{text}"
+        );
     }
 }
 
@@ -99,7 +141,12 @@ fn pixi_is_compared_with_its_nearest_environment() {
          new:\n    packages:\n      linux-64:\n      - conda: x/a-2-0.conda\n\
          packages:\n- conda: x/a-1-0.conda\n- conda: x/a-2-0.conda\n- pypi: x/b.whl\n  name: B\n  version: 3.10\n",
     );
-    let with = |conda, wheels| lock.mismatches(&Installed { conda: versions(conda), ..python(wheels) });
+    let with = |conda, wheels| {
+        lock.mismatches(&Installed {
+            conda: versions(conda),
+            ..python(wheels)
+        })
+    };
     assert_eq!(with("a=2", ""), [""; 0]);
     assert_eq!(with("a=1", "b=3.10"), [""; 0]);
     assert_eq!(with("a=3", ""), ["a 3 is installed, but 2 is locked"]);

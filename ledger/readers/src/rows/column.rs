@@ -28,7 +28,9 @@ impl Cell {
         match value {
             Value::Null => Self::Null,
             Value::Bool(flag) => Self::Flag(*flag),
-            Value::Number(number) if number.is_f64() || number.as_f64().is_some_and(|n| n.abs() < LARGEST_EXACT) => {
+            Value::Number(number)
+                if number.is_f64() || number.as_f64().is_some_and(|n| n.abs() < LARGEST_EXACT) =>
+            {
                 Self::Number(number.as_f64().unwrap_or_default())
             }
             other => match json::plain(other) {
@@ -74,14 +76,24 @@ pub(super) struct Column {
 
 impl Column {
     pub fn new(path: Vec<String>) -> Self {
-        let first = Leaf { path, value: Value::Null };
-        Self { name: Name::new(first.key()), first, cells: Vec::new() }
+        let first = Leaf {
+            path,
+            value: Value::Null,
+        };
+        Self {
+            name: Name::new(first.key()),
+            first,
+            cells: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, row: usize, value: Value) {
         match &value {
-            Value::Array(items) if items.first().is_some_and(Value::is_f64) || facts::is_timing(&self.name) => {
-                self.cells.extend(items.iter().map(|item| (row, Cell::new(item))));
+            Value::Array(items)
+                if items.first().is_some_and(Value::is_f64) || facts::is_timing(&self.name) =>
+            {
+                self.cells
+                    .extend(items.iter().map(|item| (row, Cell::new(item))));
             }
             value => self.cells.push((row, Cell::new(value))),
         }
@@ -100,12 +112,17 @@ impl Column {
 
     /// The cells that are not null.
     pub fn filled(&self) -> impl Iterator<Item = (usize, &Cell)> {
-        self.cells.iter().filter(|(_, cell)| *cell != Cell::Null).map(|(row, cell)| (*row, cell))
+        self.cells
+            .iter()
+            .filter(|(_, cell)| *cell != Cell::Null)
+            .map(|(row, cell)| (*row, cell))
     }
 
     pub fn is_constant(&self) -> bool {
         let mut cells = self.filled().map(|(_, cell)| cell);
-        cells.next().is_none_or(|first| cells.all(|cell| cell == first))
+        cells
+            .next()
+            .is_none_or(|first| cells.all(|cell| cell == first))
     }
 
     pub fn is_numeric(&self) -> bool {
@@ -119,7 +136,10 @@ impl Column {
     /// The first cell of `row` that is not null.
     pub fn at(&self, row: usize) -> Option<&Cell> {
         let index = self.cells.partition_point(|(at, _)| *at < row);
-        self.cells.get(index).filter(|(at, cell)| *at == row && *cell != Cell::Null).map(|(_, cell)| cell)
+        self.cells
+            .get(index)
+            .filter(|(at, cell)| *at == row && *cell != Cell::Null)
+            .map(|(_, cell)| cell)
     }
 
     /// Each different value, by its text.

@@ -20,7 +20,9 @@ const TELEMETRY: &str = "snapshot heartbeat progress telemetry monitor log tick 
 
 impl Table {
     pub fn is_telemetry(&self) -> bool {
-        self.path.last().is_some_and(|kind| Name::new(kind).has(TELEMETRY))
+        self.path
+            .last()
+            .is_some_and(|kind| Name::new(kind).has(TELEMETRY))
     }
 
     fn is_metric(column: &Column) -> bool {
@@ -33,14 +35,23 @@ impl Table {
     /// Rewards, errors and marks, which are the values of rows that have no logprobs.
     pub fn metrics(&self, ids: &[Option<String>]) -> Vec<Sequence> {
         let mut metrics = Vec::new();
-        for column in self.columns.values().filter(|column| Self::is_metric(column)) {
+        for column in self
+            .columns
+            .values()
+            .filter(|column| Self::is_metric(column))
+        {
             for cells in column.cells.chunk_by(|a, b| a.0 == b.0) {
                 let row = cells[0].0;
-                let id = format!("{}/{}", sequences::row_label(ids, row), column.first.dotted());
-                let numbers = cells.iter().filter_map(|(_, cell)| cell.number());
-                metrics.extend(
-                    numbers.map(|number| Sequence { id: Some(id.clone()), ..sequences::metric(number.into()) }),
+                let id = format!(
+                    "{}/{}",
+                    sequences::row_label(ids, row),
+                    column.first.dotted()
                 );
+                let numbers = cells.iter().filter_map(|(_, cell)| cell.number());
+                metrics.extend(numbers.map(|number| Sequence {
+                    id: Some(id.clone()),
+                    ..sequences::metric(number.into())
+                }));
             }
         }
         sequences::number_repeats(&mut metrics);
@@ -51,10 +62,15 @@ impl Table {
     pub fn non_finite(&self, ids: &[Option<String>], has_metrics: bool) -> Option<Finding> {
         let faults = self.columns.values().filter_map(|column| {
             let is_metric = Self::is_metric(column);
-            let is_judged =
-                if is_metric { !has_metrics } else { column.class() == Class::Settings && !column.is_constant() };
+            let is_judged = if is_metric {
+                !has_metrics
+            } else {
+                column.class() == Class::Settings && !column.is_constant()
+            };
             let is_bad = |number: f64| number.is_nan() || (is_metric && number.is_infinite());
-            let mut bad = column.filled().filter(|(_, cell)| is_judged && cell.number().is_some_and(is_bad));
+            let mut bad = column
+                .filled()
+                .filter(|(_, cell)| is_judged && cell.number().is_some_and(is_bad));
             let (row, cell) = bad.next().filter(|_| column.is_numeric())?;
             let more = Some(bad.count())
                 .filter(|&more| more > 0)
@@ -68,7 +84,9 @@ impl Table {
             ))
         });
         let faults: Vec<String> = faults.collect();
-        faults.first().map(|_| Finding::failure("non-finite", phrase::list(&faults)))
+        faults
+            .first()
+            .map(|_| Finding::failure("non-finite", phrase::list(&faults)))
     }
 
     /// Turns a column into facts: its one value, its median, its mean, or a digest.
@@ -80,9 +98,16 @@ impl Table {
         reading: &mut Reading,
     ) {
         let path = [&self.path[..], &column.first.path[..]].concat();
-        let leaf = |value| Leaf { path: path.clone(), value };
+        let leaf = |value| Leaf {
+            path: path.clone(),
+            value,
+        };
         let known = facts::known_path(&column.first);
-        let class = if known.is_some() { Class::Settings } else { column.class() };
+        let class = if known.is_some() {
+            Class::Settings
+        } else {
+            column.class()
+        };
         let Reading { run, leaves, .. } = reading;
         let manifest = &mut run.manifest;
         match (class, groups) {
@@ -92,15 +117,25 @@ impl Table {
                 groups.describe(column, class, &mut manifest.facts)
             }
             (Class::Measurement, _) => {
-                let median =
-                    calls::median(&mut column.filled().filter_map(|(_, cell)| cell.number()).collect::<Vec<_>>());
+                let median = calls::median(
+                    &mut column
+                        .filled()
+                        .filter_map(|(_, cell)| cell.number())
+                        .collect::<Vec<_>>(),
+                );
                 median.into_iter().for_each(|median| {
-                    manifest.facts.set(format!("measurement.{}", path.join(".")), json_number(median))
+                    manifest.facts.set(
+                        format!("measurement.{}", path.join(".")),
+                        json_number(median),
+                    )
                 });
             }
             (Class::Result, _) if Self::is_metric(column) => {
-                let mut numbers: Vec<f64> =
-                    column.filled().filter_map(|(_, cell)| cell.number()).filter(|n| n.is_finite()).collect();
+                let mut numbers: Vec<f64> = column
+                    .filled()
+                    .filter_map(|(_, cell)| cell.number())
+                    .filter(|n| n.is_finite())
+                    .collect();
                 numbers.sort_by(f64::total_cmp);
                 if !numbers.is_empty() {
                     manifest.facts.set(
@@ -109,20 +144,27 @@ impl Table {
                     );
                 }
             }
-            (Class::Result, _) => manifest.facts.set(format!("result.{}", path.join(".")), digest(column, ids)),
+            (Class::Result, _) => manifest
+                .facts
+                .set(format!("result.{}", path.join(".")), digest(column, ids)),
             _ if column.is_constant() => {
                 facts::flatten(&mut path.clone(), column.first.value.clone(), leaves);
             }
             _ => {
                 let distinct = column.distinct();
-                let is_stack =
-                    known.as_deref().is_some_and(|known| !known.starts_with("settings.") || known.contains("dtype"));
+                let is_stack = known.as_deref().is_some_and(|known| {
+                    !known.starts_with("settings.") || known.contains("dtype")
+                });
                 if let Some(known) = known.as_deref().filter(|_| is_stack) {
-                    let message = format!("its rows do not share one {known}: {}", phrase::list(distinct.keys()));
+                    let message = format!(
+                        "its rows do not share one {known}: {}",
+                        phrase::list(distinct.keys())
+                    );
                     manifest.notes.push(Finding::warning("mixed-rows", message));
                 }
 
-                let is_listed = distinct.len() <= MOST_LISTED && (known.is_some() || groups.is_some());
+                let is_listed =
+                    distinct.len() <= MOST_LISTED && (known.is_some() || groups.is_some());
                 leaves.push(leaf(if is_listed {
                     distinct.values().map(|cell| cell.value()).collect()
                 } else {
@@ -136,15 +178,26 @@ impl Table {
 /// A column in a few words, which change if any row's value does, and not if the rows change places.
 fn digest(column: &Column, ids: &[Option<String>]) -> Value {
     if column.is_constant() {
-        return column.filled().next().map_or(Value::Null, |(_, cell)| cell.value());
+        return column
+            .filled()
+            .next()
+            .map_or(Value::Null, |(_, cell)| cell.value());
     }
-    let mut pairs: Vec<_> = column.filled().map(|(row, cell)| (&ids[row], cell.text())).collect();
+    let mut pairs: Vec<_> = column
+        .filled()
+        .map(|(row, cell)| (&ids[row], cell.text()))
+        .collect();
     pairs.sort();
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-    pairs.iter().for_each(|(_, text)| *counts.entry(text).or_default() += 1);
+    pairs
+        .iter()
+        .for_each(|(_, text)| *counts.entry(text).or_default() += 1);
     let digest = phrase::short_digest(serde_json::to_string(&pairs).unwrap_or_default());
     if counts.len() <= 3 && counts.keys().all(|text| text.len() <= 16) {
-        let counts: Vec<_> = counts.iter().map(|(text, count)| format!("{text} ×{count}")).collect();
+        let counts: Vec<_> = counts
+            .iter()
+            .map(|(text, count)| format!("{text} ×{count}"))
+            .collect();
         return format!("({}; {digest})", counts.join(", ")).into();
     }
     format!("({} different values; {digest})", counts.len()).into()

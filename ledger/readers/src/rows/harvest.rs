@@ -16,7 +16,8 @@ use crate::wire::{self, Message};
 use crate::{Problem, facts, harness, json};
 
 /// Lists whose items are samples of one prompt.
-const SAMPLE_LISTS: &str = "outputs completions generations samples responses rollouts outcomes choices attempts each";
+const SAMPLE_LISTS: &str =
+    "outputs completions generations samples responses rollouts outcomes choices attempts each";
 /// Blocks that hold what was asked, and not what came back.
 const REQUESTS: &str = "request args config params parameters settings kwargs sampling sampling_params messages doc \
     engine engine_args generation_settings generation_config gen_kwargs options prompt input";
@@ -54,11 +55,18 @@ pub(crate) struct Found {
 impl Found {
     /// Whether it is more than an error or a null.
     pub fn is_value(&self) -> bool {
-        self.kind != Kind::Error && !(self.kind == Kind::Sum && self.sequence.logprob_sum == Some(Score::ABSENT))
+        self.kind != Kind::Error
+            && !(self.kind == Kind::Sum && self.sequence.logprob_sum == Some(Score::ABSENT))
     }
 
     pub fn new(kind: Kind, field: &str, sequence: Sequence) -> Self {
-        Self { kind, row: 0, field: field.to_owned(), place: String::new(), sequence }
+        Self {
+            kind,
+            row: 0,
+            field: field.to_owned(),
+            place: String::new(),
+            sequence,
+        }
     }
 }
 
@@ -77,11 +85,18 @@ struct Scope {
 
 impl Scope {
     fn path(&self, key: &str) -> String {
-        if self.field.is_empty() { key.to_owned() } else { format!("{}.{key}", self.field) }
+        if self.field.is_empty() {
+            key.to_owned()
+        } else {
+            format!("{}.{key}", self.field)
+        }
     }
 
     fn found(&self, kind: Kind, key: &str, sequence: Sequence) -> Found {
-        Found { place: self.place.clone(), ..Found::new(kind, &self.path(key), sequence) }
+        Found {
+            place: self.place.clone(),
+            ..Found::new(kind, &self.path(key), sequence)
+        }
     }
 
     fn sequence(&self) -> Sequence {
@@ -108,7 +123,12 @@ pub(super) struct Harvester<'a> {
 
 impl<'a> Harvester<'a> {
     pub fn new(hints: &'a FieldHints) -> Self {
-        Self { hints, roles: HashMap::new(), notes: BTreeMap::new(), met_hints: Vec::new() }
+        Self {
+            hints,
+            roles: HashMap::new(),
+            notes: BTreeMap::new(),
+            met_hints: Vec::new(),
+        }
     }
 
     pub fn role(&mut self, key: &str) -> Role {
@@ -128,19 +148,39 @@ impl<'a> Harvester<'a> {
             return Ok(found);
         }
         let mut found = Vec::new();
-        let scope = Scope { is_row: true, ..Scope::default() };
+        let scope = Scope {
+            is_row: true,
+            ..Scope::default()
+        };
         if steps::is_entry(row) && self.hints.scores.is_empty() {
-            let sequence = Scope { request: Request::new(row), ..scope }.sequence();
+            let sequence = Scope {
+                request: Request::new(row),
+                ..scope
+            }
+            .sequence();
             let step = steps::take_entry(row).ok_or_else(|| wire::not_scores("top_logprobs"))?;
             return Ok(vec![Found::new(Kind::Step(step), "logprob", sequence)]);
         }
         self.object(row, reply, &scope, &mut found)?;
         if let Some(error) = row_error(row) {
             row.remove("error");
-            found.iter_mut().for_each(|found| found.sequence.error = Some(error.clone()));
+            found
+                .iter_mut()
+                .for_each(|found| found.sequence.error = Some(error.clone()));
             if found.is_empty() {
-                let sequence = Scope { request: Request::new(row), ..scope }.sequence();
-                found.push(Found::new(Kind::Error, "error", Sequence { error: Some(error), ..sequence }));
+                let sequence = Scope {
+                    request: Request::new(row),
+                    ..scope
+                }
+                .sequence();
+                found.push(Found::new(
+                    Kind::Error,
+                    "error",
+                    Sequence {
+                        error: Some(error),
+                        ..sequence
+                    },
+                ));
             }
         }
         Ok(found)
@@ -151,7 +191,15 @@ impl<'a> Harvester<'a> {
             return Ok(found);
         }
         let mut found = Vec::new();
-        self.object(document, None, &Scope { is_row, ..Scope::default() }, &mut found)?;
+        self.object(
+            document,
+            None,
+            &Scope {
+                is_row,
+                ..Scope::default()
+            },
+            &mut found,
+        )?;
         Ok(found)
     }
 
@@ -162,37 +210,67 @@ impl<'a> Harvester<'a> {
         outer: &Scope,
         found: &mut Vec<Found>,
     ) -> Result<(), Problem> {
-        let reply = if reply.is_some() { reply } else { wire::parse(object)? };
+        let reply = if reply.is_some() {
+            reply
+        } else {
+            wire::parse(object)?
+        };
         if reply.is_none() {
             transpose(object);
         }
-        let scope = Scope { request: Request::new(object).or(&outer.request), ..outer.clone() };
+        let scope = Scope {
+            request: Request::new(object).or(&outer.request),
+            ..outer.clone()
+        };
         if let Some(message) = reply {
             self.reply(message, &scope, found);
             return Ok(());
         }
         self.own_values(object, &scope, found)?;
 
-        for (key, child) in object.iter_mut().filter(|(_, child)| child.is_object() || child.is_array()) {
+        for (key, child) in object
+            .iter_mut()
+            .filter(|(_, child)| child.is_object() || child.is_array())
+        {
             let name = Name::new(key);
-            if name.is(REQUESTS) && !name.is("request") || name.is("request") && self.hints.scores.is_empty() {
+            if name.is(REQUESTS) && !name.is("request")
+                || name.is("request") && self.hints.scores.is_empty()
+            {
                 continue;
             }
-            let inner = Scope { field: scope.path(key), under_logprobs: false, ..scope.clone() };
+            let inner = Scope {
+                field: scope.path(key),
+                under_logprobs: false,
+                ..scope.clone()
+            };
             match child {
                 Value::Object(child) => {
-                    let under_logprobs = role(&name) == Role::Logprobs && !all_positive(child.values());
-                    self.object(child, None, &Scope { under_logprobs, ..inner }, found)?;
+                    let under_logprobs =
+                        role(&name) == Role::Logprobs && !all_positive(child.values());
+                    self.object(
+                        child,
+                        None,
+                        &Scope {
+                            under_logprobs,
+                            ..inner
+                        },
+                        found,
+                    )?;
                 }
                 Value::Array(items) => {
                     for (index, item) in items.iter_mut().enumerate() {
                         let Value::Object(item) = item else { continue };
                         let mut inner = inner.clone();
                         match identity::own_id(item) {
-                            None if name.is(SAMPLE_LISTS) && scope.sample == 0 => inner.sample = index as u32,
+                            None if name.is(SAMPLE_LISTS) && scope.sample == 0 => {
+                                inner.sample = index as u32
+                            }
                             id => {
-                                inner.place =
-                                    format!("{}/{}", scope.place, id.unwrap_or_else(|| format!("{key}.{index}")))
+                                inner.place = format!(
+                                    "{}/{}",
+                                    scope.place,
+                                    id.unwrap_or_else(|| format!("{key}.{index}"))
+                                )
                             }
                         }
                         self.object(item, None, &inner, found)?;
@@ -213,10 +291,16 @@ impl<'a> Harvester<'a> {
                 (None, None, None) => Kind::Error,
                 _ => Kind::Output,
             };
-            let key = if sequence.id.is_some() { "prompt_logprobs" } else { "logprobs" };
+            let key = if sequence.id.is_some() {
+                "prompt_logprobs"
+            } else {
+                "logprobs"
+            };
             found.push(scope.found(kind, key, sequence));
         }
-        notes.into_iter().for_each(|note| _ = self.notes.entry(note.id.clone()).or_insert(note));
+        notes
+            .into_iter()
+            .for_each(|note| _ = self.notes.entry(note.id.clone()).or_insert(note));
     }
 
     /// The role of `key` once the user's hints and the look of its value are taken into account.
@@ -224,7 +308,11 @@ impl<'a> Harvester<'a> {
         let named = self.role(key);
         if !self.hints.scores.is_empty() {
             let path = scope.path(key);
-            let hint = self.hints.scores.iter().find(|hint| **hint == path || path.ends_with(&format!(".{hint}")));
+            let hint = self
+                .hints
+                .scores
+                .iter()
+                .find(|hint| **hint == path || path.ends_with(&format!(".{hint}")));
             if let Some(hint) = hint.filter(|hint| !self.met_hints.contains(hint)) {
                 self.met_hints.push(hint.clone());
             }
@@ -235,31 +323,48 @@ impl<'a> Harvester<'a> {
             };
         }
         // `logprobs: 5` and `logprobs: true` are requests for them.
-        let is_request =
-            value.is_boolean() || (key.ends_with("probs") && value.as_u64().is_some_and(|count| count > 0));
+        let is_request = value.is_boolean()
+            || (key.ends_with("probs") && value.as_u64().is_some_and(|count| count > 0));
         match named {
             Role::Logprobs | Role::PromptLogprobs if is_request => Role::None,
-            Role::None | Role::Output | Role::Tokens if looks_like_scores(key, value) || scope.under_logprobs => {
+            Role::None | Role::Output | Role::Tokens
+                if looks_like_scores(key, value) || scope.under_logprobs =>
+            {
                 Role::Logprobs
             }
             other => other,
         }
     }
 
-    fn own_values(&mut self, object: &mut Object, scope: &Scope, found: &mut Vec<Found>) -> Result<(), Problem> {
-        let mut keyed: Vec<(String, Role)> =
-            object.iter().map(|(k, v)| (k.clone(), self.role_in(k, v, scope))).collect();
+    fn own_values(
+        &mut self,
+        object: &mut Object,
+        scope: &Scope,
+        found: &mut Vec<Found>,
+    ) -> Result<(), Problem> {
+        let mut keyed: Vec<(String, Role)> = object
+            .iter()
+            .map(|(k, v)| (k.clone(), self.role_in(k, v, scope)))
+            .collect();
         keyed.retain(|(_, role)| *role != Role::None);
         keyed.sort_by(|a, b| (a.1, a.0.len(), &a.0).cmp(&(b.1, b.0.len(), &b.0)));
         let fields = Fields::new(object, &keyed);
         let mut base = scope.sequence();
-        base.finish_reason =
-            fields.of(Role::Finish).filter_map(|(_, value)| value.as_str()).next_back().map(str::to_owned);
-        let output = fields.output().filter(|(_, text)| scope.is_row || !facts::is_path(text));
+        base.finish_reason = fields
+            .of(Role::Finish)
+            .filter_map(|(_, value)| value.as_str())
+            .next_back()
+            .map(str::to_owned);
+        let output = fields
+            .output()
+            .filter(|(_, text)| scope.is_row || !facts::is_path(text));
         let output = output.as_ref().map(|(key, text)| (*key, text.as_str()));
         let (before, mut taken) = (found.len(), Vec::new());
 
-        for (key, value) in fields.of(Role::Logprobs).chain(fields.of(Role::PromptLogprobs)) {
+        for (key, value) in fields
+            .of(Role::Logprobs)
+            .chain(fields.of(Role::PromptLogprobs))
+        {
             let name = Name::new(key);
             let mut sequence = base.clone();
             if let Some(score) = steps::score(value).filter(|_| scope.is_row) {
@@ -268,7 +373,10 @@ impl<'a> Harvester<'a> {
                 found.push(scope.found(Kind::Sum, key, sequence));
             } else if let Some(steps) = fields.steps(key, &name, &sequence)? {
                 if role(&name) == Role::PromptLogprobs {
-                    sequence = wire::scored_prompt(steps, sequence.prompt_token_ids.as_deref().unwrap_or_default());
+                    sequence = wire::scored_prompt(
+                        steps,
+                        sequence.prompt_token_ids.as_deref().unwrap_or_default(),
+                    );
                 } else {
                     sequence.token_ids = fields.tokens(&name, steps.len()).find_map(json::wholes);
                     sequence.text = output.map(|(_, text)| text.to_owned());
@@ -281,24 +389,52 @@ impl<'a> Harvester<'a> {
             taken.push(key.to_owned());
         }
 
-        let is_scored = found[before..].iter().any(|found| found.kind == Kind::Tokens && found.sequence.id.is_none());
-        let ids = fields.of(Role::Tokens).filter(|(key, _)| is_output_ids(key));
-        let ids = ids.filter_map(|(key, ids)| Some((key, json::wholes(ids)?))).next();
+        let is_scored = found[before..]
+            .iter()
+            .any(|found| found.kind == Kind::Tokens && found.sequence.id.is_none());
+        let ids = fields
+            .of(Role::Tokens)
+            .filter(|(key, _)| is_output_ids(key));
+        let ids = ids
+            .filter_map(|(key, ids)| Some((key, json::wholes(ids)?)))
+            .next();
         if !is_scored
             && scope.is_row
             && self.hints.scores.is_empty()
-            && let Some(key) = output.map(|(key, _)| key).or(ids.as_ref().map(|(key, _)| *key))
+            && let Some(key) = output
+                .map(|(key, _)| key)
+                .or(ids.as_ref().map(|(key, _)| *key))
         {
             let origin = base.finish_reason.as_ref().map(|_| Origin::Generated);
-            let (text, token_ids) = (output.map(|(_, text)| text.to_owned()), ids.map(|(_, ids)| ids));
-            found.push(scope.found(Kind::Output, key, Sequence { text, token_ids, origin, ..base }));
+            let (text, token_ids) = (
+                output.map(|(_, text)| text.to_owned()),
+                ids.map(|(_, ids)| ids),
+            );
+            found.push(scope.found(
+                Kind::Output,
+                key,
+                Sequence {
+                    text,
+                    token_ids,
+                    origin,
+                    ..base
+                },
+            ));
         }
         if found[before..].iter().any(|found| found.kind != Kind::Sum) {
             taken.extend(output.map(|(key, _)| key.to_owned()));
             // Ids that no sequence took, such as a gold answer's, stay behind and become a fact.
-            let is_held = |ids: Vec<u32>| found[before..].iter().any(|f| f.sequence.token_ids.as_ref() == Some(&ids));
-            let tokens = fields.of(Role::Tokens).filter(|(_, value)| json::wholes(value).is_none_or(is_held));
-            let lists = tokens.chain(fields.of(Role::Top)).filter(|(_, value)| value.is_array());
+            let is_held = |ids: Vec<u32>| {
+                found[before..]
+                    .iter()
+                    .any(|f| f.sequence.token_ids.as_ref() == Some(&ids))
+            };
+            let tokens = fields
+                .of(Role::Tokens)
+                .filter(|(_, value)| json::wholes(value).is_none_or(is_held));
+            let lists = tokens
+                .chain(fields.of(Role::Top))
+                .filter(|(_, value)| value.is_array());
             taken.extend(lists.map(|(key, _)| key.to_owned()));
         }
         taken.iter().for_each(|key| drop(object.remove(key)));
@@ -311,12 +447,22 @@ fn all_positive<'a>(mut values: impl Iterator<Item = &'a Value>) -> bool {
 }
 
 fn row_error(row: &Object) -> Option<String> {
-    let stated = ["error", "exception", "error_message"].iter().find_map(|key| wire::error_text(row.get(*key)?));
-    let code = row.get("response").and_then(|response| response.get("status_code")).or(row.get("status_code"));
-    let code = code.and_then(json::whole).filter(|&code| code >= 400).map(|code| format!("HTTP status {code}"));
+    let stated = ["error", "exception", "error_message"]
+        .iter()
+        .find_map(|key| wire::error_text(row.get(*key)?));
+    let code = row
+        .get("response")
+        .and_then(|response| response.get("status_code"))
+        .or(row.get("status_code"));
+    let code = code
+        .and_then(json::whole)
+        .filter(|&code| code >= 400)
+        .map(|code| format!("HTTP status {code}"));
     // A failed task is a result. Only `error` and its like say that there was no output to judge.
-    let status =
-        row.get("status").and_then(Value::as_str).filter(|s| facts::is_failed_status(s) && !s.starts_with("fail"));
+    let status = row
+        .get("status")
+        .and_then(Value::as_str)
+        .filter(|s| facts::is_failed_status(s) && !s.starts_with("fail"));
     // A number that is not finite is a string by now, and an `error` may be a numerical one.
     stated
         .filter(|text| text.parse::<f64>().is_err())

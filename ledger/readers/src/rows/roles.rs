@@ -69,19 +69,27 @@ pub(super) fn prominence(field: &str) -> (bool, usize, bool, usize, &str) {
     let name = Name::new(field.rsplit('.').next().unwrap_or(field));
     let is_aside = name
         .has("mean avg average norm normalized normalised per first last prompt ref reference empty prior baseline");
-    (is_aside, field.matches('.').count(), !name.has("sum total cumulative"), name.as_str().matches('_').count(), field)
+    (
+        is_aside,
+        field.matches('.').count(),
+        !name.has("sum total cumulative"),
+        name.as_str().matches('_').count(),
+        field,
+    )
 }
 
 /// Equal for fields that matter equally: `chosen.logprob` and `rejected.logprob`, or `logprobs.A` and `logprobs.B`.
 pub(super) fn family(field: &str) -> (usize, &str) {
-    let holder = field.split('.').find(|key| role(&Name::new(key)) == Role::Logprobs);
+    let holder = field
+        .split('.')
+        .find(|key| role(&Name::new(key)) == Role::Logprobs);
     (field.matches('.').count(), holder.unwrap_or(field))
 }
 
 /// The first word of a name such as `answer_token_ids`, which ties it to `answer_logprobs`.
 pub(super) fn qualifier(name: &Name) -> &str {
     let word = name.first_word();
-    let is_generic =
-        Name::new(word).is("token tokens top sum total cumulative mean avg per log") || Name::new(word).is(LOGPROBS);
+    let is_generic = Name::new(word).is("token tokens top sum total cumulative mean avg per log")
+        || Name::new(word).is(LOGPROBS);
     if is_generic { "" } else { word }
 }

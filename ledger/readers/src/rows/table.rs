@@ -36,33 +36,56 @@ pub(super) struct Table {
 
 impl Table {
     pub fn plain() -> Self {
-        Self { is_plain: true, ..Self::default() }
+        Self {
+            is_plain: true,
+            ..Self::default()
+        }
     }
 
     pub fn at(path: Vec<String>) -> Self {
-        Self { path, ..Self::default() }
+        Self {
+            path,
+            ..Self::default()
+        }
     }
 
     pub fn of_lines(kind: String, keys: BTreeSet<String>) -> Self {
-        Self { keys: Some(keys), ..Self::at(Some(kind).filter(|kind| !kind.is_empty()).into_iter().collect()) }
+        Self {
+            keys: Some(keys),
+            ..Self::at(
+                Some(kind)
+                    .filter(|kind| !kind.is_empty())
+                    .into_iter()
+                    .collect(),
+            )
+        }
     }
 
     pub fn name(&self) -> String {
-        if self.path.is_empty() { "rows".into() } else { self.path.join(".") }
+        if self.path.is_empty() {
+            "rows".into()
+        } else {
+            self.path.join(".")
+        }
     }
 
     /// Whether a line of `kind` with these `keys` and values belongs here.
     pub fn takes(&self, kind: &str, keys: &BTreeSet<String>, found: &[Found]) -> bool {
         if self.is_plain {
-            return kind.is_empty() && keys.contains("id") && found.iter().all(|found| found.kind == Kind::Error);
+            return kind.is_empty()
+                && keys.contains("id")
+                && found.iter().all(|found| found.kind == Kind::Error);
         }
-        let Some(own_keys) = &self.keys else { return false };
+        let Some(own_keys) = &self.keys else {
+            return false;
+        };
         let mut shared = own_keys.intersection(keys);
         match self.path.first() {
             Some(own) => own == kind || own_keys == keys,
             None if !found.is_empty() && !self.found.is_empty() => true,
             None => {
-                2 * shared.clone().count() >= keys.len().max(own_keys.len()) || shared.any(|key| is_id(&Name::new(key)))
+                2 * shared.clone().count() >= keys.len().max(own_keys.len())
+                    || shared.any(|key| is_id(&Name::new(key)))
             }
         }
     }
@@ -73,7 +96,10 @@ impl Table {
 
     pub fn push(&mut self, row: Object, found: impl IntoIterator<Item = Found>) {
         self.first_row = (self.rows == 0 && self.keys.is_some()).then(|| row.clone());
-        self.found.extend(found.into_iter().map(|found| Found { row: self.rows, ..found }));
+        self.found.extend(found.into_iter().map(|found| Found {
+            row: self.rows,
+            ..found
+        }));
         self.add_cells(&mut Vec::new(), Value::Object(row));
         self.rows += 1;
     }
@@ -93,44 +119,75 @@ impl Table {
                     path.pop();
                 }
             }
-            Value::Array(items) if items.iter().any(Value::is_object) => {
-                items.into_iter().for_each(|item| self.add_cells(path, item))
-            }
+            Value::Array(items) if items.iter().any(Value::is_object) => items
+                .into_iter()
+                .for_each(|item| self.add_cells(path, item)),
             value => {
                 if let Some(column) = self.columns.get_mut(path) {
                     return column.push(self.rows, value);
                 }
                 let (path, value) = match self.columns.len() < MOST_COLUMNS {
                     true => (path.clone(), value),
-                    false => {
-                        (vec!["other_fields".into()], format!("{}={}", path.join("."), json::plain(&value)).into())
-                    }
+                    false => (
+                        vec!["other_fields".into()],
+                        format!("{}={}", path.join("."), json::plain(&value)).into(),
+                    ),
                 };
-                self.columns.entry(path.clone()).or_insert_with(|| Column::new(path)).push(self.rows, value);
+                self.columns
+                    .entry(path.clone())
+                    .or_insert_with(|| Column::new(path))
+                    .push(self.rows, value);
             }
         }
     }
 
     /// The table's sequences. Its other fields go to `reading` as facts.
-    pub fn finish(mut self, hints: &FieldHints, reading: &mut Reading) -> Result<Vec<Sequence>, Problem> {
+    pub fn finish(
+        mut self,
+        hints: &FieldHints,
+        reading: &mut Reading,
+    ) -> Result<Vec<Sequence>, Problem> {
         let mut found = std::mem::take(&mut self.found);
         let whole = std::mem::take(&mut self.whole);
         let has_values = !whole.is_empty() || found.iter().any(Found::is_value);
-        let has_scores = found.iter().any(|found| found.is_value() && found.kind != Kind::Output);
+        let has_scores = found
+            .iter()
+            .any(|found| found.is_value() && found.kind != Kind::Output);
         let is_timed = self.columns.values().any(Column::is_timing);
-        let has_failures = !has_values && calls::judge_failures(&self, &found, &mut reading.run.manifest);
+        let has_failures =
+            !has_values && calls::judge_failures(&self, &found, &mut reading.run.manifest);
         if !has_values && (is_timed || !has_failures) {
             found.clear();
         }
 
-        let rows_are_tokens = found.iter().any(|found| matches!(found.kind, Kind::Step(_)));
-        let mut all = whole.iter().chain(found.iter().map(|found| &found.sequence));
-        let has_prompts = all.any(|sequence| sequence.prompt.is_some() || sequence.prompt_token_ids.is_some());
-        let keys = Keys { columns: self.columns.values().collect(), rows: self.rows, has_prompts, rows_are_tokens };
-        let Ids { by_row: mut ids, fields: id_fields } = keys.hinted(&hints.id).unwrap_or_else(|| keys.choose());
+        let rows_are_tokens = found
+            .iter()
+            .any(|found| matches!(found.kind, Kind::Step(_)));
+        let mut all = whole
+            .iter()
+            .chain(found.iter().map(|found| &found.sequence));
+        let has_prompts =
+            all.any(|sequence| sequence.prompt.is_some() || sequence.prompt_token_ids.is_some());
+        let keys = Keys {
+            columns: self.columns.values().collect(),
+            rows: self.rows,
+            has_prompts,
+            rows_are_tokens,
+        };
+        let Ids {
+            by_row: mut ids,
+            fields: id_fields,
+        } = keys.hinted(&hints.id).unwrap_or_else(|| keys.choose());
         if has_values && !self.is_plain && !hints.id.is_empty() && id_fields != hints.id {
-            let message = format!("its rows have no field {}, so the usual rules named them", hints.id.join(" and "));
-            reading.run.manifest.notes.push(Finding::warning("no-such-field", message));
+            let message = format!(
+                "its rows have no field {}, so the usual rules named them",
+                hints.id.join(" and ")
+            );
+            reading
+                .run
+                .manifest
+                .notes
+                .push(Finding::warning("no-such-field", message));
         }
 
         let mut sequences = if found.is_empty() && whole.is_empty() {
@@ -138,21 +195,29 @@ impl Table {
         } else if self.is_plain {
             self.plain_sequences(whole, found, &mut ids)?
         } else if rows_are_tokens {
-            let counters = self.columns.values().filter(|column| column.name.is(POSITIONS));
+            let counters = self
+                .columns
+                .values()
+                .filter(|column| column.name.is(POSITIONS));
             let position = counters.min_by_key(|column| column.name.position(POSITIONS));
             sequences::name(sequences::join_steps(found, &ids, position), &ids)
         } else {
-            sequences::name(sequences::settle(found, self.rows, !hints.scores.is_empty()), &ids)
+            sequences::name(
+                sequences::settle(found, self.rows, !hints.scores.is_empty()),
+                &ids,
+            )
         };
-        let has_metrics = !has_scores && !self.is_plain && hints.scores.is_empty() && !self.is_telemetry();
+        let has_metrics =
+            !has_scores && !self.is_plain && hints.scores.is_empty() && !self.is_telemetry();
         if has_metrics {
             sequences.extend(self.metrics(&ids));
         }
 
         let groups = (is_timed && !has_values).then(|| calls::Groups::new(&self));
         // The fields that name the rows are compared as ids only where there are sequences to bear them.
-        let is_fact =
-            |column: &&Column| self.rows == 1 || sequences.is_empty() || !id_fields.contains(&column.first.dotted());
+        let is_fact = |column: &&Column| {
+            self.rows == 1 || sequences.is_empty() || !id_fields.contains(&column.first.dotted())
+        };
         for column in self.columns.values().filter(is_fact) {
             self.describe(column, &ids, groups.as_ref(), reading);
         }
@@ -161,7 +226,10 @@ impl Table {
         notes.extend(self.non_finite(&ids, has_metrics));
         notes.extend(calls::cut_off(&self, &sequences));
         if !sequences.is_empty() && !rows_are_tokens {
-            reading.rows.push(RowIds { count: self.rows, ids: ids.into_iter().flatten().collect() });
+            reading.rows.push(RowIds {
+                count: self.rows,
+                ids: ids.into_iter().flatten().collect(),
+            });
         }
         Ok(sequences)
     }
@@ -184,7 +252,10 @@ impl Table {
         }
         others.iter().for_each(|found| is_empty[found.row] = false);
         let empty = (0..self.rows).filter(|&row| is_empty[row]);
-        whole.extend(empty.map(|row| Sequence { id: ids[row].clone(), ..sequences::missing() }));
+        whole.extend(empty.map(|row| Sequence {
+            id: ids[row].clone(),
+            ..sequences::missing()
+        }));
         whole.extend(sequences::name(others, ids));
         whole.shrink_to_fit();
         sequences::repeated(&whole).map_or(Ok(whole), Err)

@@ -70,8 +70,9 @@ const SECRET_TOKENS: &[&str] = &[
 ];
 /// Words that make the `TOKEN` after them a model's.
 const MODEL_TOKENS: &[&str] = &[
-    "ANSWER", "AUDIO", "BOS", "CLS", "END", "EOD", "EOS", "EOT", "FIRST", "IMAGE", "LAST", "MASK", "MAX", "MIN", "NEW",
-    "NEXT", "PAD", "PER", "PREFIX", "SEP", "SPECIAL", "START", "STOP", "SUFFIX", "TARGET", "THINK", "UNK", "VIDEO",
+    "ANSWER", "AUDIO", "BOS", "CLS", "END", "EOD", "EOS", "EOT", "FIRST", "IMAGE", "LAST", "MASK",
+    "MAX", "MIN", "NEW", "NEXT", "PAD", "PER", "PREFIX", "SEP", "SPECIAL", "START", "STOP",
+    "SUFFIX", "TARGET", "THINK", "UNK", "VIDEO",
 ];
 /// What people pass where a client insists on a key and the server wants none.
 const PLACEHOLDERS: &[&str] = &[
@@ -98,7 +99,9 @@ pub fn is_secret_name(name: &str) -> bool {
 
 pub(super) fn secrecy(name: &str) -> Option<Secrecy> {
     let name = variable_name(name);
-    let mut words = name.rsplit('_').skip_while(|word| word.bytes().all(|b| b.is_ascii_digit()));
+    let mut words = name
+        .rsplit('_')
+        .skip_while(|word| word.bytes().all(|b| b.is_ascii_digit()));
     match (words.next()?, words.next().unwrap_or_default()) {
         (last, _) if SECRET_WORDS.contains(&last) => Some(Secrecy::Certain),
         ("KEY" | "KEYS", before) if SECRET_KEYS.contains(&before) => Some(Secrecy::Certain),
@@ -120,7 +123,11 @@ pub(super) fn variable_name(name: &str) -> String {
             variable.push('_');
         }
         after_lower_case = letter.is_ascii_lowercase();
-        variable.push(if letter.is_ascii_alphanumeric() { letter.to_ascii_uppercase() } else { '_' });
+        variable.push(if letter.is_ascii_alphanumeric() {
+            letter.to_ascii_uppercase()
+        } else {
+            '_'
+        });
     }
     variable
 }
@@ -128,6 +135,10 @@ pub(super) fn variable_name(name: &str) -> String {
 /// Whether `value` stands in for a secret, or says where one is, without being one.
 pub(super) fn is_placeholder(value: &str) -> bool {
     value.starts_with(['$', '<', '{', '%'])
-        || ["./", "../", "~/"].iter().any(|start| value.starts_with(start))
-        || PLACEHOLDERS.iter().any(|placeholder| value.eq_ignore_ascii_case(placeholder))
+        || ["./", "../", "~/"]
+            .iter()
+            .any(|start| value.starts_with(start))
+        || PLACEHOLDERS
+            .iter()
+            .any(|placeholder| value.eq_ignore_ascii_case(placeholder))
 }

@@ -47,7 +47,11 @@ const LONGEST_VALUE: usize = 4096;
 
 /// The end of the bytes from `start` on that `belongs` accepts. It must treat all non-ASCII bytes alike.
 pub(super) fn end_of(text: &str, start: usize, belongs: impl Fn(u8) -> bool) -> usize {
-    start + text.as_bytes()[start..].iter().take_while(|&&byte| belongs(byte)).count()
+    start
+        + text.as_bytes()[start..]
+            .iter()
+            .take_while(|&&byte| belongs(byte))
+            .count()
 }
 
 fn is_word_byte(byte: u8) -> bool {
@@ -73,14 +77,20 @@ pub(super) fn tokens(text: &str) -> Vec<Found> {
         if token.starts_with("eyJ") && token.len() >= 16 && text[word.end..].starts_with(".eyJ") {
             let payload_end = end_of(text, word.end + 1, is_word_byte);
             let signed = text[payload_end..].starts_with('.');
-            return signed.then(|| Found::new(start..end_of(text, payload_end + 1, is_word_byte), "JWT"));
+            return signed
+                .then(|| Found::new(start..end_of(text, payload_end + 1, is_word_byte), "JWT"));
         }
         let (_, _, name) = SHAPES.iter().find(|(prefix, least, _)| {
-            token.strip_prefix(prefix).is_some_and(|rest| rest.len() >= *least && rest.split(['_', '-']).any(is_random))
+            token
+                .strip_prefix(prefix)
+                .is_some_and(|rest| rest.len() >= *least && rest.split(['_', '-']).any(is_random))
         })?;
         Some(Found::new(start..word.end, name))
     };
-    words(text).filter(|word| word.len() >= 20).filter_map(find).collect()
+    words(text)
+        .filter(|word| word.len() >= 20)
+        .filter_map(find)
+        .collect()
 }
 
 fn is_random(stretch: &str) -> bool {
@@ -104,17 +114,24 @@ pub(super) fn private_keys(text: &str) -> Vec<Found> {
 pub(super) fn url_credentials(text: &str) -> Vec<Found> {
     let find = |(at, _)| {
         let start: usize = at + "://".len();
-        let end = end_of(text, start, |b| !b.is_ascii_whitespace() && !b"/\"'`".contains(&b));
+        let end = end_of(text, start, |b| {
+            !b.is_ascii_whitespace() && !b"/\"'`".contains(&b)
+        });
         let (credentials, _host) = text[start..end].rsplit_once('@')?;
         let end = start + credentials.len();
         match credentials.split_once(':') {
-            Some((user, "" | "x-oauth-basic")) => Some(Found::new(start..start + user.len(), "URL_TOKEN")),
+            Some((user, "" | "x-oauth-basic")) => {
+                Some(Found::new(start..start + user.len(), "URL_TOKEN"))
+            }
             Some((_, password)) if password.starts_with(['$', '{']) => None,
             Some((_, password)) => Some(Found::new(end - password.len()..end, "URL_PASSWORD")),
             None => looks_random(credentials).then(|| Found::new(start..end, "URL_TOKEN")),
         }
     };
-    text.match_indices("://").filter_map(find).filter(|found| !found.range.is_empty()).collect()
+    text.match_indices("://")
+        .filter_map(find)
+        .filter(|found| !found.range.is_empty())
+        .collect()
 }
 
 /// What follows `Bearer` or `Basic` in a header.
@@ -124,10 +141,13 @@ pub(super) fn authorizations(text: &str) -> Vec<Found> {
         if !matches!(scheme, "Bearer" | "bearer" | "Basic") || !text[word.end..].starts_with(' ') {
             return None;
         }
-        let value = word.end + 1..end_of(text, word.end + 1, |b| is_word_byte(b) || b"._~+/=".contains(&b));
+        let value = word.end + 1..end_of(text, word.end + 1, |b| {
+            is_word_byte(b) || b"._~+/=".contains(&b)
+        });
         let before = text[..word.start].trim_end_matches([' ', ':', '=', '"', '\'']);
         let in_header = before.ends_with("uthorization") && !is_placeholder(&text[value.clone()]);
-        (in_header || scheme != "Basic" && looks_random(&text[value.clone()])).then(|| Found::new(value, "AUTH_TOKEN"))
+        (in_header || scheme != "Basic" && looks_random(&text[value.clone()]))
+            .then(|| Found::new(value, "AUTH_TOKEN"))
     };
     words(text).filter_map(find).collect()
 }
@@ -142,26 +162,40 @@ pub(super) fn assignments(text: &str) -> Vec<Found> {
         let (range, quoted) = value_at(text, start)?;
         let value = &text[range.clone()];
         // Unquoted, `api_key=key` is code, but `API_KEY=key` and `--api-key key` are a shell's literals.
-        let shell = tight && (in_query || name.starts_with("--") || !name.bytes().any(|b| b.is_ascii_lowercase()));
-        let names_a_variable = value.contains('_') && value.bytes().all(|b| b.is_ascii_uppercase() || b == b'_');
+        let shell = tight
+            && (in_query
+                || name.starts_with("--")
+                || !name.bytes().any(|b| b.is_ascii_lowercase()));
+        let names_a_variable =
+            value.contains('_') && value.bytes().all(|b| b.is_ascii_uppercase() || b == b'_');
         let secret = match secrecy {
             Secrecy::Certain if quoted || shell => value.len() >= 4 && !names_a_variable,
             Secrecy::Certain => {
-                value.len() >= 6 && value.contains(|c: char| c.is_ascii_digit()) && !value.contains(['.', '_'])
+                value.len() >= 6
+                    && value.contains(|c: char| c.is_ascii_digit())
+                    && !value.contains(['.', '_'])
                     || looks_random(value)
             }
             Secrecy::Possible => looks_random(value),
         };
-        (secret && !is_placeholder(value) && !value.starts_with("--")).then(|| Found::new(range, &variable_name(name)))
+        (secret && !is_placeholder(value) && !value.starts_with("--"))
+            .then(|| Found::new(range, &variable_name(name)))
     };
     words(text).filter_map(find).collect()
 }
 
 /// Where the value after a name begins, and whether it is joined to the name as a shell joins it.
 fn value_start(text: &str, name_end: usize, flag: bool) -> Option<(usize, bool)> {
-    let sign = end_of(text, end_of(text, name_end, |b| b"\"']".contains(&b)), |b| b == b' ');
+    let sign = end_of(
+        text,
+        end_of(text, name_end, |b| b"\"']".contains(&b)),
+        |b| b == b' ',
+    );
     let rest = &text[sign..];
-    match [": str =", ":=", "==", "=", ":"].into_iter().find(|operator| rest.starts_with(operator)) {
+    match [": str =", ":=", "==", "=", ":"]
+        .into_iter()
+        .find(|operator| rest.starts_with(operator))
+    {
         Some("==") => None,
         Some(operator) => {
             let start = end_of(text, sign + operator.len(), |b| b == b' ');
@@ -176,10 +210,14 @@ fn value_at(text: &str, start: usize) -> Option<(Range<usize>, bool)> {
     let window = &text[..text.floor_char_boundary(start + LONGEST_VALUE)];
     let first = *window.as_bytes().get(start)?;
     if matches!(first, b'"' | b'\'') {
-        let end = end_of(window, start + 1, |b| b != first && !b.is_ascii_whitespace());
+        let end = end_of(window, start + 1, |b| {
+            b != first && !b.is_ascii_whitespace()
+        });
         return (window.as_bytes().get(end) == Some(&first)).then_some((start + 1..end, true));
     }
-    let end = end_of(window, start, |b| !b.is_ascii_whitespace() && !b"\"'`,;&()[]{}\\".contains(&b));
+    let end = end_of(window, start, |b| {
+        !b.is_ascii_whitespace() && !b"\"'`,;&()[]{}\\".contains(&b)
+    });
     (!text[end..].starts_with(['(', '['])).then_some((start..end, false))
 }
 
@@ -204,8 +242,10 @@ pub(super) fn argument(flag: &str, argument: &str) -> Vec<Found> {
         Some(Secrecy::Possible) => value.len() >= 8,
         None => false,
     };
-    let takes_value =
-        flag.starts_with('-') && !flag.contains('=') && !flag.starts_with("--no-") && !flag.starts_with("--use");
+    let takes_value = flag.starts_with('-')
+        && !flag.contains('=')
+        && !flag.starts_with("--no-")
+        && !flag.starts_with("--use");
     if takes_value && !argument.starts_with('-') && is_secret(flag, argument) {
         return vec![Found::new(0..argument.len(), &variable_name(flag))];
     }
@@ -220,8 +260,11 @@ pub(super) fn argument(flag: &str, argument: &str) -> Vec<Found> {
     }
     let find = |word: Range<usize>| {
         let name = &argument[word.clone()];
-        let start = (argument[word.end..].starts_with('=') && secrecy(name).is_some()).then_some(word.end + 1)?;
-        let value = start..end_of(argument, start, |b| word.start == 0 && name.starts_with('-') || !b",&".contains(&b));
+        let start = (argument[word.end..].starts_with('=') && secrecy(name).is_some())
+            .then_some(word.end + 1)?;
+        let value = start..end_of(argument, start, |b| {
+            word.start == 0 && name.starts_with('-') || !b",&".contains(&b)
+        });
         is_secret(name, &argument[value.clone()]).then(|| Found::new(value, &variable_name(name)))
     };
     words(argument).filter_map(find).collect()

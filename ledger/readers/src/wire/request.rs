@@ -33,8 +33,13 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn new(object: &Object) -> Self {
-        let nested = REQUEST_KEYS.split(' ').find_map(|key| object.get(key)?.as_object());
-        let own = Self { prompts: prompts(object), sampling: sampling(object) };
+        let nested = REQUEST_KEYS
+            .split(' ')
+            .find_map(|key| object.get(key)?.as_object());
+        let own = Self {
+            prompts: prompts(object),
+            sampling: sampling(object),
+        };
         nested.map_or(own.clone(), |nested| own.or(&Self::new(nested)))
     }
 
@@ -54,8 +59,11 @@ impl Request {
     /// The prompt of output `index` of `outputs`, which run through each prompt's samples in turn.
     pub fn prompt_of(&self, index: u32, outputs: usize) -> Prompt {
         let samples = outputs.div_ceil(self.prompts.len().max(1)).max(1);
-        let prompt =
-            if self.prompts.len() == 1 { self.prompts.first() } else { self.prompts.get(index as usize / samples) };
+        let prompt = if self.prompts.len() == 1 {
+            self.prompts.first()
+        } else {
+            self.prompts.get(index as usize / samples)
+        };
         prompt.cloned().unwrap_or_default()
     }
 }
@@ -63,29 +71,51 @@ impl Request {
 fn prompts(object: &Object) -> Vec<Prompt> {
     let mut found = Prompt::default();
     // SGLang calls its prompt `text`, which anywhere else is an output.
-    let sglang = object.get("text").filter(|_| object.contains_key("sampling_params"));
-    for value in PROMPT_KEYS.split(' ').filter_map(|key| object.get(key)).chain(sglang) {
+    let sglang = object
+        .get("text")
+        .filter(|_| object.contains_key("sampling_params"));
+    for value in PROMPT_KEYS
+        .split(' ')
+        .filter_map(|key| object.get(key))
+        .chain(sglang)
+    {
         match (value, json::wholes(value)) {
             (Value::String(text), _) => _ = found.text.get_or_insert_with(|| text.clone()),
             (_, Some(ids)) if !ids.is_empty() => _ = found.ids.get_or_insert(ids),
-            (Value::Array(items), None) if found.text.is_none() && items.iter().all(Value::is_object) => {
+            (Value::Array(items), None)
+                if found.text.is_none() && items.iter().all(Value::is_object) =>
+            {
                 found.text = Some(items.iter().map(turn).collect());
             }
             (Value::Array(items), None) if found.text.is_none() && found.ids.is_none() => {
-                let one = |item: &Value| Prompt { text: item.as_str().map(str::to_owned), ids: json::wholes(item) };
+                let one = |item: &Value| Prompt {
+                    text: item.as_str().map(str::to_owned),
+                    ids: json::wholes(item),
+                };
                 return items.iter().map(one).collect();
             }
             _ => {}
         }
     }
-    if found.text.is_none() && found.ids.is_none() { Vec::new() } else { vec![found] }
+    if found.text.is_none() && found.ids.is_none() {
+        Vec::new()
+    } else {
+        vec![found]
+    }
 }
 
 /// One message of a chat as a line. Its own id, which some harnesses draw at random, is left out.
 fn turn(message: &Value) -> String {
-    match (message["role"].as_str(), message.get("content").or(message.get("parts"))) {
+    match (
+        message["role"].as_str(),
+        message.get("content").or(message.get("parts")),
+    ) {
         (Some(role), Some(content)) => {
-            let calls = message.get("tool_calls").filter(|calls| !calls.is_null()).map(json::plain).unwrap_or_default();
+            let calls = message
+                .get("tool_calls")
+                .filter(|calls| !calls.is_null())
+                .map(json::plain)
+                .unwrap_or_default();
             format!("{role}: {}{calls}\n", json::plain(content))
         }
         _ => json::plain(message) + "\n",
@@ -93,17 +123,33 @@ fn turn(message: &Value) -> String {
 }
 
 fn sampling(object: &Object) -> Option<Box<Sampling>> {
-    let places = || SETTINGS_KEYS.split(' ').filter_map(|key| object.get(key)?.as_object()).chain([object]);
+    let places = || {
+        SETTINGS_KEYS
+            .split(' ')
+            .filter_map(|key| object.get(key)?.as_object())
+            .chain([object])
+    };
     sampling_from(|key| places().find_map(|place| place.get(key).filter(|value| !value.is_null())))
 }
 
 /// Sampling settings from wherever `get` finds them by name. `None` unless the temperature is among them.
 pub(crate) fn sampling_from<'a>(get: impl Fn(&str) -> Option<&'a Value>) -> Option<Box<Sampling>> {
-    let number = |key| get(key).and_then(json::float).filter(|number| number.is_finite());
-    let is_greedy = get("do_sample").is_some_and(|on| on == false) || get("greedy").is_some_and(|on| on == true);
-    let seed = get("seed").and_then(|seed| json::plain(seed).parse().ok()).filter(|&seed| seed != RANDOM_SEED);
+    let number = |key| {
+        get(key)
+            .and_then(json::float)
+            .filter(|number| number.is_finite())
+    };
+    let is_greedy = get("do_sample").is_some_and(|on| on == false)
+        || get("greedy").is_some_and(|on| on == true);
+    let seed = get("seed")
+        .and_then(|seed| json::plain(seed).parse().ok())
+        .filter(|&seed| seed != RANDOM_SEED);
     Some(Box::new(Sampling {
-        temperature: Some(if is_greedy { 0.0 } else { number("temperature")? }),
+        temperature: Some(if is_greedy {
+            0.0
+        } else {
+            number("temperature")?
+        }),
         top_k: get("top_k").and_then(json::whole).filter(|&k| k > 0),
         top_p: number("top_p"),
         min_p: number("min_p"),

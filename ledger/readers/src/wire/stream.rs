@@ -19,8 +19,15 @@ impl Streams {
     pub fn push(&mut self, message: Message, rest: Object) -> Option<Assembled> {
         // An error has no id of its own, and belongs to the stream that it interrupts.
         let is_error = message.error.is_some() && message.choices.is_empty();
-        let index = if is_error { self.begun.len().checked_sub(1) } else { self.latest.get(&message.stream).copied() };
-        match index.map(|index| &mut self.begun[index]).filter(|(earlier, _)| earlier.continues_with(&message)) {
+        let index = if is_error {
+            self.begun.len().checked_sub(1)
+        } else {
+            self.latest.get(&message.stream).copied()
+        };
+        match index
+            .map(|index| &mut self.begun[index])
+            .filter(|(earlier, _)| earlier.continues_with(&message))
+        {
             Some((earlier, fields)) => {
                 fields.extend(rest.into_iter().filter(|(_, value)| !value.is_null()));
                 earlier.absorb(message);
@@ -42,8 +49,14 @@ impl Streams {
     /// Every stream as one reply. One that never said why it ended has an error.
     pub fn finish(&mut self) -> Vec<Assembled> {
         self.latest.clear();
-        for (message, _) in self.begun.iter_mut().filter(|(message, _)| !message.is_finished()) {
-            message.error.get_or_insert_with(|| "the stream was cut before its end".into());
+        for (message, _) in self
+            .begun
+            .iter_mut()
+            .filter(|(message, _)| !message.is_finished())
+        {
+            message
+                .error
+                .get_or_insert_with(|| "the stream was cut before its end".into());
         }
         std::mem::take(&mut self.begun)
     }
@@ -51,7 +64,9 @@ impl Streams {
 
 impl Message {
     fn is_finished(&self) -> bool {
-        self.error.is_some() || (!self.choices.is_empty() && self.choices.iter().all(|choice| choice.finish.is_some()))
+        self.error.is_some()
+            || (!self.choices.is_empty()
+                && self.choices.iter().all(|choice| choice.finish.is_some()))
     }
 
     /// A legacy stream of one token looks like a whole reply, until its usage follows.
@@ -62,10 +77,15 @@ impl Message {
     /// After its end a stream may still send its usage, or begin another of its outputs.
     fn continues_with(&self, next: &Self) -> bool {
         let is_news = |new: &Choice| match self.choices.iter().find(|old| old.index == new.index) {
-            Some(_) => new.finish.is_none() && new.steps.is_none() && new.text.as_deref().is_none_or(str::is_empty),
+            Some(_) => {
+                new.finish.is_none()
+                    && new.steps.is_none()
+                    && new.text.as_deref().is_none_or(str::is_empty)
+            }
             None => true,
         };
-        !self.is_finished() || (self.stream.is_some() && next.error.is_none() && next.choices.iter().all(is_news))
+        !self.is_finished()
+            || (self.stream.is_some() && next.error.is_none() && next.choices.iter().all(is_news))
     }
 
     fn absorb(&mut self, next: Self) {
@@ -73,7 +93,11 @@ impl Message {
         self.completion_tokens = next.completion_tokens.or(self.completion_tokens);
         self.error = self.error.take().or(next.error);
         for piece in next.choices {
-            match self.choices.iter_mut().find(|choice| choice.index == piece.index) {
+            match self
+                .choices
+                .iter_mut()
+                .find(|choice| choice.index == piece.index)
+            {
                 Some(choice) if next.cumulative => *choice = piece,
                 Some(choice) => choice.absorb(piece),
                 None => self.choices.push(piece),

@@ -11,7 +11,11 @@ use proptest::{collection::vec, option};
 use crate::{fixture, read, refusal};
 
 fn score() -> impl Strategy<Value = Score> {
-    prop_oneof![any::<u64>().prop_map(Score::from_bits), any::<f32>().prop_map(Score::from), Just(Score::ABSENT)]
+    prop_oneof![
+        any::<u64>().prop_map(Score::from_bits),
+        any::<f32>().prop_map(Score::from),
+        Just(Score::ABSENT)
+    ]
 }
 
 prop_compose! {
@@ -63,15 +67,28 @@ proptest! {
 fn outputs_without_scores_survive_export_too() {
     let lines = "{\"origin\":\"generated\",\"text\":\"x\"}\n{\"id\":\"b\",\"token_ids\":[1]}\n{\"id\":\"c\",\"error\":\"cut\"}\n";
     let run = read(lines);
-    assert_eq!(run.sequences().iter().map(|s| serde_json::to_string(s).unwrap() + "\n").collect::<String>(), lines);
+    assert_eq!(
+        run.sequences()
+            .iter()
+            .map(|s| serde_json::to_string(s).unwrap() + "\n")
+            .collect::<String>(),
+        lines
+    );
 }
 
 #[test]
 fn a_repeated_id_and_a_bad_column_are_errors() {
     let first = "{\"id\":\"a\",\"logprobs\":[-1],\"token_ids\":[1]}\n";
     assert!(refusal(first.repeat(2)).contains("id \"a\", sample 0, appears twice"));
-    let error = refusal(format!("{first}\n{{\"id\":\"b\",\"logprobs\":[-1],\"token_ids\":[-4]}}"));
-    assert!(error.ends_with("line 3: `token_ids` is not made of token ids, which are whole numbers from 0"), "{error}");
+    let error = refusal(format!(
+        "{first}\n{{\"id\":\"b\",\"logprobs\":[-1],\"token_ids\":[-4]}}"
+    ));
+    assert!(
+        error.ends_with(
+            "line 3: `token_ids` is not made of token ids, which are whole numbers from 0"
+        ),
+        "{error}"
+    );
     assert!(
         refusal(r#"{"id":"a","logprobs":["low"]}"#)
             .ends_with("`logprobs` is not a list of logprobs in any known shape")
@@ -81,10 +98,17 @@ fn a_repeated_id_and_a_bad_column_are_errors() {
 #[test]
 fn what_a_killed_run_left_is_kept() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "{\"logprobs\":[-1]}\n{\"logpro\n{\"logprobs\":[-2]}\n{\"logprobs\":[-3").unwrap();
+    std::fs::write(
+        &file,
+        "{\"logprobs\":[-1]}\n{\"logpro\n{\"logprobs\":[-2]}\n{\"logprobs\":[-3",
+    )
+    .unwrap();
     let (sequences, errors) = read_readouts_lossy(file.path(), &Silent);
     assert_eq!(sequences.len(), 2);
-    assert_eq!(errors.iter().map(|error| error.line).collect::<Vec<_>>(), [Some(2), Some(4)]);
+    assert_eq!(
+        errors.iter().map(|error| error.line).collect::<Vec<_>>(),
+        [Some(2), Some(4)]
+    );
 }
 
 #[test]
@@ -94,7 +118,14 @@ fn a_file_reads_the_same_however_it_was_saved() {
         encoder.write_all(bytes).unwrap();
         encoder.finish().unwrap()
     };
-    for name in ["readouts.jsonl", "calls.jsonl", "receipt/result.json", "stream.sse", "nvidia-smi.txt", "scores.csv"] {
+    for name in [
+        "readouts.jsonl",
+        "calls.jsonl",
+        "receipt/result.json",
+        "stream.sse",
+        "nvidia-smi.txt",
+        "scores.csv",
+    ] {
         let text = std::fs::read_to_string(fixture(name)).unwrap();
         let marked = format!("\u{feff}{text}");
         let variants = [
@@ -118,7 +149,10 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn comments_and_fences_around_json_are_passed_over() {
     for name in ["readouts.jsonl", "calls.jsonl", "receipt/result.json"] {
         let text = std::fs::read_to_string(fixture(name)).unwrap();
-        for variant in [format!("# saved by hand\n\n// twice\n{text}"), format!("```json\n{text}\n```\n")] {
+        for variant in [
+            format!("# saved by hand\n\n// twice\n{text}"),
+            format!("```json\n{text}\n```\n"),
+        ] {
             assert_eq!(read(variant), read(&text), "{name}");
         }
     }
@@ -131,6 +165,9 @@ fn a_table_keeps_its_cells_whatever_they_hold() {
         ("id,logprob,output\na,-1,x\nb,-2, y\n", expected),
         ("id, logprob, output\na, -1, x\nb, -2,  y\n", expected),
         ("sep=;\nid;logprob;output\na;-1;x\nb;-2; y\n", expected),
-        ("id,logprob,output\na,-1,\"so\n{\nModel name: x\"\n", r#"a [-1.0] "so\n{\nModel name: x""#),
+        (
+            "id,logprob,output\na,-1,\"so\n{\nModel name: x\"\n",
+            r#"a [-1.0] "so\n{\nModel name: x""#,
+        ),
     ]);
 }

@@ -24,8 +24,15 @@ fn one_fact_under_any_spelling_is_one_fact() {
         "settings.dtype": "bfloat16", "packages.flash-attn": "2.6.3", "settings.sampling.max_tokens": 64});
     for manifest in manifests {
         let run = read(manifest.to_string());
-        expected.as_object().unwrap().iter().for_each(|(path, value)| assert_eq!(fact(&run, path), *value));
-        assert_eq!(run.manifest.facts.value("settings.sampling.temperature"), None);
+        expected
+            .as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(path, value)| assert_eq!(fact(&run, path), *value));
+        assert_eq!(
+            run.manifest.facts.value("settings.sampling.temperature"),
+            None
+        );
     }
 }
 
@@ -44,16 +51,23 @@ fn other_fields_are_classed_by_name_and_value() {
     for (class, fields) in cases.as_object().unwrap() {
         let run = read(fields.to_string());
         let paths = run.manifest.facts.seen().map(|(path, _)| path);
-        let strays: Vec<_> = paths.filter(|path| !path.starts_with(class) && *path != "file.layout").collect();
+        let strays: Vec<_> = paths
+            .filter(|path| !path.starts_with(class) && *path != "file.layout")
+            .collect();
         assert_eq!(strays, [""; 0], "not {class}");
     }
 }
 
 #[test]
 fn two_fields_that_disagree_are_both_kept() {
-    let run = read(r#"{"dtype": "bfloat16", "loader": {"dtype": "float16"}, "seed": 1, "loader_seed": 1}"#);
+    let run = read(
+        r#"{"dtype": "bfloat16", "loader": {"dtype": "float16"}, "seed": 1, "loader_seed": 1}"#,
+    );
     assert_eq!(
-        (fact(&run, "settings.dtype"), fact(&run, "settings.loader.dtype")),
+        (
+            fact(&run, "settings.dtype"),
+            fact(&run, "settings.loader.dtype")
+        ),
         (json!("bfloat16"), json!("float16"))
     );
 }
@@ -62,14 +76,18 @@ fn two_fields_that_disagree_are_both_kept() {
 fn a_failed_probe_and_a_moving_branch_are_unknown() {
     let run = read(r#"{"model": "m", "revision": "main", "gpu": "", "driver": null}"#);
     for path in ["model.revision", "gpu.names", "gpu.driver"] {
-        assert!(matches!(run.manifest.facts.get(path), Fact::Unknown(_)), "{path}");
+        assert!(
+            matches!(run.manifest.facts.get(path), Fact::Unknown(_)),
+            "{path}"
+        );
     }
 }
 
 #[test]
 fn secrets_are_not_facts() {
-    let run =
-        read(r#"{"model": "m", "api_key": "swordfish", "command": "serve --api-key swordfish", "eos_token": "</s>"}"#);
+    let run = read(
+        r#"{"model": "m", "api_key": "swordfish", "command": "serve --api-key swordfish", "eos_token": "</s>"}"#,
+    );
     assert!(!format!("{run:?}").contains("swordfish"));
     assert_eq!(fact(&run, "settings.eos_token"), "</s>");
 }
@@ -77,20 +95,37 @@ fn secrets_are_not_facts() {
 #[test]
 fn a_pasted_table_gives_its_driver_and_not_its_clock() {
     let table = std::fs::read_to_string(fixture("nvidia-smi.txt")).unwrap();
-    let manifest =
-        |table: &str| read(json!({"device": "NVIDIA RTX 4000 SFF Ada Generation", "smi": table}).to_string());
+    let manifest = |table: &str| {
+        read(json!({"device": "NVIDIA RTX 4000 SFF Ada Generation", "smi": table}).to_string())
+    };
     let run = manifest(&table);
     assert_eq!(
         fact(&run, "gpu.names"),
-        json!(["NVIDIA RTX 4000 SFF Ada Generation", "NVIDIA RTX 4000 SFF Ada Generation"])
+        json!([
+            "NVIDIA RTX 4000 SFF Ada Generation",
+            "NVIDIA RTX 4000 SFF Ada Generation"
+        ])
     );
-    assert_eq!((fact(&run, "gpu.driver"), fact(&run, "cuda.driver")), (json!("570.86.10"), json!("12.8")));
-    assert_eq!(manifest(&table.replace("41C", "77C").replace("09:15", "23:59")), run);
-    assert_eq!(fact(&read(table.replace("Driver Version", "KMD Version")), "gpu.driver"), "570.86.10");
+    assert_eq!(
+        (fact(&run, "gpu.driver"), fact(&run, "cuda.driver")),
+        (json!("570.86.10"), json!("12.8"))
+    );
+    assert_eq!(
+        manifest(&table.replace("41C", "77C").replace("09:15", "23:59")),
+        run
+    );
+    assert_eq!(
+        fact(
+            &read(table.replace("Driver Version", "KMD Version")),
+            "gpu.driver"
+        ),
+        "570.86.10"
+    );
 }
 
 fn receipt_with(pointer: &str, value: Value) -> ledger_schemas::Run {
-    let mut receipt: Value = serde_json::from_slice(&std::fs::read(fixture("receipt/result.json")).unwrap()).unwrap();
+    let mut receipt: Value =
+        serde_json::from_slice(&std::fs::read(fixture("receipt/result.json")).unwrap()).unwrap();
     *receipt.pointer_mut(pointer).unwrap() = value;
     read(receipt.to_string())
 }
@@ -98,9 +133,22 @@ fn receipt_with(pointer: &str, value: Value) -> ledger_schemas::Run {
 #[test]
 fn stages_share_what_they_agree_on() {
     let run = read_fixture("receipt/result.json");
-    assert_eq!((fact(&run, "model.id"), fact(&run, "stages.score.settings.seed")), (json!("example/tiny"), json!(2)));
+    assert_eq!(
+        (
+            fact(&run, "model.id"),
+            fact(&run, "stages.score.settings.seed")
+        ),
+        (json!("example/tiny"), json!(2))
+    );
     assert_eq!(note(&run, "stages").unwrap().0, Level::Note);
-    assert_eq!(run.manifest.claims, [("finite_scores".to_owned(), true), ("passed".to_owned(), true)].into());
+    assert_eq!(
+        run.manifest.claims,
+        [
+            ("finite_scores".to_owned(), true),
+            ("passed".to_owned(), true)
+        ]
+        .into()
+    );
 }
 
 #[test]
@@ -124,7 +172,12 @@ fn what_is_wrong_in_a_stage_is_named() {
             "capacity",
             "needs 9000 tokens of cache and has 8000",
         ),
-        ("/stages/score/capacity_fit/passed", Value::Null, "capacity", "was not decided"),
+        (
+            "/stages/score/capacity_fit/passed",
+            Value::Null,
+            "capacity",
+            "was not decided",
+        ),
     ];
     for (pointer, value, id, words) in cases {
         let run = receipt_with(pointer, value);
@@ -135,21 +188,36 @@ fn what_is_wrong_in_a_stage_is_named() {
         );
     }
     assert!(
-        !receipt_with("/stages/score/capacity_fit/passed", json!(false)).manifest.claims["stages.score.capacity_fit.passed"]
+        !receipt_with("/stages/score/capacity_fit/passed", json!(false))
+            .manifest
+            .claims["stages.score.capacity_fit.passed"]
     );
 }
 
 #[test]
 fn only_a_result_must_be_finite() {
-    let level = |file: &str| read(file).manifest.notes.iter().map(|note| note.level).max();
-    for bad in
-        [r#"{"metrics":{"mae":Infinity}}"#, r#"{"zork":NaN}"#, r#"{"perplexity":"nan"}"#, r#"{"losses":[1,NaN]}"#]
-    {
+    let level = |file: &str| {
+        read(file)
+            .manifest
+            .notes
+            .iter()
+            .map(|note| note.level)
+            .max()
+    };
+    for bad in [
+        r#"{"metrics":{"mae":Infinity}}"#,
+        r#"{"zork":NaN}"#,
+        r#"{"perplexity":"nan"}"#,
+        r#"{"losses":[1,NaN]}"#,
+    ] {
         assert_eq!(level(bad), Some(Level::Failure), "{bad}");
     }
-    for fine in
-        [r#"{"request_rate":Infinity}"#, r#"{"acc":NaN,"coverage":0}"#, r#"{"acc_stderr":NaN}"#, r#"{"itl_ms":NaN}"#]
-    {
+    for fine in [
+        r#"{"request_rate":Infinity}"#,
+        r#"{"acc":NaN,"coverage":0}"#,
+        r#"{"acc_stderr":NaN}"#,
+        r#"{"itl_ms":NaN}"#,
+    ] {
         assert!(level(fine) <= Some(Level::Note), "{fine}");
     }
 }
@@ -164,21 +232,46 @@ fn a_run_that_says_it_failed_has_failed() {
     ] {
         assert_eq!(read(file).manifest.outcome.status, Status::Failed, "{file}");
     }
-    assert_eq!(read(r#"{"status":"ok","error":null}"#).manifest.outcome.status, Status::Succeeded);
-    assert!(read(r#"{"tasks":{"a":{"passed":false}},"results":{"b":{"passed":false}}}"#).manifest.claims.is_empty());
+    assert_eq!(
+        read(r#"{"status":"ok","error":null}"#)
+            .manifest
+            .outcome
+            .status,
+        Status::Succeeded
+    );
+    assert!(
+        read(r#"{"tasks":{"a":{"passed":false}},"results":{"b":{"passed":false}}}"#)
+            .manifest
+            .claims
+            .is_empty()
+    );
 }
 
 #[test]
 fn a_resumed_or_unfinished_run_is_noted() {
-    assert_eq!(note(&read(r#"{"completed_before_run":12}"#), "resumed").unwrap().0, Level::Warning);
     assert_eq!(
-        note(&read(r#"{"pending_samples":9,"generated_samples":8}"#), "missing-rows").unwrap().0,
+        note(&read(r#"{"completed_before_run":12}"#), "resumed")
+            .unwrap()
+            .0,
+        Level::Warning
+    );
+    assert_eq!(
+        note(
+            &read(r#"{"pending_samples":9,"generated_samples":8}"#),
+            "missing-rows"
+        )
+        .unwrap()
+        .0,
         Level::Failure
     );
 }
 
 #[test]
 fn a_second_cuda_runtime_is_no_timing() {
-    let run = read(r#"{"cuda_runtime": "12.9", "saved": {"environment": {"cuda_runtime": "11.8"}}}"#);
-    assert_eq!(fact(&run, "environment.saved.environment.cuda_runtime"), "11.8");
+    let run =
+        read(r#"{"cuda_runtime": "12.9", "saved": {"environment": {"cuda_runtime": "11.8"}}}"#);
+    assert_eq!(
+        fact(&run, "environment.saved.environment.cuda_runtime"),
+        "11.8"
+    );
 }

@@ -16,7 +16,9 @@ use ledger_schemas::{FieldHints, Level, Meaning, Run, Sequence, Silent};
 use serde_json::Value;
 
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/foreign").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../fixtures/foreign")
+        .join(name)
 }
 
 fn try_read_with(content: impl AsRef<[u8]>, hints: &FieldHints) -> Result<Run, ReadError> {
@@ -29,7 +31,10 @@ fn try_read_with(content: impl AsRef<[u8]>, hints: &FieldHints) -> Result<Run, R
 /// Reads `content` from a file whose name says nothing. The label is left out, so that runs can be compared.
 #[track_caller]
 fn read(content: impl AsRef<[u8]>) -> Run {
-    Run { label: String::new(), ..try_read_with(content, &FieldHints::default()).unwrap() }
+    Run {
+        label: String::new(),
+        ..try_read_with(content, &FieldHints::default()).unwrap()
+    }
 }
 
 #[track_caller]
@@ -39,26 +44,53 @@ fn read_fixture(name: &str) -> Run {
 
 #[track_caller]
 fn refusal(content: impl AsRef<[u8]>) -> String {
-    try_read_with(content, &FieldHints::default()).unwrap_err().to_string()
+    try_read_with(content, &FieldHints::default())
+        .unwrap_err()
+        .to_string()
 }
 
 fn fact(run: &Run, path: &str) -> Value {
-    run.manifest.facts.value(path).cloned().unwrap_or_else(|| format!("no {path} in {:?}", run.manifest.facts).into())
+    run.manifest
+        .facts
+        .value(path)
+        .cloned()
+        .unwrap_or_else(|| format!("no {path} in {:?}", run.manifest.facts).into())
 }
 
 fn note<'a>(run: &'a Run, id: &str) -> Option<(Level, &'a str)> {
-    run.manifest.notes.iter().find(|note| note.id == id).map(|note| (note.level, note.message.as_str()))
+    run.manifest
+        .notes
+        .iter()
+        .find(|note| note.id == id)
+        .map(|note| (note.level, note.message.as_str()))
 }
 
 /// The sequences that are not metrics, as `id#sample [scores] "text"`, with `!` after one that has an error.
 fn outline(run: &Run) -> String {
     let line = |sequence: &Sequence| {
-        let sample = if sequence.sample > 0 { format!("#{}", sequence.sample) } else { String::new() };
-        let text = sequence.text.as_ref().map(|text| format!(" {text:?}")).unwrap_or_default();
-        let (id, scores) = (sequence.id.as_deref().unwrap_or("-"), sequence.scores().collect::<Vec<_>>());
-        format!("{id}{sample} {scores:?}{text}{}", if sequence.error.is_some() { "!" } else { "" })
+        let sample = if sequence.sample > 0 {
+            format!("#{}", sequence.sample)
+        } else {
+            String::new()
+        };
+        let text = sequence
+            .text
+            .as_ref()
+            .map(|text| format!(" {text:?}"))
+            .unwrap_or_default();
+        let (id, scores) = (
+            sequence.id.as_deref().unwrap_or("-"),
+            sequence.scores().collect::<Vec<_>>(),
+        );
+        format!(
+            "{id}{sample} {scores:?}{text}{}",
+            if sequence.error.is_some() { "!" } else { "" }
+        )
     };
-    let sequences = run.sequences().iter().filter(|sequence| sequence.meaning != Some(Meaning::Metric));
+    let sequences = run
+        .sequences()
+        .iter()
+        .filter(|sequence| sequence.meaning != Some(Meaning::Metric));
     sequences.map(line).collect::<Vec<_>>().join("; ")
 }
 

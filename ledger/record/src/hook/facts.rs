@@ -18,10 +18,15 @@ pub(super) struct SeenFacts {
 impl SeenFacts {
     pub fn add(&mut self, path: String, value: Value) {
         match value {
-            Value::Object(fields) => {
-                fields.into_iter().for_each(|(name, field)| self.add(format!("{path}.{name}"), field))
-            }
-            value => drop(self.values.entry(path).or_default().insert(value.to_string(), value)),
+            Value::Object(fields) => fields
+                .into_iter()
+                .for_each(|(name, field)| self.add(format!("{path}.{name}"), field)),
+            value => drop(
+                self.values
+                    .entry(path)
+                    .or_default()
+                    .insert(value.to_string(), value),
+            ),
         }
     }
 
@@ -37,7 +42,9 @@ impl SeenFacts {
         }
         if !self.templates.is_empty() {
             let text = Vec::from_iter(self.templates).join("\n");
-            observations.texts.insert("model.chat_template".into(), text);
+            observations
+                .texts
+                .insert("model.chat_template".into(), text);
         }
         observations
     }
@@ -52,7 +59,9 @@ fn join(path: &str, mut values: Vec<Value>) -> Value {
         // A count of the requests so far, and a digest of their order.
         "settings.request_order" => values.iter().max_by_key(|order| order[0].as_u64()),
         // The coarsest precision sets the noise limit.
-        "settings.dtype" => values.iter().max_by_key(|name| name.as_str()?.parse::<Precision>().ok()),
+        "settings.dtype" => values
+            .iter()
+            .max_by_key(|name| name.as_str()?.parse::<Precision>().ok()),
         _ => None,
     };
     joined.cloned().unwrap_or_else(|| {

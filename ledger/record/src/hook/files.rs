@@ -25,13 +25,24 @@ impl Files {
     pub fn interpreter(&mut self, event: &mut Event) -> Result<(), JournalError> {
         let (executable, prefix, version) = (event.path()?, event.path()?, event.text()?);
         // `python` and `python3` of one environment are one interpreter.
-        let known = self.interpreters.iter().position(|known| known.prefix == prefix && known.version == version);
+        let known = self
+            .interpreters
+            .iter()
+            .position(|known| known.prefix == prefix && known.version == version);
         let index = known.unwrap_or_else(|| {
-            self.interpreters.push(Interpreter { executable, prefix, version, search_path: Vec::new() });
+            self.interpreters.push(Interpreter {
+                executable,
+                prefix,
+                version,
+                search_path: Vec::new(),
+            });
             self.interpreters.len() - 1
         });
         // A later report has what the script put in front; what only an earlier one has still counts.
-        let mut path: Vec<_> = event.paths().filter(|entry| !entry.ends_with(HOME)).collect();
+        let mut path: Vec<_> = event
+            .paths()
+            .filter(|entry| !entry.ends_with(HOME))
+            .collect();
         let earlier = &mut self.interpreters[index].search_path;
         earlier.retain(|entry| !path.contains(entry));
         path.append(earlier);
@@ -47,7 +58,9 @@ impl Files {
         let (path, content) = (event.path()?, event.bytes()?);
         match self.code.entry(path) {
             Entry::Vacant(entry) => drop(entry.insert(content)),
-            Entry::Occupied(entry) if *entry.get() != content => drop(self.edited.insert(entry.key().clone())),
+            Entry::Occupied(entry) if *entry.get() != content => {
+                drop(self.edited.insert(entry.key().clone()))
+            }
             Entry::Occupied(_) => {}
         }
         Ok(())
@@ -63,18 +76,35 @@ impl Files {
 
     pub fn finish(self, models: Vec<ModelUse>, notes: &mut Vec<Finding>) -> Trace {
         notes.extend(self.edited.iter().map(|path| {
-            let message = format!("{} changed while the command ran; its first version is recorded.", path.display());
+            let message = format!(
+                "{} changed while the command ran; its first version is recorded.",
+                path.display()
+            );
             Finding::warning("code-changed-in-run", message)
         }));
         let is_input = |(path, time): &(PathBuf, u64)| {
-            self.written.get(path).is_none_or(|written| time < written) && !self.code.contains_key(path)
+            self.written.get(path).is_none_or(|written| time < written)
+                && !self.code.contains_key(path)
         };
         Trace {
             interpreters: self.interpreters,
-            read: self.read.into_iter().filter(is_input).map(|(path, _)| path).collect(),
+            read: self
+                .read
+                .into_iter()
+                .filter(is_input)
+                .map(|(path, _)| path)
+                .collect(),
             // Temporary files have gone by now.
-            written: self.written.into_keys().filter(|path| path.is_file()).collect(),
-            code: self.code.into_iter().map(|(path, content)| SourceFile { path, content }).collect(),
+            written: self
+                .written
+                .into_keys()
+                .filter(|path| path.is_file())
+                .collect(),
+            code: self
+                .code
+                .into_iter()
+                .map(|(path, content)| SourceFile { path, content })
+                .collect(),
             libraries: self.libraries.into_iter().collect(),
             models,
         }
@@ -82,5 +112,8 @@ impl Files {
 }
 
 fn keep_earliest(times: &mut BTreeMap<PathBuf, u64>, path: PathBuf, time: u64) {
-    times.entry(path).and_modify(|first| *first = time.min(*first)).or_insert(time);
+    times
+        .entry(path)
+        .and_modify(|first| *first = time.min(*first))
+        .or_insert(time);
 }

@@ -38,7 +38,8 @@ impl Journal {
         }
         let mut words = head.strip_suffix('\n').ok_or(JournalError::Cut)?.split(' ');
         let kind = words.next().unwrap_or_default().to_owned();
-        let mut numbers = words.map(|word| word.parse::<u64>().map_err(|_| JournalError::Malformed));
+        let mut numbers =
+            words.map(|word| word.parse::<u64>().map_err(|_| JournalError::Malformed));
         let time = numbers.next().ok_or(JournalError::Malformed)??;
         let mut fields = VecDeque::new();
         for length in numbers {
@@ -85,7 +86,10 @@ impl Event {
     }
 
     /// An array of numbers of `N` bytes each.
-    pub fn numbers<T, const N: usize>(&mut self, decode: fn([u8; N]) -> T) -> Result<Vec<T>, JournalError> {
+    pub fn numbers<T, const N: usize>(
+        &mut self,
+        decode: fn([u8; N]) -> T,
+    ) -> Result<Vec<T>, JournalError> {
         match self.bytes()?.as_chunks() {
             (numbers, []) => Ok(numbers.iter().copied().map(decode).collect()),
             _ => Err(JournalError::Malformed),

@@ -60,7 +60,8 @@ impl Models {
             numbers.insert(key, number(&mut models, setup, facts));
         }
         // Each adapter is reported with those before it, so the last report of some weights is the fullest.
-        self.loaded.sort_by_key(|(time, setup)| (std::cmp::Reverse(setup.adapters.len()), *time));
+        self.loaded
+            .sort_by_key(|(time, setup)| (std::cmp::Reverse(setup.adapters.len()), *time));
         for (_, setup) in self.loaded {
             let weights = Source::from(setup.weights.clone());
             if !models.iter().any(|model| model.weights == weights) {
@@ -69,9 +70,16 @@ impl Models {
         }
 
         let is_own = |tokenizer: &Source, model: &ModelUse| tokenizer.path == model.weights.path;
-        let stray = self.tokenizers.iter().find(|tokenizer| !models.iter().any(|model| is_own(tokenizer, model)));
+        let stray = self
+            .tokenizers
+            .iter()
+            .find(|tokenizer| !models.iter().any(|model| is_own(tokenizer, model)));
         for model in &mut models {
-            if !self.tokenizers.iter().any(|tokenizer| is_own(tokenizer, model)) {
+            if !self
+                .tokenizers
+                .iter()
+                .any(|tokenizer| is_own(tokenizer, model))
+            {
                 model.tokenizer = stray.or(self.tokenizers.first()).cloned();
             }
         }
@@ -82,12 +90,26 @@ impl Models {
 /// Adds the model of `setup` unless it is known, records its settings, and returns its number.
 fn number(models: &mut Vec<ModelUse>, setup: Setup, facts: &mut SeenFacts) -> usize {
     let adapters = setup.adapters.into_iter().map(Source::from).collect();
-    let model = ModelUse { weights: setup.weights.into(), tokenizer: None, adapters };
-    let number = 1 + models.iter().position(|known| *known == model).unwrap_or(models.len());
+    let model = ModelUse {
+        weights: setup.weights.into(),
+        tokenizer: None,
+        adapters,
+    };
+    let number = 1 + models
+        .iter()
+        .position(|known| *known == model)
+        .unwrap_or(models.len());
     if number > models.len() {
         models.push(model);
     }
-    let parent = if number == 1 { "settings".to_owned() } else { format!("models.{number}") };
-    setup.settings.into_iter().for_each(|(name, value)| facts.add(format!("{parent}.{name}"), value));
+    let parent = if number == 1 {
+        "settings".to_owned()
+    } else {
+        format!("models.{number}")
+    };
+    setup
+        .settings
+        .into_iter()
+        .for_each(|(name, value)| facts.add(format!("{parent}.{name}"), value));
     number
 }

@@ -48,7 +48,10 @@ impl Columns {
     fn replace_last(&mut self, more: Self) {
         self.tokens.pop();
         self.logprobs.pop();
-        let kept = self.top_tokens.len().saturating_sub(self.counts.pop().unwrap_or(0) as usize);
+        let kept = self
+            .top_tokens
+            .len()
+            .saturating_sub(self.counts.pop().unwrap_or(0) as usize);
         self.top_tokens.truncate(kept);
         self.top_logprobs.truncate(kept);
         self.tokens.extend(more.tokens);
@@ -60,12 +63,16 @@ impl Columns {
 
     fn fill(self, sequence: &mut Sequence) {
         sequence.token_ids = Some(self.tokens).filter(|tokens| !tokens.is_empty());
-        sequence.logprobs = (!self.logprobs.is_empty()).then(|| self.logprobs.into_iter().collect());
+        sequence.logprobs =
+            (!self.logprobs.is_empty()).then(|| self.logprobs.into_iter().collect());
         sequence.top_logprobs = (!self.top_tokens.is_empty()).then(|| {
             let mut pairs = self.top_tokens.into_iter().zip(self.top_logprobs);
             let mut alternatives = Alternatives::default();
             for count in self.counts {
-                pairs.by_ref().take(count as usize).for_each(|(id, value)| alternatives.push(id, Score::new(value)));
+                pairs
+                    .by_ref()
+                    .take(count as usize)
+                    .for_each(|(id, value)| alternatives.push(id, Score::new(value)));
                 alternatives.end_position();
             }
             alternatives.shrink_to_fit();
@@ -90,12 +97,17 @@ impl Rows {
 
     pub fn add(&mut self, event: &mut Event) -> Result<(), JournalError> {
         let mut head: Head = event.json()?;
-        head.sequence.prompt_token_ids = Some(event.numbers(u32::from_ne_bytes)?).filter(|ids| !ids.is_empty());
+        head.sequence.prompt_token_ids =
+            Some(event.numbers(u32::from_ne_bytes)?).filter(|ids| !ids.is_empty());
         head.asked.get_or_insert(event.time);
         let columns = Columns::read(event)?;
         match head.number {
             Some(number) if head.continues => {
-                self.open.get_mut(&number).ok_or(JournalError::Malformed)?.1.replace_last(columns);
+                self.open
+                    .get_mut(&number)
+                    .ok_or(JournalError::Malformed)?
+                    .1
+                    .replace_last(columns);
                 return Ok(());
             }
             Some(number) => drop(self.open.insert(number, (self.heads.len(), columns))),
@@ -108,15 +120,30 @@ impl Rows {
     /// The sequences in order of process and then of time. `models` gives the number of the model behind each key.
     pub fn finish(mut self, models: &HashMap<String, usize>) -> Vec<Sequence> {
         self.begin_process();
-        self.heads.sort_by(|a, b| (&a.lineage, a.asked).cmp(&(&b.lineage, b.asked)));
-        let mut sequences: Vec<_> = self.heads.into_iter().map(|head| name_model(head, models)).collect();
+        self.heads
+            .sort_by(|a, b| (&a.lineage, a.asked).cmp(&(&b.lineage, b.asked)));
+        let mut sequences: Vec<_> = self
+            .heads
+            .into_iter()
+            .map(|head| name_model(head, models))
+            .collect();
         number_samples(&mut sequences);
         sequences
     }
 }
 
-fn name_model(Head { setup, mut sequence, .. }: Head, models: &HashMap<String, usize>) -> Sequence {
-    if let Some(&number) = setup.and_then(|key| models.get(&key)).filter(|&&number| number > 1) {
+fn name_model(
+    Head {
+        setup,
+        mut sequence,
+        ..
+    }: Head,
+    models: &HashMap<String, usize>,
+) -> Sequence {
+    if let Some(&number) = setup
+        .and_then(|key| models.get(&key))
+        .filter(|&&number| number > 1)
+    {
         sequence.id = sequence.id.map(|id| format!("model{number}/{id}"));
         sequence.extra.insert("model".into(), number.into());
     }
@@ -127,11 +154,24 @@ fn name_model(Head { setup, mut sequence, .. }: Head, models: &HashMap<String, u
 fn number_samples(sequences: &mut [Sequence]) {
     let mut order: Vec<_> = sequences.iter_mut().collect();
     order.sort_by(|a, b| a.id.cmp(&b.id));
-    for twins in order.chunk_by_mut(|a, b| a.id == b.id).filter(|twins| twins.len() > 1) {
+    for twins in order
+        .chunk_by_mut(|a, b| a.id == b.id)
+        .filter(|twins| twins.len() > 1)
+    {
         twins.sort_by_cached_key(|sequence| {
-            let forced = sequence.token_ids.clone().filter(|_| sequence.origin == Some(Origin::Forced));
-            (sequence.prompt_token_ids.clone(), forced, serde_json::to_string(&sequence.sampling).ok())
+            let forced = sequence
+                .token_ids
+                .clone()
+                .filter(|_| sequence.origin == Some(Origin::Forced));
+            (
+                sequence.prompt_token_ids.clone(),
+                forced,
+                serde_json::to_string(&sequence.sampling).ok(),
+            )
         });
-        twins.iter_mut().zip(0..).for_each(|(sequence, sample)| sequence.sample = sample);
+        twins
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(sequence, sample)| sequence.sample = sample);
     }
 }

@@ -14,7 +14,15 @@ use super::request::{BODY_LIMIT, Request, refusal};
 /// A setting with more values than this, such as a seed for each request, is recorded as a digest of them.
 const VALUES_LISTED: usize = 8;
 /// The keys under which a streamed event carries output.
-const OUTPUT_KEYS: [&str; 7] = ["content", "text", "response", "reasoning", "reasoning_content", "arguments", "delta"];
+const OUTPUT_KEYS: [&str; 7] = [
+    "content",
+    "text",
+    "response",
+    "reasoning",
+    "reasoning_content",
+    "arguments",
+    "delta",
+];
 
 /// What a command's calls to a server add to its run.
 #[derive(Debug, Default)]
@@ -43,30 +51,51 @@ pub fn collect(scratch: &Path) -> Option<Collected> {
     for (entry, body) in journal::read(scratch)? {
         match entry {
             Entry::Server(identity) => identities.push(identity),
-            Entry::Asked { call, path, is_retry } => match Request::parse(&path, &body) {
+            Entry::Asked {
+                call,
+                path,
+                is_retry,
+            } => match Request::parse(&path, &body) {
                 Some(request) => drop(calls.insert(call, Call::unanswered(request, is_retry))),
                 None => unreadable += 1,
             },
-            Entry::Answered(answer) => {
-                calls.get_mut(&answer.call).into_iter().for_each(|call| call.answer(&answer, &body))
-            }
+            Entry::Answered(answer) => calls
+                .get_mut(&answer.call)
+                .into_iter()
+                .for_each(|call| call.answer(&answer, &body)),
         }
     }
     let (mut calls, retried) = without_retried(calls.into_values().collect());
 
-    let asked = calls.iter().filter_map(|call| call.request.model().map(str::to_owned)).collect();
-    let mut observations = describe_server(&identities, &asked, calls.iter().map(|call| &call.said));
-    add_settings(calls.iter().map(|call| &call.request), &mut observations.facts);
+    let asked = calls
+        .iter()
+        .filter_map(|call| call.request.model().map(str::to_owned))
+        .collect();
+    let mut observations =
+        describe_server(&identities, &asked, calls.iter().map(|call| &call.said));
+    add_settings(
+        calls.iter().map(|call| &call.request),
+        &mut observations.facts,
+    );
     add_measurements(&calls, &mut observations.facts);
     if let Some(reason) = retried.first().and_then(Call::error) {
-        let message = format!("{} call(s) failed and were tried again; the first: {reason}", retried.len());
-        observations.notes.push(Finding::warning("retried", message));
+        let message = format!(
+            "{} call(s) failed and were tried again; the first: {reason}",
+            retried.len()
+        );
+        observations
+            .notes
+            .push(Finding::warning("retried", message));
     }
     let mut capture_failures = Vec::new();
     if unreadable > 0 {
-        capture_failures.push(format!("{unreadable} request(s) to the server were not JSON objects"));
+        capture_failures.push(format!(
+            "{unreadable} request(s) to the server were not JSON objects"
+        ));
     } else if calls.is_empty() {
-        capture_failures.push("no call passed through the proxy; the command must use $OPENAI_BASE_URL".to_owned());
+        capture_failures.push(
+            "no call passed through the proxy; the command must use $OPENAI_BASE_URL".to_owned(),
+        );
     }
     number(&mut calls);
     Some(Collected {
@@ -78,15 +107,26 @@ pub fn collect(scratch: &Path) -> Option<Collected> {
 
 impl Call {
     fn unanswered(request: Request, is_retry: Option<bool>) -> Self {
-        let (sequences, said) = request.sequences("", Err("the run ended before the reply did".to_owned()));
-        Self { request, is_retry, sequences, said, timing: BTreeMap::new() }
+        let (sequences, said) =
+            request.sequences("", Err("the run ended before the reply did".to_owned()));
+        Self {
+            request,
+            is_retry,
+            sequences,
+            said,
+            timing: BTreeMap::new(),
+        }
     }
 
     fn answer(&mut self, answer: &Answer, wire: &[u8]) {
         let (body, fault) = match decode(answer.encoding.as_deref(), wire) {
-            (body, Err(error)) => {
-                (body, answer.fault.clone().or(Some(format!("the reply cannot be unpacked: {error}"))))
-            }
+            (body, Err(error)) => (
+                body,
+                answer
+                    .fault
+                    .clone()
+                    .or(Some(format!("the reply cannot be unpacked: {error}"))),
+            ),
             (body, Ok(())) => (body, answer.fault.clone()),
         };
         let reply = match answer.status {
@@ -97,7 +137,12 @@ impl Call {
         let succeeded = reply.is_ok();
         (self.sequences, self.said) = self.request.sequences("", reply);
         // A client may hang up once it has the last event, so a fault counts only if something is lacking.
-        for error in self.sequences.iter_mut().filter_map(|sequence| sequence.error.as_mut()).filter(|_| succeeded) {
+        for error in self
+            .sequences
+            .iter_mut()
+            .filter_map(|sequence| sequence.error.as_mut())
+            .filter(|_| succeeded)
+        {
             fault.iter().for_each(|fault| error.clone_from(fault));
         }
         if self.error().is_none() {
@@ -106,27 +151,46 @@ impl Call {
     }
 
     fn time(&mut self, answer: &Answer, wire: &[u8]) {
-        let Some(&(_, seconds)) = answer.pieces.last() else { return };
-        let first = first_output(wire).and_then(|at| answer.pieces.iter().find(|(end, _)| at <= *end));
-        let first = first.map(|&(_, seconds)| seconds).filter(|_| answer.pieces.len() > 1 && answer.encoding.is_none());
+        let Some(&(_, seconds)) = answer.pieces.last() else {
+            return;
+        };
+        let first =
+            first_output(wire).and_then(|at| answer.pieces.iter().find(|(end, _)| at <= *end));
+        let first = first
+            .map(|&(_, seconds)| seconds)
+            .filter(|_| answer.pieces.len() > 1 && answer.encoding.is_none());
         let count = |row: &Sequence| {
-            let listed = row.logprobs.as_ref().map(|scores| scores.len()).or(row.token_ids.as_ref().map(Vec::len));
+            let listed = row
+                .logprobs
+                .as_ref()
+                .map(|scores| scores.len())
+                .or(row.token_ids.as_ref().map(Vec::len));
             row.token_count.map(|count| count as usize).or(listed)
         };
-        let tokens: Option<usize> =
-            self.sequences.iter().filter(|row| row.origin != Some(Origin::Forced)).map(count).sum();
+        let tokens: Option<usize> = self
+            .sequences
+            .iter()
+            .filter(|row| row.origin != Some(Origin::Forced))
+            .map(count)
+            .sum();
         let figures = [
             ("latency_ms", Some(seconds * 1e3)),
             ("first_token_ms", first.map(|seconds| seconds * 1e3)),
             ("tokens_per_s", tokens.map(|tokens| tokens as f64 / seconds)),
         ];
-        self.timing =
-            figures.into_iter().filter_map(|(name, value)| Some((name, (value? * 100.0).round() / 100.0))).collect();
-        self.sequences.first_mut().map(|first| first.extra.insert("timing".to_owned(), json!(self.timing)));
+        self.timing = figures
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, (value? * 100.0).round() / 100.0)))
+            .collect();
+        self.sequences
+            .first_mut()
+            .map(|first| first.extra.insert("timing".to_owned(), json!(self.timing)));
     }
 
     fn error(&self) -> Option<&str> {
-        self.sequences.iter().find_map(|sequence| sequence.error.as_deref())
+        self.sequences
+            .iter()
+            .find_map(|sequence| sequence.error.as_deref())
     }
 }
 
@@ -147,10 +211,13 @@ fn decode(encoding: Option<&str>, wire: &[u8]) -> (Vec<u8>, io::Result<()>) {
 /// Where the first event that holds output ends, if the body is a stream. Earlier events only announce the role.
 fn first_output(wire: &[u8]) -> Option<usize> {
     fn has_output(value: &Value) -> bool {
-        let is_output =
-            |key: &str, value: &Value| OUTPUT_KEYS.contains(&key) && value.as_str().is_some_and(|s| !s.is_empty());
+        let is_output = |key: &str, value: &Value| {
+            OUTPUT_KEYS.contains(&key) && value.as_str().is_some_and(|s| !s.is_empty())
+        };
         match value {
-            Value::Object(fields) => fields.iter().any(|(key, value)| is_output(key, value) || has_output(value)),
+            Value::Object(fields) => fields
+                .iter()
+                .any(|(key, value)| is_output(key, value) || has_output(value)),
             Value::Array(items) => items.iter().any(has_output),
             _ => false,
         }
@@ -158,7 +225,8 @@ fn first_output(wire: &[u8]) -> Option<usize> {
     let mut end = 0;
     let is_first = |line: &[u8]| {
         end += line.len();
-        serde_json::from_slice(line.strip_prefix(b"data:").unwrap_or(line)).is_ok_and(|event| has_output(&event))
+        serde_json::from_slice(line.strip_prefix(b"data:").unwrap_or(line))
+            .is_ok_and(|event| has_output(&event))
     };
     (wire.split_inclusive(|&byte| byte == b'\n').any(is_first) && end < wire.len()).then_some(end)
 }
@@ -175,9 +243,14 @@ fn without_retried(calls: Vec<Call>) -> (Vec<Call>, Vec<Call>) {
         replaced.extend(earlier.pop_if(|_| call.is_retry != Some(false)));
         earlier.extend(call.error().map(|_| index));
     }
-    let (retried, kept): (Vec<_>, Vec<_>) =
-        calls.into_iter().enumerate().partition(|(index, _)| replaced.contains(index));
-    (kept.into_iter().map(|(_, call)| call).collect(), retried.into_iter().map(|(_, call)| call).collect())
+    let (retried, kept): (Vec<_>, Vec<_>) = calls
+        .into_iter()
+        .enumerate()
+        .partition(|(index, _)| replaced.contains(index));
+    (
+        kept.into_iter().map(|(_, call)| call).collect(),
+        retried.into_iter().map(|(_, call)| call).collect(),
+    )
 }
 
 /// Names each call for its prompt. Calls of one prompt are told apart by their settings and then by their order,
@@ -185,16 +258,28 @@ fn without_retried(calls: Vec<Call>) -> (Vec<Call>, Vec<Call>) {
 fn number(calls: &mut [Call]) {
     let key = |(index, call): (usize, &Call)| {
         let settings: BTreeMap<_, _> = call.request.settings().collect();
-        (call.request.prompt_digest(), json!((call.request.model(), settings)).to_string(), index)
+        (
+            call.request.prompt_digest(),
+            json!((call.request.model(), settings)).to_string(),
+            index,
+        )
     };
     let keys: BTreeSet<_> = calls.iter().enumerate().map(key).collect();
     let mut counts = HashMap::new();
     for (prompt, _, index) in &keys {
-        let id = match *counts.entry(prompt).and_modify(|count| *count += 1).or_insert(1) {
+        let id = match *counts
+            .entry(prompt)
+            .and_modify(|count| *count += 1)
+            .or_insert(1)
+        {
             1 => format!("call-{}", prompt.short()),
             count => format!("call-{}-{count}", prompt.short()),
         };
-        calls[*index].sequences.iter_mut().filter_map(|row| row.id.as_mut()).for_each(|end| end.insert_str(0, &id));
+        calls[*index]
+            .sequences
+            .iter_mut()
+            .filter_map(|row| row.id.as_mut())
+            .for_each(|end| end.insert_str(0, &id));
     }
 }
 
@@ -205,47 +290,73 @@ pub(super) fn describe_server<'a>(
     replies: impl Iterator<Item = &'a Facts>,
 ) -> Observations {
     let mut said: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
-    replies.flat_map(Facts::seen).for_each(|(path, value)| said.entry(path).or_default().push(value));
+    replies
+        .flat_map(Facts::seen)
+        .for_each(|(path, value)| said.entry(path).or_default().push(value));
     let (mut facts, mut notes) = (Facts::default(), Vec::new());
     for (path, values) in said {
         let values = distinct(values);
         if values.len() > 1 && asked.len() <= 1 {
-            let message = format!("the server's {path} varied in mid-run: {}", summarise(values.clone()));
-            let advice = "The replies came from more than one deployment. Pin one, and record again.";
+            let message = format!(
+                "the server's {path} varied in mid-run: {}",
+                summarise(values.clone())
+            );
+            let advice =
+                "The replies came from more than one deployment. Pin one, and record again.";
             notes.push(Finding::warning("server-changed", message).advise(advice));
         }
         facts.set(path, summarise(values));
     }
 
-    let reached = identities.iter().filter(|identity| identity.unreachable.is_none());
+    let reached = identities
+        .iter()
+        .filter(|identity| identity.unreachable.is_none());
     let states: Vec<Facts> = reached.map(|identity| identity.describe(asked)).collect();
     facts.extend(states.first().cloned().unwrap_or_default());
     if let [before, after] = states.as_slice() {
         let change = |(path, old): (&str, &Value)| {
             let new = after.value(path).filter(|new| *new != old)?;
-            Some(format!("{path} from {:.60} to {:.60}", old.to_string(), new.to_string()))
+            Some(format!(
+                "{path} from {:.60} to {:.60}",
+                old.to_string(),
+                new.to_string()
+            ))
         };
         let changes: Vec<String> = before.seen().filter_map(change).collect();
         if !changes.is_empty() {
             let message = format!("the server changed in mid-run: {}", changes.join(", "));
-            notes.push(Finding::failure("server-changed", message).advise("Record again, now that it has settled."));
+            notes.push(
+                Finding::failure("server-changed", message)
+                    .advise("Record again, now that it has settled."),
+            );
         }
     } else {
-        let reason =
-            identities.iter().find_map(|identity| identity.unreachable.as_deref()).unwrap_or("ledger was killed");
-        let message =
-            format!("the server was not seen both before and after the run, so a change would go unnoticed ({reason})");
+        let reason = identities
+            .iter()
+            .find_map(|identity| identity.unreachable.as_deref())
+            .unwrap_or("ledger was killed");
+        let message = format!(
+            "the server was not seen both before and after the run, so a change would go unnoticed ({reason})"
+        );
         notes.push(Finding::warning("server-unseen", message));
     }
-    Observations { notes, ..identity::observations(&facts) }
+    Observations {
+        notes,
+        ..identity::observations(&facts)
+    }
 }
 
 fn add_settings<'a>(requests: impl Iterator<Item = &'a Request>, facts: &mut Facts) {
     let mut settings: BTreeMap<&String, Vec<&Value>> = BTreeMap::new();
-    requests.flat_map(Request::settings).for_each(|(name, value)| settings.entry(name).or_default().push(value));
-    settings
-        .into_iter()
-        .for_each(|(name, all)| facts.set(format!("settings.sampling.{name}"), summarise(distinct(all))));
+    requests
+        .flat_map(Request::settings)
+        .for_each(|(name, value)| settings.entry(name).or_default().push(value));
+    settings.into_iter().for_each(|(name, all)| {
+        facts.set(
+            format!("settings.sampling.{name}"),
+            summarise(distinct(all)),
+        )
+    });
 }
 
 fn distinct(mut values: Vec<&Value>) -> Vec<&Value> {
@@ -267,7 +378,10 @@ fn summarise(values: Vec<&Value>) -> Value {
 
 fn add_measurements(calls: &[Call], facts: &mut Facts) {
     let mut figures: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
-    calls.iter().flat_map(|call| &call.timing).for_each(|(name, value)| figures.entry(name).or_default().push(*value));
+    calls
+        .iter()
+        .flat_map(|call| &call.timing)
+        .for_each(|(name, value)| figures.entry(name).or_default().push(*value));
     for (name, mut values) in figures {
         values.sort_by(f64::total_cmp);
         facts.set(format!("measurement.{name}"), values[values.len() / 2]);

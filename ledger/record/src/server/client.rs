@@ -56,19 +56,31 @@ struct Answer {
 
 impl Client {
     pub(super) fn new(endpoint: &Endpoint) -> io::Result<Self> {
-        Ok(Self { endpoint: endpoint.clone(), connections: endpoint.connections()?, state: Arc::default() })
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            connections: endpoint.connections()?,
+            state: Arc::default(),
+        })
     }
 
     /// The JSON at `path`; `None` if the server answers with anything else.
     pub(super) async fn get(&self, path: &str, limit: Duration) -> Result<Option<Value>, String> {
         let answer = self.send(path, None, limit).await?;
-        Ok(serde_json::from_slice(&answer.body).ok().filter(|_| answer.status.is_success()))
+        Ok(serde_json::from_slice(&answer.body)
+            .ok()
+            .filter(|_| answer.status.is_success()))
     }
 
     /// The body of a successful reply, after retries; or why there is none.
-    pub(super) async fn post(&self, path: &str, body: &Value, limit: Duration) -> Result<Bytes, String> {
+    pub(super) async fn post(
+        &self,
+        path: &str,
+        body: &Value,
+        limit: Duration,
+    ) -> Result<Bytes, String> {
         let failures = &self.state.failures_in_a_row;
-        let mut reason = format!("not sent, after {FAILURES_OF_THE_DEAD} requests in a row had failed");
+        let mut reason =
+            format!("not sent, after {FAILURES_OF_THE_DEAD} requests in a row had failed");
         for attempt in (0..ATTEMPTS).take_while(|_| failures.load(Relaxed) < FAILURES_OF_THE_DEAD) {
             while let Some(time) = self.hold_back(None).filter(|time| *time > Instant::now()) {
                 sleep_until(time).await;
@@ -80,7 +92,10 @@ impl Client {
                     return Ok(answer.body);
                 }
                 Ok(answer) if is_passing(answer.status) => {
-                    (reason, asked) = (refusal(answer.status.as_u16(), &answer.body), answer.retry_after);
+                    (reason, asked) = (
+                        refusal(answer.status.as_u16(), &answer.body),
+                        answer.retry_after,
+                    );
                 }
                 Ok(answer) => return Err(refusal(answer.status.as_u16(), &answer.body)),
                 Err(error) => reason = error,
@@ -88,7 +103,10 @@ impl Client {
             match asked {
                 Some(wait) if wait > LONGEST_WAIT => {
                     failures.store(FAILURES_OF_THE_DEAD, Relaxed);
-                    return Err(format!("{reason}; the server asks for a wait of {} s", wait.as_secs()));
+                    return Err(format!(
+                        "{reason}; the server asks for a wait of {} s",
+                        wait.as_secs()
+                    ));
                 }
                 Some(wait) => drop(self.hold_back(Some(Instant::now() + wait))),
                 None if attempt + 1 < ATTEMPTS => sleep(FIRST_BACKOFF * 2u32.pow(attempt)).await,
@@ -101,16 +119,33 @@ impl Client {
 
     /// Moves the time before which nothing is sent up to `until`, and returns it.
     fn hold_back(&self, until: Option<Instant>) -> Option<Instant> {
-        let mut not_before = self.state.not_before.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut not_before = self
+            .state
+            .not_before
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         *not_before = until.max(*not_before);
         *not_before
     }
 
-    async fn send(&self, path: &str, body: Option<&Value>, limit: Duration) -> Result<Answer, String> {
+    async fn send(
+        &self,
+        path: &str,
+        body: Option<&Value>,
+        limit: Duration,
+    ) -> Result<Answer, String> {
         let key = std::env::var("OPENAI_API_KEY").ok();
         let had_key = self.state.wants_key.load(Relaxed);
-        let answer = self.send_once(path, body, key.as_deref().filter(|_| had_key), limit).await?;
-        if had_key || key.is_none() || !matches!(answer.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+        let answer = self
+            .send_once(path, body, key.as_deref().filter(|_| had_key), limit)
+            .await?;
+        if had_key
+            || key.is_none()
+            || !matches!(
+                answer.status,
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN
+            )
+        {
             return Ok(answer);
         }
         self.state.wants_key.store(true, Relaxed);
@@ -124,7 +159,10 @@ impl Client {
         key: Option<&str>,
         limit: Duration,
     ) -> Result<Answer, String> {
-        let uri = self.endpoint.uri(path).ok_or_else(|| format!("{path:?} is not a path"))?;
+        let uri = self
+            .endpoint
+            .uri(path)
+            .ok_or_else(|| format!("{path:?} is not a path"))?;
         let mut request = match body {
             Some(_) => Request::post(uri).header(CONTENT_TYPE, "application/json"),
             None => Request::get(uri),
@@ -133,15 +171,26 @@ impl Client {
             request = request.header(AUTHORIZATION, format!("Bearer {key}"));
         }
         let request = request.body(whole_body(body.map(Value::to_string).unwrap_or_default()));
-        let request = request.map_err(|_| "OPENAI_API_KEY cannot be sent in a header".to_owned())?;
+        let request =
+            request.map_err(|_| "OPENAI_API_KEY cannot be sent in a header".to_owned())?;
         let exchange = async {
             let reply = self.connections.request(request).await;
-            let (head, body) = reply.map_err(|error| format!("no reply: {}", root_cause(&error)))?.into_parts();
+            let (head, body) = reply
+                .map_err(|error| format!("no reply: {}", root_cause(&error)))?
+                .into_parts();
             let body = Limited::new(body, BODY_LIMIT).collect().await;
-            let body = body.map_err(|error| format!("the reply was cut: {}", root_cause(&*error)))?.to_bytes();
-            Ok(Answer { status: head.status, retry_after: retry_after(&head.headers), body })
+            let body = body
+                .map_err(|error| format!("the reply was cut: {}", root_cause(&*error)))?
+                .to_bytes();
+            Ok(Answer {
+                status: head.status,
+                retry_after: retry_after(&head.headers),
+                body,
+            })
         };
-        timeout(limit, exchange).await.map_err(|_| format!("no complete reply in {} s", limit.as_secs_f64()))?
+        timeout(limit, exchange)
+            .await
+            .map_err(|_| format!("no complete reply in {} s", limit.as_secs_f64()))?
     }
 }
 
@@ -154,6 +203,9 @@ fn is_passing(status: StatusCode) -> bool {
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.or_else(|| httpdate::parse_http_date(text).ok().map(until))
 }

@@ -39,7 +39,9 @@ pub struct Endpoint {
 pub enum EndpointError {
     #[error("an endpoint is an http:// or https:// URL, such as http://localhost:8000/v1")]
     NotHttp,
-    #[error("an endpoint cannot hold a password or a query; give the key to the client, as in OPENAI_API_KEY")]
+    #[error(
+        "an endpoint cannot hold a password or a query; give the key to the client, as in OPENAI_API_KEY"
+    )]
     Credentials,
 }
 
@@ -48,13 +50,17 @@ impl FromStr for Endpoint {
 
     fn from_str(url: &str) -> Result<Self, EndpointError> {
         let uri: Uri = url.parse().map_err(|_| EndpointError::NotHttp)?;
-        let (Some(scheme @ ("http" | "https")), Some(host)) = (uri.scheme_str(), uri.authority()) else {
+        let (Some(scheme @ ("http" | "https")), Some(host)) = (uri.scheme_str(), uri.authority())
+        else {
             return Err(EndpointError::NotHttp);
         };
         if host.as_str().contains('@') || uri.query().is_some() {
             return Err(EndpointError::Credentials);
         }
-        Ok(Self { origin: format!("{scheme}://{host}"), path: uri.path().trim_end_matches('/').to_owned() })
+        Ok(Self {
+            origin: format!("{scheme}://{host}"),
+            path: uri.path().trim_end_matches('/').to_owned(),
+        })
     }
 }
 
@@ -67,7 +73,11 @@ impl fmt::Display for Endpoint {
 impl Endpoint {
     /// The path under which the OpenAI routes lie.
     pub(super) fn api_path(&self) -> &str {
-        if self.path.is_empty() { "/v1" } else { &self.path }
+        if self.path.is_empty() {
+            "/v1"
+        } else {
+            &self.path
+        }
     }
 
     /// The path under which the server's own routes lie.
@@ -77,7 +87,8 @@ impl Endpoint {
 
     /// The URL of `path` on this server, whatever else `path` may hold.
     pub(super) fn uri(&self, path: &str) -> Option<Uri> {
-        path.starts_with('/').then(|| format!("{}{path}", self.origin).parse().ok())?
+        path.starts_with('/')
+            .then(|| format!("{}{path}", self.origin).parse().ok())?
     }
 
     /// A pool of connections, which trusts what the system trusts and follows no redirect.
@@ -86,31 +97,47 @@ impl Endpoint {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        #[expect(deprecated, reason = "the provider with post-quantum key exchange takes minutes of C to build")]
+        #[expect(
+            deprecated,
+            reason = "the provider with post-quantum key exchange takes minutes of C to build"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = if self.origin.starts_with("https:") {
             HttpsConnectorBuilder::new().with_provider_and_platform_verifier(provider)?
         } else {
             // A machine with no certificates can still speak plain HTTP.
-            let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-            let config = config.map_err(io::Error::other)?.with_root_certificates(RootCertStore::empty());
+            let config =
+                ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+            let config = config
+                .map_err(io::Error::other)?
+                .with_root_certificates(RootCertStore::empty());
             HttpsConnectorBuilder::new().with_tls_config(config.with_no_client_auth())
         };
         let mut builder = Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).http1_preserve_header_case(true);
+        builder
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .http1_preserve_header_case(true);
         Ok(builder.build(tls.https_or_http().enable_http1().wrap_connector(tcp)))
     }
 }
 
 pub(super) fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
 }
 
 pub(super) fn whole_body(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never: Infallible| match never {}).boxed()
+    Full::new(bytes.into())
+        .map_err(|never: Infallible| match never {})
+        .boxed()
 }
 
 /// The innermost cause, since the outer ones say only "client error".
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }

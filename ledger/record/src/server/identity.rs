@@ -46,7 +46,10 @@ const SGLANG_SERVER: Route = Route {
 const SGLANG_MODEL: Route = Route {
     path: "/get_model_info",
     engine: ("sglang", "/is_generation"),
-    facts: &[("model.id", "/model_path"), ("model.weight_version", "/weight_version")],
+    facts: &[
+        ("model.id", "/model_path"),
+        ("model.weight_version", "/weight_version"),
+    ],
     arguments: &[],
 };
 
@@ -58,27 +61,56 @@ const ROUTES: [Route; 9] = [
         facts: &[("engine.version", "/version")],
         arguments: &[],
     },
-    Route { path: "/version", engine: ("vllm", "/version"), facts: &[("engine.version", "/version")], arguments: &[] },
+    Route {
+        path: "/version",
+        engine: ("vllm", "/version"),
+        facts: &[("engine.version", "/version")],
+        arguments: &[],
+    },
     Route {
         path: "/server_info?config_format=json",
         engine: ("vllm", "/vllm_config"),
         facts: &[
             ("model.revision", "/vllm_config/model_config/revision"),
             ("settings.dtype", "/vllm_config/model_config/dtype"),
-            ("settings.quantization", "/vllm_config/model_config/quantization"),
-            ("settings.kv_cache_dtype", "/vllm_config/cache_config/cache_dtype"),
+            (
+                "settings.quantization",
+                "/vllm_config/model_config/quantization",
+            ),
+            (
+                "settings.kv_cache_dtype",
+                "/vllm_config/cache_config/cache_dtype",
+            ),
         ],
         arguments: &[
-            ("/vllm_config/model_config", "enforce_eager logprobs_mode seed"),
-            ("/vllm_config/cache_config", "enable_prefix_caching block_size"),
-            ("/vllm_config/parallel_config", "tensor_parallel_size pipeline_parallel_size"),
-            ("/vllm_config/scheduler_config", "max_num_seqs max_num_batched_tokens enable_chunked_prefill"),
+            (
+                "/vllm_config/model_config",
+                "enforce_eager logprobs_mode seed",
+            ),
+            (
+                "/vllm_config/cache_config",
+                "enable_prefix_caching block_size",
+            ),
+            (
+                "/vllm_config/parallel_config",
+                "tensor_parallel_size pipeline_parallel_size",
+            ),
+            (
+                "/vllm_config/scheduler_config",
+                "max_num_seqs max_num_batched_tokens enable_chunked_prefill",
+            ),
         ],
     },
     SGLANG_SERVER,
-    Route { path: "/server_info?config_format=json", ..SGLANG_SERVER },
+    Route {
+        path: "/server_info?config_format=json",
+        ..SGLANG_SERVER
+    },
     SGLANG_MODEL,
-    Route { path: "/model_info", ..SGLANG_MODEL },
+    Route {
+        path: "/model_info",
+        ..SGLANG_MODEL
+    },
     Route {
         path: "/props",
         engine: ("llama.cpp", "/default_generation_settings"),
@@ -91,7 +123,10 @@ const ROUTES: [Route; 9] = [
         arguments: &[
             ("", "total_slots"),
             ("/default_generation_settings", "n_ctx"),
-            ("/default_generation_settings/params", "temperature top_k top_p min_p repeat_penalty samplers"),
+            (
+                "/default_generation_settings/params",
+                "temperature top_k top_p min_p repeat_penalty samplers",
+            ),
         ],
     },
     Route {
@@ -104,7 +139,10 @@ const ROUTES: [Route; 9] = [
             ("model.revision", "/model_sha"),
             ("settings.dtype", "/model_dtype"),
         ],
-        arguments: &[("", "max_input_tokens max_total_tokens max_concurrent_requests")],
+        arguments: &[(
+            "",
+            "max_input_tokens max_total_tokens max_concurrent_requests",
+        )],
     },
 ];
 
@@ -135,16 +173,27 @@ impl Identity {
     /// Asks every route at once.
     pub(super) async fn of(client: &Client) -> Self {
         let (root, api) = (client.endpoint.root_path(), client.endpoint.api_path());
-        let lists = [(format!("{api}/models"), "data"), (format!("{root}/api/tags"), "models")];
+        let lists = [
+            (format!("{api}/models"), "data"),
+            (format!("{root}/api/tags"), "models"),
+        ];
         let paths = ROUTES.iter().map(|route| format!("{root}{}", route.path));
-        let paths: BTreeSet<String> = paths.chain(lists.iter().map(|(path, _)| path.clone())).collect();
+        let paths: BTreeSet<String> = paths
+            .chain(lists.iter().map(|(path, _)| path.clone()))
+            .collect();
         let ask = |path: String| {
             let client = client.clone();
-            (path.clone(), tokio::spawn(async move { client.get(&path, TIMEOUT).await }))
+            (
+                path.clone(),
+                tokio::spawn(async move { client.get(&path, TIMEOUT).await }),
+            )
         };
         let mut answers = BTreeMap::new();
         for (path, task) in paths.into_iter().map(ask).collect::<Vec<_>>() {
-            answers.insert(path, task.await.unwrap_or_else(|error| Err(error.to_string())));
+            answers.insert(
+                path,
+                task.await.unwrap_or_else(|error| Err(error.to_string())),
+            );
         }
 
         let mut identity = Self::default();
@@ -156,9 +205,19 @@ impl Identity {
             let answer = answer(&format!("{root}{}", route.path));
             answer.inspect(|answer| route.read(answer, &mut identity.facts));
         }
-        for model in lists.iter().filter_map(|(path, key)| answer(path)?.get(key)?.as_array()).flatten() {
-            let Some(name) = model["id"].as_str().or(model["name"].as_str()) else { continue };
-            copy(model, &MODEL_FACTS, identity.models.entry(name.to_owned()).or_default());
+        for model in lists
+            .iter()
+            .filter_map(|(path, key)| answer(path)?.get(key)?.as_array())
+            .flatten()
+        {
+            let Some(name) = model["id"].as_str().or(model["name"].as_str()) else {
+                continue;
+            };
+            copy(
+                model,
+                &MODEL_FACTS,
+                identity.models.entry(name.to_owned()).or_default(),
+            );
         }
         identity
     }
@@ -169,7 +228,11 @@ impl Identity {
 
     /// The facts of the server and of the models that were `asked` for. The other models are no part of the run.
     pub(super) fn describe(&self, asked: &BTreeSet<String>) -> Facts {
-        let named = |name: &String| self.models.get(name).or_else(|| self.models.get(&format!("{name}:latest")));
+        let named = |name: &String| {
+            self.models
+                .get(name)
+                .or_else(|| self.models.get(&format!("{name}:latest")))
+        };
         let mut used: Vec<&Facts> = asked.iter().filter_map(named).collect();
         if used.is_empty() && self.models.len() == 1 {
             used.extend(self.models.values());
@@ -177,7 +240,11 @@ impl Identity {
         let mut facts = Facts::default();
         for (index, model) in used.into_iter().enumerate() {
             for (path, value) in model.seen() {
-                let further = format!("models.{}.{}", index + 1, path.strip_prefix("model.").unwrap_or(path));
+                let further = format!(
+                    "models.{}.{}",
+                    index + 1,
+                    path.strip_prefix("model.").unwrap_or(path)
+                );
                 facts.set(if index == 0 { path } else { &further }, value.clone());
             }
         }
@@ -196,7 +263,9 @@ impl Route {
         copy(answer, self.facts, facts);
         for (object, keys) in self.arguments {
             for key in keys.split(' ') {
-                let value = answer.pointer(&format!("{object}/{key}")).filter(|value| !value.is_null());
+                let value = answer
+                    .pointer(&format!("{object}/{key}"))
+                    .filter(|value| !value.is_null());
                 value.inspect(|&value| facts.set(format!("settings.engine.{key}"), value.clone()));
             }
         }
@@ -205,10 +274,20 @@ impl Route {
 
 fn copy(from: &Value, pointers: &[(&str, &str)], facts: &mut Facts) {
     for (path, pointer) in pointers {
-        let Some(value) = from.pointer(pointer).filter(|value| !value.is_null() && *value != "") else { continue };
-        let precision =
-            value.as_str().filter(|_| path.ends_with("dtype")).and_then(|text| text.parse::<Precision>().ok());
-        facts.set(*path, precision.map_or_else(|| value.clone(), |precision| precision.to_string().into()));
+        let Some(value) = from
+            .pointer(pointer)
+            .filter(|value| !value.is_null() && *value != "")
+        else {
+            continue;
+        };
+        let precision = value
+            .as_str()
+            .filter(|_| path.ends_with("dtype"))
+            .and_then(|text| text.parse::<Precision>().ok());
+        facts.set(
+            *path,
+            precision.map_or_else(|| value.clone(), |precision| precision.to_string().into()),
+        );
     }
 }
 
@@ -216,13 +295,21 @@ fn copy(from: &Value, pointers: &[(&str, &str)], facts: &mut Facts) {
 pub(super) fn observations(facts: &Facts) -> Observations {
     let mut observed = Observations::default();
     for path in ["model.files", "gpu", "settings.dtype"] {
-        observed.facts.set_unknown(format!("server.{path}"), "the server does not tell");
+        observed
+            .facts
+            .set_unknown(format!("server.{path}"), "the server does not tell");
     }
     for (path, value) in facts.seen() {
         let path = format!("server.{path}");
-        match value.as_str().filter(|_| path == "server.model.chat_template") {
+        match value
+            .as_str()
+            .filter(|_| path == "server.model.chat_template")
+        {
             Some(template) => {
-                let digest: String = Sha256::digest(template).iter().map(|byte| format!("{byte:02x}")).collect();
+                let digest: String = Sha256::digest(template)
+                    .iter()
+                    .map(|byte| format!("{byte:02x}"))
+                    .collect();
                 observed.facts.set(&path, digest);
                 observed.texts.insert(path, template.to_owned());
             }

@@ -64,6 +64,7 @@ pub(super) fn read(scratch: &Path) -> Option<impl Iterator<Item = (Entry, Vec<u8
         let (mut line, mut body) = (String::new(), Vec::new());
         file.read_line(&mut line).ok()?;
         let (entry, length): (Entry, u64) = serde_json::from_str(&line).ok()?;
-        ((&mut file).take(length).read_to_end(&mut body).ok()? as u64 == length).then_some((entry, body))
+        ((&mut file).take(length).read_to_end(&mut body).ok()? as u64 == length)
+            .then_some((entry, body))
     }))
 }

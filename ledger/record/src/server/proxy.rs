@@ -29,8 +29,15 @@ use super::journal::{self, Answer, Entry, Writer};
 use super::request::{BODY_LIMIT, is_inference, with_logprobs};
 
 /// These describe one connection, and end with it (RFC 9110, section 7.6.1).
-const HOP_BY_HOP: [&str; 7] =
-    ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "transfer-encoding", "upgrade"];
+const HOP_BY_HOP: [&str; 7] = [
+    "connection",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
 /// The encodings that the copy of a reply can be read in.
 const ENCODINGS: [&str; 4] = ["gzip", "deflate", "zstd", "identity"];
 
@@ -61,7 +68,13 @@ impl Proxy {
         let address = listener.local_addr()?;
         let before = runtime.block_on(Identity::of(&client));
         let engine = before.engine().map(str::to_owned);
-        let forwarder = Arc::new(Forwarder { client, journal: writer, logprobs, engine, calls: AtomicU64::new(0) });
+        let forwarder = Arc::new(Forwarder {
+            client,
+            journal: writer,
+            logprobs,
+            engine,
+            calls: AtomicU64::new(0),
+        });
         forwarder.note(Entry::Server(before), Bytes::new());
 
         let (stop, stopped) = oneshot::channel();
@@ -69,20 +82,42 @@ impl Proxy {
         let serve = move || {
             runtime.spawn(accept(listener, forwarder.clone()));
             let _ = runtime.block_on(stopped);
-            forwarder.note(Entry::Server(runtime.block_on(Identity::of(&forwarder.client))), Bytes::new());
+            forwarder.note(
+                Entry::Server(runtime.block_on(Identity::of(&forwarder.client))),
+                Bytes::new(),
+            );
         };
-        Ok(Self { address, endpoint: endpoint.clone(), stop, server: thread::Builder::new().spawn(serve)?, journal })
+        Ok(Self {
+            address,
+            endpoint: endpoint.clone(),
+            stop,
+            server: thread::Builder::new().spawn(serve)?,
+            journal,
+        })
     }
 
     /// The variables that lead a client here.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
         let url = |path| format!("http://{}{path}", self.address);
-        let (api, root) = (url(self.endpoint.api_path()), url(self.endpoint.root_path()));
-        let mut variables = vec![("OPENAI_BASE_URL", api.clone()), ("OPENAI_API_BASE", api), ("LEDGER_ENDPOINT", root)];
+        let (api, root) = (
+            url(self.endpoint.api_path()),
+            url(self.endpoint.root_path()),
+        );
+        let mut variables = vec![
+            ("OPENAI_BASE_URL", api.clone()),
+            ("OPENAI_API_BASE", api),
+            ("LEDGER_ENDPOINT", root),
+        ];
         // A site's proxy cannot reach our loopback.
-        let first = |names: &[&str]| names.iter().find_map(|name| std::env::var(name).ok().filter(|v| !v.is_empty()));
+        let first = |names: &[&str]| {
+            names
+                .iter()
+                .find_map(|name| std::env::var(name).ok().filter(|v| !v.is_empty()))
+        };
         let exempt = first(&["no_proxy", "NO_PROXY"]);
-        if first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]).is_some() && exempt.as_deref() != Some("*") {
+        if first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]).is_some()
+            && exempt.as_deref() != Some("*")
+        {
             let hosts = exempt.map(|hosts| hosts + ",").unwrap_or_default() + "127.0.0.1";
             variables.extend([("no_proxy", hosts.clone()), ("NO_PROXY", hosts)]);
         }
@@ -120,12 +155,21 @@ impl Forwarder {
         let _ = self.journal.send((entry, body));
     }
 
-    async fn forward(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+    async fn forward(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Infallible> {
         let (mut head, body) = request.into_parts();
         // Only the path is taken, so no request can name another host.
-        let target = head.uri.path_and_query().filter(|_| head.method != Method::CONNECT);
+        let target = head
+            .uri
+            .path_and_query()
+            .filter(|_| head.method != Method::CONNECT);
         let Some(uri) = target.and_then(|target| self.client.endpoint.uri(target.as_str())) else {
-            return Ok(own_reply(StatusCode::BAD_REQUEST, "this proxy serves only its one endpoint"));
+            return Ok(own_reply(
+                StatusCode::BAD_REQUEST,
+                "this proxy serves only its one endpoint",
+            ));
         };
         (head.uri, head.version) = (uri, Version::HTTP_11);
         remove_hop_by_hop(&mut head.headers);
@@ -139,56 +183,124 @@ impl Forwarder {
         } else {
             (body.boxed(), None)
         };
-        match self.client.connections.request(Request::from_parts(head, body)).await {
+        match self
+            .client
+            .connections
+            .request(Request::from_parts(head, body))
+            .await
+        {
             Ok(reply) => {
                 let (mut head, body) = reply.into_parts();
                 remove_hop_by_hop(&mut head.headers);
                 if let Some(call) = &mut call {
-                    let encoding = head.headers.get(header::CONTENT_ENCODING).and_then(|value| value.to_str().ok());
-                    (call.answer.status, call.answer.encoding) = (Some(head.status.as_u16()), encoding.map(Into::into));
+                    let encoding = head
+                        .headers
+                        .get(header::CONTENT_ENCODING)
+                        .and_then(|value| value.to_str().ok());
+                    (call.answer.status, call.answer.encoding) =
+                        (Some(head.status.as_u16()), encoding.map(Into::into));
                     call.is_complete = body.is_end_stream();
                 }
-                Ok(Response::from_parts(head, Tee { body, call, error: None }.boxed()))
+                Ok(Response::from_parts(
+                    head,
+                    Tee {
+                        body,
+                        call,
+                        error: None,
+                    }
+                    .boxed(),
+                ))
             }
             Err(error) => {
-                let reason = format!("no reply from {}: {}", self.client.endpoint, root_cause(&error));
-                call.iter_mut().for_each(|call| call.answer.fault = Some(reason.clone()));
+                let reason = format!(
+                    "no reply from {}: {}",
+                    self.client.endpoint,
+                    root_cause(&error)
+                );
+                call.iter_mut()
+                    .for_each(|call| call.answer.fault = Some(reason.clone()));
                 Ok(own_reply(StatusCode::BAD_GATEWAY, &reason))
             }
         }
     }
 
-    fn begin(self: &Arc<Self>, head: &mut hyper::http::request::Parts, mut body: Bytes) -> (Body, Option<Call>) {
+    fn begin(
+        self: &Arc<Self>,
+        head: &mut hyper::http::request::Parts,
+        mut body: Bytes,
+    ) -> (Body, Option<Call>) {
         let path = head.uri.path();
-        if let Some(asking) = self.logprobs.and_then(|count| with_logprobs(path, &body, count, self.engine.as_deref()))
+        if let Some(asking) = self
+            .logprobs
+            .and_then(|count| with_logprobs(path, &body, count, self.engine.as_deref()))
         {
             head.headers.remove(header::CONTENT_LENGTH);
             body = asking.into();
         }
         keep_readable_encodings(&mut head.headers);
         let call = self.calls.fetch_add(1, Ordering::Relaxed);
-        let path = path.strip_prefix(self.client.endpoint.root_path()).unwrap_or(path).to_owned();
-        let is_retry = head.headers.get("x-stainless-retry-count").map(|count| count != "0");
-        self.note(Entry::Asked { call, path, is_retry }, body.clone());
-        let (forwarder, answer) = (self.clone(), Answer { call, ..Answer::default() });
+        let path = path
+            .strip_prefix(self.client.endpoint.root_path())
+            .unwrap_or(path)
+            .to_owned();
+        let is_retry = head
+            .headers
+            .get("x-stainless-retry-count")
+            .map(|count| count != "0");
+        self.note(
+            Entry::Asked {
+                call,
+                path,
+                is_retry,
+            },
+            body.clone(),
+        );
+        let (forwarder, answer) = (
+            self.clone(),
+            Answer {
+                call,
+                ..Answer::default()
+            },
+        );
         (
             whole_body(body),
-            Some(Call { forwarder, began: Instant::now(), answer, body: Vec::new(), is_complete: false }),
+            Some(Call {
+                forwarder,
+                began: Instant::now(),
+                answer,
+                body: Vec::new(),
+                is_complete: false,
+            }),
         )
     }
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let named = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
-    let named: Vec<String> = named.flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
+    let named = headers
+        .get_all(header::CONNECTION)
+        .iter()
+        .filter_map(|value| value.to_str().ok());
+    let named: Vec<String> = named
+        .flat_map(|names| names.split(','))
+        .map(|name| name.trim().to_owned())
+        .collect();
     for name in named.iter().map(String::as_str).chain(HOP_BY_HOP) {
         headers.remove(name);
     }
 }
 
 fn keep_readable_encodings(headers: &mut HeaderMap) {
-    let Some(offered) = headers.get(header::ACCEPT_ENCODING).and_then(|value| value.to_str().ok()) else { return };
-    let readable = offered.split(',').filter(|offer| ENCODINGS.iter().any(|known| offer.trim().starts_with(known)));
+    let Some(offered) = headers
+        .get(header::ACCEPT_ENCODING)
+        .and_then(|value| value.to_str().ok())
+    else {
+        return;
+    };
+    let readable = offered.split(',').filter(|offer| {
+        ENCODINGS
+            .iter()
+            .any(|known| offer.trim().starts_with(known))
+    });
     if let Ok(readable) = readable.collect::<Vec<_>>().join(",").trim().parse() {
         headers.insert(header::ACCEPT_ENCODING, readable);
     }
@@ -199,7 +311,10 @@ fn own_reply(status: StatusCode, message: &str) -> Response<Body> {
     let body = serde_json::json!({ "error": { "message": format!("ledger: {message}"), "type": "proxy_error" } });
     let mut reply = Response::new(whole_body(body.to_string()));
     *reply.status_mut() = status;
-    reply.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
+    reply.headers_mut().insert(
+        header::CONTENT_TYPE,
+        header::HeaderValue::from_static("application/json"),
+    );
     reply
 }
 
@@ -216,11 +331,22 @@ impl Drop for Call {
     fn drop(&mut self) {
         let mut answer = std::mem::take(&mut self.answer);
         if !self.is_complete {
-            let (seconds, what) =
-                (self.began.elapsed().as_secs_f64(), if self.body.is_empty() { "began" } else { "ended" });
-            answer.fault.get_or_insert(format!("the client left after {seconds:.1} s, before the reply {what}"));
+            let (seconds, what) = (
+                self.began.elapsed().as_secs_f64(),
+                if self.body.is_empty() {
+                    "began"
+                } else {
+                    "ended"
+                },
+            );
+            answer.fault.get_or_insert(format!(
+                "the client left after {seconds:.1} s, before the reply {what}"
+            ));
         }
-        self.forwarder.note(Entry::Answered(answer), std::mem::take(&mut self.body).into());
+        self.forwarder.note(
+            Entry::Answered(answer),
+            std::mem::take(&mut self.body).into(),
+        );
     }
 }
 
@@ -236,7 +362,10 @@ impl hyper::body::Body for Tee {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
         let Self { body, call, error } = self.get_mut();
         if let Some(error) = error.take() {
             return Poll::Ready(Some(Err(error)));
@@ -245,7 +374,8 @@ impl hyper::body::Body for Tee {
             Ok(frame) => frame,
             Err(cut) => {
                 let fault = format!("the server cut the reply: {}", root_cause(&cut));
-                call.iter_mut().for_each(|call| call.answer.fault = Some(fault.clone()));
+                call.iter_mut()
+                    .for_each(|call| call.answer.fault = Some(fault.clone()));
                 *error = Some(cut);
                 context.waker().wake_by_ref();
                 return Poll::Pending;
@@ -259,7 +389,9 @@ impl hyper::body::Body for Tee {
                 }
                 Some(piece) => {
                     call.body.extend(piece);
-                    call.answer.pieces.push((call.body.len(), call.began.elapsed().as_secs_f64()));
+                    call.answer
+                        .pieces
+                        .push((call.body.len(), call.began.elapsed().as_secs_f64()));
                 }
                 None => {}
             }

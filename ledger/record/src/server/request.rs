@@ -12,8 +12,15 @@ const KEY: &str = "request";
 const EXCERPT: usize = 300;
 
 /// The ends of the paths that run a model.
-const INFERENCE: [&str; 7] =
-    ["/completions", "/completion", "/responses", "/generate", "/generate_stream", "/api/chat", "/v1/messages"];
+const INFERENCE: [&str; 7] = [
+    "/completions",
+    "/completion",
+    "/responses",
+    "/generate",
+    "/generate_stream",
+    "/api/chat",
+    "/v1/messages",
+];
 /// The keys that say what is asked. The rest say how to answer.
 const PROMPT: [&str; 12] = [
     "messages",
@@ -30,8 +37,17 @@ const PROMPT: [&str; 12] = [
     "image_data",
 ];
 /// The keys that change neither prompt nor answer.
-const TRANSPORT: [&str; 9] =
-    ["model", "stream", "stream_options", "user", "metadata", "request_id", "rid", "keep_alive", "store"];
+const TRANSPORT: [&str; 9] = [
+    "model",
+    "stream",
+    "stream_options",
+    "user",
+    "metadata",
+    "request_id",
+    "rid",
+    "keep_alive",
+    "store",
+];
 /// Objects that hold the sampling settings of Ollama, TGI and SGLang.
 const NESTED_SETTINGS: [&str; 3] = ["options", "parameters", "sampling_params"];
 
@@ -52,7 +68,10 @@ impl Request {
     pub(super) fn parse(path: &str, body: &[u8]) -> Option<Self> {
         let mut body: Map<String, Value> = serde_json::from_slice(body).ok()?;
         body.retain(|key, value| !(value.is_string() && is_secret_name(key)));
-        Some(Self { path: path.to_owned(), body })
+        Some(Self {
+            path: path.to_owned(),
+            body,
+        })
     }
 
     /// The request that `sequence` answered. A stored run may be anyone's, so only a path that runs a model is taken.
@@ -75,25 +94,52 @@ impl Request {
 
     /// How the answer is to be made, by name.
     pub(super) fn settings(&self) -> impl Iterator<Item = (&String, &Value)> {
-        let nested = NESTED_SETTINGS.iter().filter_map(|key| self.body.get(*key)?.as_object()).flatten();
-        let is_other = |key: &str| PROMPT.iter().chain(&TRANSPORT).chain(&NESTED_SETTINGS).any(|other| *other == key);
-        self.body.iter().filter(move |(key, _)| !is_other(key)).chain(nested).filter(|(_, value)| !value.is_null())
+        let nested = NESTED_SETTINGS
+            .iter()
+            .filter_map(|key| self.body.get(*key)?.as_object())
+            .flatten();
+        let is_other = |key: &str| {
+            PROMPT
+                .iter()
+                .chain(&TRANSPORT)
+                .chain(&NESTED_SETTINGS)
+                .any(|other| *other == key)
+        };
+        self.body
+            .iter()
+            .filter(move |(key, _)| !is_other(key))
+            .chain(nested)
+            .filter(|(_, value)| !value.is_null())
     }
 
     /// The sequences of the reply, all under `id`; or one that holds the reason why there are none.
-    pub(super) fn sequences(&self, id: &str, reply: Result<&[u8], String>) -> (Vec<Sequence>, Facts) {
+    pub(super) fn sequences(
+        &self,
+        id: &str,
+        reply: Result<&[u8], String>,
+    ) -> (Vec<Sequence>, Facts) {
         let read = |body| ledger_readers::read_reply(body, Some(&Value::Object(self.body.clone())));
-        let reply =
-            reply.and_then(|body| read(body).map_err(|error| format!("the reply cannot be read: {}", error.problem)));
+        let reply = reply.and_then(|body| {
+            read(body).map_err(|error| format!("the reply cannot be read: {}", error.problem))
+        });
         let (mut sequences, facts) = match reply {
             Ok(reply) => (reply.sequences, reply.facts),
-            Err(reason) => (vec![Sequence { error: Some(reason), ..Sequence::default() }], Facts::default()),
+            Err(reason) => (
+                vec![Sequence {
+                    error: Some(reason),
+                    ..Sequence::default()
+                }],
+                Facts::default(),
+            ),
         };
         let mut prompts = 0..;
         for sequence in &mut sequences {
             // Only a scored prompt has an id already.
             if sequence.id.replace(id.to_owned()).is_some() {
-                (sequence.id, sequence.sample) = (Some(format!("{id}/prompt")), prompts.next().unwrap_or_default());
+                (sequence.id, sequence.sample) = (
+                    Some(format!("{id}/prompt")),
+                    prompts.next().unwrap_or_default(),
+                );
             }
         }
         if let Some(first) = sequences.first_mut() {
@@ -104,7 +150,12 @@ impl Request {
 }
 
 /// `body` with a request for `count` alternatives, if it is JSON and its client asked for no logprobs.
-pub(super) fn with_logprobs(path: &str, body: &[u8], count: u32, engine: Option<&str>) -> Option<Vec<u8>> {
+pub(super) fn with_logprobs(
+    path: &str,
+    body: &[u8],
+    count: u32,
+    engine: Option<&str>,
+) -> Option<Vec<u8>> {
     let mut body: Map<String, Value> = serde_json::from_slice(body).ok()?;
     let ends = |end| path.ends_with(end);
     let mut wanted = if ends("/chat/completions") || ends("/api/chat") || ends("/api/generate") {
@@ -112,13 +163,22 @@ pub(super) fn with_logprobs(path: &str, body: &[u8], count: u32, engine: Option<
     } else if ends("/completions") {
         vec![("logprobs", json!(count))]
     } else if ends("/completion") {
-        vec![("n_probs", json!(count.max(1))), ("return_tokens", json!(true))]
+        vec![
+            ("n_probs", json!(count.max(1))),
+            ("return_tokens", json!(true)),
+        ]
     } else if ends("/generate") && engine == Some("sglang") {
-        vec![("return_logprob", json!(true)), ("top_logprobs_num", json!(count))]
+        vec![
+            ("return_logprob", json!(true)),
+            ("top_logprobs_num", json!(count)),
+        ]
     } else {
         return None;
     };
-    if body.get(wanted[0].0).is_some_and(|asked| !asked.is_null() && *asked != false) {
+    if body
+        .get(wanted[0].0)
+        .is_some_and(|asked| !asked.is_null() && *asked != false)
+    {
         wanted.clear();
     }
     // With the ids, the run can be scored again token by token.
@@ -126,7 +186,11 @@ pub(super) fn with_logprobs(path: &str, body: &[u8], count: u32, engine: Option<
         wanted.push(("return_token_ids", json!(true)));
     }
     let is_changed = !wanted.is_empty();
-    body.extend(wanted.into_iter().map(|(key, value)| (key.to_owned(), value)));
+    body.extend(
+        wanted
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value)),
+    );
     is_changed.then(|| Value::Object(body).to_string().into_bytes())
 }
 
@@ -137,7 +201,15 @@ pub(super) fn refusal(status: u16, body: &[u8]) -> String {
         return format!("HTTP {status}: the server refused the key, or the lack of one");
     }
     let read = ledger_readers::read_reply(body, None).ok();
-    let message = read.and_then(|reply| reply.sequences.into_iter().find_map(|sequence| sequence.error));
+    let message = read.and_then(|reply| {
+        reply
+            .sequences
+            .into_iter()
+            .find_map(|sequence| sequence.error)
+    });
     let message = message.unwrap_or_else(|| String::from_utf8_lossy(body).trim().to_owned());
-    format!("HTTP {status}{}{message:.EXCERPT$}", if message.is_empty() { "" } else { ": " })
+    format!(
+        "HTTP {status}{}{message:.EXCERPT$}",
+        if message.is_empty() { "" } else { ": " }
+    )
 }

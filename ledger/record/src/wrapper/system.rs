@@ -1,5 +1,8 @@
 //! The wrapper's system calls.
-#![allow(unsafe_code, reason = "signal dispositions and masks have no safe interface")]
+#![allow(
+    unsafe_code,
+    reason = "signal dispositions and masks have no safe interface"
+)]
 
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
@@ -23,7 +26,11 @@ pub(super) fn end_with_parent(command: &mut Command) {
         let parent = getpid();
         let in_child = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
-            if getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
+            if getppid() == Some(parent) {
+                Ok(())
+            } else {
+                Err(rustix::io::Errno::SRCH.into())
+            }
         };
         // SAFETY: between fork and exec, this makes two system calls and neither allocates nor locks.
         unsafe { command.pre_exec(in_child) };

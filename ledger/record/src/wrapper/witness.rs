@@ -20,26 +20,48 @@ impl Witness {
     pub(super) fn start() -> Self {
         let mut command = Command::new("cat");
         // It ends when this pipe closes, however `ledger` ends.
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         system::block_signals(&mut command);
-        Self { process: command.spawn().ok(), early: BTreeSet::new() }
+        Self {
+            process: command.spawn().ok(),
+            early: BTreeSet::new(),
+        }
     }
 
     /// Those of `received` that the witness got too. A pending signal cannot be cleared, so a new witness takes over.
     pub(super) fn also_received(&mut self, received: &BTreeSet<i32>) -> BTreeSet<i32> {
         let old = std::mem::replace(self, Self::start());
         // With no witness or no /proc, assume that the terminal's keys came from the terminal.
-        let guess = || if system::is_in_foreground() { [SIGINT, SIGQUIT].into() } else { BTreeSet::new() };
-        let Some(pending) = old.pending() else { return guess() };
+        let guess = || {
+            if system::is_in_foreground() {
+                [SIGINT, SIGQUIT].into()
+            } else {
+                BTreeSet::new()
+            }
+        };
+        let Some(pending) = old.pending() else {
+            return guess();
+        };
         self.early = &pending - received;
         &(&pending | &old.early) & received
     }
 
     fn pending(&self) -> Option<BTreeSet<i32>> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.as_ref()?.id())).ok()?;
-        let mask = status.lines().find_map(|line| line.strip_prefix("ShdPnd:"))?;
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.process.as_ref()?.id()))
+                .ok()?;
+        let mask = status
+            .lines()
+            .find_map(|line| line.strip_prefix("ShdPnd:"))?;
         let mask = u64::from_str_radix(mask.trim(), 16).ok()?;
-        Some((1..=64).filter(|signal| mask >> (signal - 1) & 1 == 1).collect())
+        Some(
+            (1..=64)
+                .filter(|signal| mask >> (signal - 1) & 1 == 1)
+                .collect(),
+        )
     }
 }
 

@@ -37,7 +37,11 @@ pub fn load(
 ) -> Result<Loaded, Error> {
     let sized = |usual: Batching| {
         let sequences = compute.batch_size.unwrap_or(usual.sequences);
-        Batching { sequences, rows: usual.rows.max(sequences), ..usual }
+        Batching {
+            sequences,
+            rows: usual.rows.max(sequences),
+            ..usual
+        }
     };
     let may_fall_back = compute.device == Device::Auto;
     match (compute.device != Device::Cpu).then(Cuda::open) {
@@ -51,24 +55,48 @@ pub fn load(
                 Err(EngineError::Backend(error)) if may_fall_back => {
                     progress.note(&format!("{error}; using the CPU"));
                 }
-                engine => return Ok(Loaded { engine: engine?, batching: sized(Batching::GPU), device: "cuda", unit }),
+                engine => {
+                    return Ok(Loaded {
+                        engine: engine?,
+                        batching: sized(Batching::GPU),
+                        device: "cuda",
+                        unit,
+                    });
+                }
             }
         }
     }
-    let cpu = cpu(compute.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)))?;
+    let cpu = cpu(compute
+        .threads
+        .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)))?;
     let unit = cpu.isa().name().to_owned();
-    Ok(Loaded { engine: package.load(cpu, rounding, progress)?, batching: sized(Batching::CPU), device: "cpu", unit })
+    Ok(Loaded {
+        engine: package.load(cpu, rounding, progress)?,
+        batching: sized(Batching::CPU),
+        device: "cpu",
+        unit,
+    })
 }
 
 /// With the instruction set that `LEDGER_ISA` names, or else the fastest.
 fn cpu(threads: usize) -> Result<Cpu, Error> {
-    let Some(asked) = std::env::var("LEDGER_ISA").ok().filter(|name| !name.is_empty()) else {
+    let Some(asked) = std::env::var("LEDGER_ISA")
+        .ok()
+        .filter(|name| !name.is_empty())
+    else {
         return Ok(Cpu::new(threads));
     };
     let available = Isa::available();
-    let cpu = available.iter().find(|isa| isa.name() == asked).and_then(|&isa| Cpu::with_isa(threads, isa));
+    let cpu = available
+        .iter()
+        .find(|isa| isa.name() == asked)
+        .and_then(|&isa| Cpu::with_isa(threads, isa));
     cpu.ok_or_else(|| Error::NoSuchIsa {
         asked,
-        available: available.iter().map(|isa| isa.name()).collect::<Vec<_>>().join(", "),
+        available: available
+            .iter()
+            .map(|isa| isa.name())
+            .collect::<Vec<_>>()
+            .join(", "),
     })
 }

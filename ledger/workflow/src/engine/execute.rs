@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use ledger_engine::kernels::{ARITHMETIC, Dtype};
 use ledger_engine::{EngineError, Finish, Listener, Others, Output, Task};
 use ledger_schemas::{
-    Alternatives, AlternativesKind, Digest, Finding, Meaning, Outcome, Progress, Run, Score, Sequence, Status, Unit,
+    Alternatives, AlternativesKind, Digest, Finding, Meaning, Outcome, Progress, Run, Score,
+    Sequence, Status, Unit,
 };
 
 use super::device::{self, Device, Loaded};
@@ -38,8 +39,9 @@ pub struct Work<'a> {
 
 /// Equal for the same items in the same order, in one release.
 pub fn digest(items: &[Item]) -> Digest {
-    let each =
-        items.iter().map(|item| Digest::of(format!("{:?}", (&item.row.id, item.row.sample, &item.job)).as_bytes()));
+    let each = items.iter().map(|item| {
+        Digest::of(format!("{:?}", (&item.row.id, item.row.sample, &item.job)).as_bytes())
+    });
     Digest::of(each.map(String::from).collect::<String>().as_bytes())
 }
 
@@ -56,10 +58,23 @@ pub fn fill(Item { job, row }: Item, output: &Output) -> Sequence {
         finish_reason: finish_reason.map(str::to_owned),
         prompt_token_ids: Some(job.prompt),
         token_ids: Some(output.tokens.clone()),
-        logprobs: Some(output.logprobs.iter().map(|&logprob| Score::from(logprob)).collect()),
-        top_logprobs: has_others
-            .then(|| Alternatives::from_ids(output.others.iter().map(|position| position.iter().copied()))),
-        alternatives: (has_others && matches!(job.others, Others::Named(_))).then_some(AlternativesKind::Named),
+        logprobs: Some(
+            output
+                .logprobs
+                .iter()
+                .map(|&logprob| Score::from(logprob))
+                .collect(),
+        ),
+        top_logprobs: has_others.then(|| {
+            Alternatives::from_ids(
+                output
+                    .others
+                    .iter()
+                    .map(|position| position.iter().copied()),
+            )
+        }),
+        alternatives: (has_others && matches!(job.others, Others::Named(_)))
+            .then_some(AlternativesKind::Named),
         meaning: Some(Meaning::Raw),
         ..row
     }
@@ -109,8 +124,12 @@ impl<'a> Work<'a> {
         match self.run(task, loaded, items, &mut outputs, &mut journal) {
             // A GPU can also run out of memory halfway, and the CPU gives the same bits.
             Err(EngineError::Backend(error)) if self.compute.device == Device::Auto => {
-                self.progress.note(&format!("{error}; going on with the CPU"));
-                let compute = Compute { device: Device::Cpu, ..self.compute.clone() };
+                self.progress
+                    .note(&format!("{error}; going on with the CPU"));
+                let compute = Compute {
+                    device: Device::Cpu,
+                    ..self.compute.clone()
+                };
                 let loaded = device::load(&model.package, &compute, rounding, self.progress)?;
                 self.run(task, loaded, items, &mut outputs, &mut journal)?;
             }
@@ -129,16 +148,33 @@ impl<'a> Work<'a> {
         outputs: &mut [Option<Output>],
         journal: &mut Option<Journal>,
     ) -> Result<(), EngineError> {
-        let waiting: Vec<usize> = (0..items.len()).filter(|&index| outputs[index].is_none()).collect();
+        let waiting: Vec<usize> = (0..items.len())
+            .filter(|&index| outputs[index].is_none())
+            .collect();
         let jobs: Vec<_> = waiting.iter().map(|&index| &items[index].job).collect();
-        self.progress.start(task, Some(jobs.iter().map(|job| job.cost() as u64).sum()), Unit::Tokens);
-        let (watch, start) = (&*self.watch.get_or_insert_with(Watch::start), Instant::now());
-        let mut collector =
-            Collector { waiting: &waiting, outputs, journal, device: loaded.device, watch, progress: self.progress };
+        self.progress.start(
+            task,
+            Some(jobs.iter().map(|job| job.cost() as u64).sum()),
+            Unit::Tokens,
+        );
+        let (watch, start) = (
+            &*self.watch.get_or_insert_with(Watch::start),
+            Instant::now(),
+        );
+        let mut collector = Collector {
+            waiting: &waiting,
+            outputs,
+            journal,
+            device: loaded.device,
+            watch,
+            progress: self.progress,
+        };
         let outcome = loaded.engine.run(&jobs, loaded.batching, &mut collector);
         self.progress.finish();
 
-        let length = |&index: &usize| Some(items[index].job.prompt.len() + outputs[index].as_ref()?.tokens.len() - 1);
+        let length = |&index: &usize| {
+            Some(items[index].job.prompt.len() + outputs[index].as_ref()?.tokens.len() - 1)
+        };
         let tokens: usize = waiting.iter().filter_map(length).sum();
         if tokens > 0 || (outcome.is_ok() && self.devices.is_empty()) {
             self.devices.insert(loaded.device.to_owned());
@@ -149,9 +185,18 @@ impl<'a> Work<'a> {
         outcome
     }
 
-    fn warn_of_length(&self, model: &Model, items: &[Item], rounding: Option<Dtype>) -> Result<(), Error> {
+    fn warn_of_length(
+        &self,
+        model: &Model,
+        items: &[Item],
+        rounding: Option<Dtype>,
+    ) -> Result<(), Error> {
         let longest = items.iter().map(|item| item.job.cost()).max().unwrap_or(0);
-        if let Some(context) = model.package.context()?.filter(|&context| longest > context && rounding.is_none()) {
+        if let Some(context) = model
+            .package
+            .context()?
+            .filter(|&context| longest > context && rounding.is_none())
+        {
             self.progress.note(&format!(
                 "a sequence of up to {longest} tokens is longer than the {context} that this model was made for"
             ));
@@ -167,18 +212,30 @@ impl<'a> Work<'a> {
         rounding: Option<Dtype>,
         outputs: &mut [Option<Output>],
     ) -> Option<Journal> {
-        let key = Digest::of(format!("{ARITHMETIC} {} {rounding:?} {}", model.digest()?, digest(items)).as_bytes());
+        let key = Digest::of(
+            format!(
+                "{ARITHMETIC} {} {rounding:?} {}",
+                model.digest()?,
+                digest(items)
+            )
+            .as_bytes(),
+        );
         let open = || -> Result<_, Box<dyn std::error::Error>> {
             Ok(Journal::open(&self.project.store().local(JOURNALS)?, &key)?)
         };
-        let (journal, entries) = open().inspect_err(|error| warn_no_resume(self.progress, error)).ok()?;
+        let (journal, entries) = open()
+            .inspect_err(|error| warn_no_resume(self.progress, error))
+            .ok()?;
         for (index, device, output) in entries.into_iter().filter(|entry| entry.0 < items.len()) {
             outputs[index] = Some(output);
             self.devices.insert(device);
         }
         let done = outputs.iter().flatten().count();
         if done > 0 {
-            self.progress.note(&format!("resuming: {done} of {} sequences are already done", items.len()));
+            self.progress.note(&format!(
+                "resuming: {done} of {} sequences are already done",
+                items.len()
+            ));
         }
         self.resumed += done;
         Some(journal)
@@ -188,16 +245,27 @@ impl<'a> Work<'a> {
     pub fn describe(&self, run: &mut Run, measurements: &str) {
         let done = run.sequences().len();
         let manifest = &mut run.manifest;
-        manifest.facts.set("settings.device", self.devices.iter().cloned().collect::<Vec<_>>().join("+"));
+        manifest.facts.set(
+            "settings.device",
+            self.devices.iter().cloned().collect::<Vec<_>>().join("+"),
+        );
         if let Some(unit) = &self.unit {
             manifest.facts.set("host.engine_unit", unit.as_str());
-            manifest.facts.set(format!("{measurements}.seconds"), self.time.as_secs_f64());
+            manifest
+                .facts
+                .set(format!("{measurements}.seconds"), self.time.as_secs_f64());
         }
         if self.tokens > 0 {
-            manifest.facts.set(format!("{measurements}.tokens_per_s"), self.tokens as f64 / self.time.as_secs_f64());
+            manifest.facts.set(
+                format!("{measurements}.tokens_per_s"),
+                self.tokens as f64 / self.time.as_secs_f64(),
+            );
         }
         if self.resumed > 0 {
-            let message = format!("{} sequences were computed by an earlier call, which was interrupted", self.resumed);
+            let message = format!(
+                "{} sequences were computed by an earlier call, which was interrupted",
+                self.resumed
+            );
             manifest.notes.push(Finding::note("resumed", message));
         }
         if self.is_interrupted() {
@@ -205,7 +273,10 @@ impl<'a> Work<'a> {
                 "stopped after {done} of {} sequences; the same command goes on from there",
                 manifest.expected_sequences.unwrap_or(0)
             );
-            manifest.outcome = Outcome { signal: self.signal, ..Outcome::ended(Status::Cancelled, detail) };
+            manifest.outcome = Outcome {
+                signal: self.signal,
+                ..Outcome::ended(Status::Cancelled, detail)
+            };
         }
     }
 
@@ -218,7 +289,9 @@ impl<'a> Work<'a> {
 }
 
 fn warn_no_resume(progress: &dyn Progress, cause: &dyn std::fmt::Display) {
-    progress.note(&format!("this run cannot be resumed if it is interrupted: {cause}"));
+    progress.note(&format!(
+        "this run cannot be resumed if it is interrupted: {cause}"
+    ));
 }
 
 struct Collector<'a> {
@@ -234,12 +307,20 @@ struct Collector<'a> {
 impl Listener for Collector<'_> {
     fn advanced(&mut self, cost: usize) -> ControlFlow<()> {
         self.progress.advance(cost as u64);
-        if self.watch.signal().is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if self.watch.signal().is_some() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     }
 
     fn finished(&mut self, job: usize, output: Output) {
         let index = self.waiting[job];
-        if let Some(Err(error)) = self.journal.as_mut().map(|journal| journal.append(index, self.device, &output)) {
+        if let Some(Err(error)) = self
+            .journal
+            .as_mut()
+            .map(|journal| journal.append(index, self.device, &output))
+        {
             warn_no_resume(self.progress, &error);
             // The disk may be full, and the run itself needs the room.
             self.journal.take().into_iter().for_each(Journal::discard);

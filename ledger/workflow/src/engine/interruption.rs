@@ -17,9 +17,16 @@ struct Flags {
 
 /// A handler cannot be taken back, so these stay for the life of the process.
 static FLAGS: LazyLock<Flags> = LazyLock::new(|| {
-    let flags = Flags { caught: Arc::default(), term_kills: Arc::default(), interrupt_kills: Arc::default() };
+    let flags = Flags {
+        caught: Arc::default(),
+        term_kills: Arc::default(),
+        interrupt_kills: Arc::default(),
+    };
     // If a handler is refused, the signal kills as usual, and the journal still has the finished work.
-    for (signal, kills) in [(SIGINT, &flags.interrupt_kills), (SIGTERM, &flags.term_kills)] {
+    for (signal, kills) in [
+        (SIGINT, &flags.interrupt_kills),
+        (SIGTERM, &flags.term_kills),
+    ] {
         let _ = flag::register_conditional_default(signal, Arc::clone(kills));
         let _ = flag::register_usize(signal, Arc::clone(&flags.caught), signal as usize);
     }

@@ -34,12 +34,22 @@ pub struct Journal {
 }
 
 fn convert<A: Copy, B>(others: &[Vec<(u32, A)>], value: fn(A) -> B) -> Vec<Vec<(u32, B)>> {
-    others.iter().map(|position| position.iter().map(|&(id, logprob)| (id, value(logprob))).collect()).collect()
+    others
+        .iter()
+        .map(|position| {
+            position
+                .iter()
+                .map(|&(id, logprob)| (id, value(logprob)))
+                .collect()
+        })
+        .collect()
 }
 
 fn parse(text: &[u8]) -> Option<Entry> {
     let (checksum, json) = str::from_utf8(text).ok()?.split_once(' ')?;
-    let line: Line = serde_json::from_str(json).ok().filter(|_| Digest::of(json.as_bytes()).short() == checksum)?;
+    let line: Line = serde_json::from_str(json)
+        .ok()
+        .filter(|_| Digest::of(json.as_bytes()).short() == checksum)?;
     let floats = |bits: Vec<u32>| bits.into_iter().map(f32::from_bits).collect();
     let output = Output {
         tokens: line.tokens,
@@ -56,9 +66,16 @@ impl Journal {
     pub fn open(folder: &Path, key: &Digest) -> io::Result<(Self, Vec<Entry>)> {
         fs::create_dir_all(folder)?;
         let path = folder.join(key.as_str());
-        let file = File::options().read(true).append(true).create(true).open(&path)?;
-        let entries =
-            BufReader::new(&file).split(b'\n').map_while(Result::ok).filter_map(|line| parse(&line)).collect();
+        let file = File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&path)?;
+        let entries = BufReader::new(&file)
+            .split(b'\n')
+            .map_while(Result::ok)
+            .filter_map(|line| parse(&line))
+            .collect();
         Ok((Self { path, file }, entries))
     }
 
@@ -67,14 +84,18 @@ impl Journal {
         let json = serde_json::to_string(&Line {
             index,
             device: device.to_owned(),
-            finish: FINISHES.iter().take_while(|&&finish| finish != output.finish).count(),
+            finish: FINISHES
+                .iter()
+                .take_while(|&&finish| finish != output.finish)
+                .count(),
             tokens: output.tokens.clone(),
             logprobs: bits(&output.logprobs),
             others: convert(&output.others, f32::to_bits),
             shortfalls: bits(&output.shortfalls),
         })?;
         // The line break comes first, to close whatever a killed run left.
-        self.file.write_all(format!("\n{} {json}", Digest::of(json.as_bytes()).short()).as_bytes())
+        self.file
+            .write_all(format!("\n{} {json}", Digest::of(json.as_bytes()).short()).as_bytes())
     }
 
     /// Deletes it, once its run is saved.
@@ -92,13 +113,31 @@ mod tests {
     fn a_torn_line_costs_only_its_own_sequence() {
         let (folder, key) = (tempfile::tempdir().unwrap(), Digest::of(b"key"));
         let others = vec![vec![(3, f32::NEG_INFINITY)]];
-        let output =
-            Output { tokens: vec![7], logprobs: vec![-1e-40], others, shortfalls: vec![0.5], finish: Finish::Stop };
+        let output = Output {
+            tokens: vec![7],
+            logprobs: vec![-1e-40],
+            others,
+            shortfalls: vec![0.5],
+            finish: Finish::Stop,
+        };
         let (mut journal, _) = Journal::open(folder.path(), &key).unwrap();
         (0..2).for_each(|index| journal.append(index, "cpu", &output).unwrap());
-        journal.file.set_len(journal.file.metadata().unwrap().len() - 5).unwrap();
-        Journal::open(folder.path(), &key).unwrap().0.append(2, "cuda", &output).unwrap();
+        journal
+            .file
+            .set_len(journal.file.metadata().unwrap().len() - 5)
+            .unwrap();
+        Journal::open(folder.path(), &key)
+            .unwrap()
+            .0
+            .append(2, "cuda", &output)
+            .unwrap();
         let (_, entries) = Journal::open(folder.path(), &key).unwrap();
-        assert_eq!(entries, [(0, "cpu".to_owned(), output.clone()), (2, "cuda".to_owned(), output)]);
+        assert_eq!(
+            entries,
+            [
+                (0, "cpu".to_owned(), output.clone()),
+                (2, "cuda".to_owned(), output)
+            ]
+        );
     }
 }

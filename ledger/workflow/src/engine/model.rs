@@ -30,28 +30,55 @@ impl Model {
         let find = |(name, revision): Name<'_>, wanted| -> Result<(Source, PathBuf), Error> {
             let source = hub.find(name, revision, wanted, progress)?;
             let path = source.path.clone().unwrap_or_default();
-            Ok((Source { path: Some(project.folder().join(&path)), ..source }, path))
+            Ok((
+                Source {
+                    path: Some(project.folder().join(&path)),
+                    ..source
+                },
+                path,
+            ))
         };
         let (weights, path) = find(weights, Wanted::Model)?;
-        let (adapter, adapter_path) = adapter.map(|adapter| find(adapter, Wanted::Adapter)).transpose()?.unzip();
+        let (adapter, adapter_path) = adapter
+            .map(|adapter| find(adapter, Wanted::Adapter))
+            .transpose()?
+            .unzip();
         let package = Package::open(&path, adapter_path.as_deref())?;
 
-        let used = ModelUse { weights, tokenizer: None, adapters: adapter.into_iter().collect() };
+        let used = ModelUse {
+            weights,
+            tokenizer: None,
+            adapters: adapter.into_iter().collect(),
+        };
         let mut observations = ledger_probe::models(project.root(), &[used], progress);
         let all_files = observations.facts.clone();
-        for (parent, files) in [("model.files", package.files()), ("model.adapter.files", &package.adapter_files())] {
+        for (parent, files) in [
+            ("model.files", package.files()),
+            ("model.adapter.files", &package.adapter_files()),
+        ] {
             let is_read = |name: &str| files.iter().any(|file| file.ends_with(Path::new(name)));
             for (name, _) in all_files.under(parent).filter(|(name, _)| !is_read(name)) {
                 observations.facts.remove(&format!("{parent}.{name}"));
             }
         }
-        Ok(Self { package, observations, all_files })
+        Ok(Self {
+            package,
+            observations,
+            all_files,
+        })
     }
 
     /// Equal for models that compute the same, wherever they lie; `None` if a file could not be hashed.
     pub fn digest(&self) -> Option<Digest> {
         let facts = &self.observations.facts;
-        let files: Vec<_> = facts.seen().filter(|(path, _)| path.contains(".files.")).collect();
-        facts.unknown().next().is_none().then(|| Digest::of(format!("{files:?}").as_bytes()))
+        let files: Vec<_> = facts
+            .seen()
+            .filter(|(path, _)| path.contains(".files."))
+            .collect();
+        facts
+            .unknown()
+            .next()
+            .is_none()
+            .then(|| Digest::of(format!("{files:?}").as_bytes()))
     }
 }

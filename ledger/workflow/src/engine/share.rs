@@ -21,7 +21,10 @@ impl FromStr for Share {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.split_once('/').map(|(index, count)| (index.parse(), count.parse())) {
+        match text
+            .split_once('/')
+            .map(|(index, count)| (index.parse(), count.parse()))
+        {
             Some((Ok(index), Ok(count))) if index < count => Ok(Self::Of(index, count)),
             _ if text == "auto" => Ok(Self::Auto),
             _ => Err("give auto, or I/N with I from 0 to N-1"),
@@ -34,19 +37,30 @@ impl Share {
     pub(super) fn resolve(self, whole: String) -> Result<Shard, Error> {
         let (index, count) = match self {
             Self::Of(index, count) => (index, count),
-            Self::Auto => {
-                ledger_probe::scheduler_shard().map(|shard| (shard.index, shard.count)).ok_or(Error::NoScheduler)?
-            }
+            Self::Auto => ledger_probe::scheduler_shard()
+                .map(|shard| (shard.index, shard.count))
+                .ok_or(Error::NoScheduler)?,
         };
-        Ok(Shard { index, count, whole: Some(whole) })
+        Ok(Shard {
+            index,
+            count,
+            whole: Some(whole),
+        })
     }
 }
 
 /// The items of one share, in their order. The costliest is dealt first, and each goes to the share with the least.
 pub(super) fn take<T>(items: Vec<T>, shard: &Shard, cost: impl Fn(&T) -> usize) -> Vec<T> {
-    let mut order: Vec<_> = items.iter().map(|item| Reverse(cost(item).max(1))).zip(0..items.len()).collect();
+    let mut order: Vec<_> = items
+        .iter()
+        .map(|item| Reverse(cost(item).max(1)))
+        .zip(0..items.len())
+        .collect();
     order.sort_unstable();
-    let mut loads: BinaryHeap<_> = (0..shard.count).take(items.len()).map(|share| Reverse((0, share))).collect();
+    let mut loads: BinaryHeap<_> = (0..shard.count)
+        .take(items.len())
+        .map(|share| Reverse((0, share)))
+        .collect();
     let mut is_ours = vec![false; items.len()];
     for (Reverse(cost), item) in order {
         if let Some(mut lightest) = loads.peek_mut() {
@@ -54,7 +68,11 @@ pub(super) fn take<T>(items: Vec<T>, shard: &Shard, cost: impl Fn(&T) -> usize) 
             is_ours[item] = lightest.0.1 == shard.index;
         }
     }
-    items.into_iter().zip(is_ours).filter_map(|(item, is_ours)| is_ours.then_some(item)).collect()
+    items
+        .into_iter()
+        .zip(is_ours)
+        .filter_map(|(item, is_ours)| is_ours.then_some(item))
+        .collect()
 }
 
 #[cfg(test)]
@@ -64,10 +82,24 @@ mod tests {
     #[test]
     fn shares_cover_the_whole_once_and_balance_tokens_not_rows() {
         let costs = vec![1, 90, 2, 30, 31, 3, 29, 44, 40];
-        let share = |index| take(costs.clone(), &Shard { index, count: 3, whole: None }, |&cost| cost);
+        let share = |index| {
+            take(
+                costs.clone(),
+                &Shard {
+                    index,
+                    count: 3,
+                    whole: None,
+                },
+                |&cost| cost,
+            )
+        };
         let shares = [0, 1, 2].map(share);
         assert_eq!(shares[0], [90]);
-        assert!(shares.iter().all(|share| share.iter().sum::<usize>().abs_diff(90) <= 10));
+        assert!(
+            shares
+                .iter()
+                .all(|share| share.iter().sum::<usize>().abs_diff(90) <= 10)
+        );
         let (mut all, mut sorted) = (shares.concat(), costs.clone());
         all.sort_unstable();
         sorted.sort_unstable();

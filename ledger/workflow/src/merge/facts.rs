@@ -17,12 +17,18 @@ const DIFFERENCES_LISTED: usize = 6;
 /// The merged facts, and a warning for each share that departs from the most.
 pub(super) fn merge(shares: &[Run], classes: &Classes) -> Result<(Facts, Vec<Finding>), Refusal> {
     let mut merged = Facts::default();
-    for (path, reason) in shares.iter().flat_map(|share| share.manifest.facts.unknown()) {
+    for (path, reason) in shares
+        .iter()
+        .flat_map(|share| share.manifest.facts.unknown())
+    {
         merged.set_unknown(path, reason);
     }
     let mut departures: BTreeMap<usize, Vec<(Class, String)>> = BTreeMap::new();
-    let paths: BTreeSet<&str> =
-        shares.iter().flat_map(|share| share.manifest.facts.seen()).map(|(path, _)| path).collect();
+    let paths: BTreeSet<&str> = shares
+        .iter()
+        .flat_map(|share| share.manifest.facts.seen())
+        .map(|(path, _)| path)
+        .collect();
     for path in paths {
         let class = classes.of(path);
         let mut values = Vec::new();
@@ -31,37 +37,67 @@ pub(super) fn merge(shares: &[Run], classes: &Classes) -> Result<(Facts, Vec<Fin
                 Fact::Seen(value) => values.push((index, Some(value))),
                 Fact::Absent if USED_FILES.iter().any(|files| path.starts_with(files)) => {}
                 Fact::Absent => values.push((index, None)),
-                Fact::Unknown(reason) => merged.set_unknown(path, format!("in {}, {reason}", share.label)),
+                Fact::Unknown(reason) => {
+                    merged.set_unknown(path, format!("in {}, {reason}", share.label))
+                }
             }
         }
         let (usual_share, usual) = most_common(&values);
         values.retain(|(_, value)| *value != usual);
         let Some(&(odd_share, odd)) = values.first() else {
-            let is_known_to_all =
-                !shares.iter().any(|share| matches!(share.manifest.facts.get(path), Fact::Unknown(_)));
-            usual.filter(|_| is_known_to_all).inspect(|&value| merged.set(path, value.clone()));
+            let is_known_to_all = !shares
+                .iter()
+                .any(|share| matches!(share.manifest.facts.get(path), Fact::Unknown(_)));
+            usual
+                .filter(|_| is_known_to_all)
+                .inspect(|&value| merged.set(path, value.clone()));
             continue;
         };
         let (a, b) = (&shares[usual_share], &shares[odd_share]);
         match class {
             Class::Incidental | Class::Measurement => continue,
-            Class::Model | Class::Code if usual.is_some() && odd.is_some() && path != "git.patch" => {
-                let difference = format!("{path} is {} in the first, and {} in the second", shown(usual), shown(odd));
-                return Err(Refusal::Unrelated { a: a.label.clone(), b: b.label.clone(), difference });
+            Class::Model | Class::Code
+                if usual.is_some() && odd.is_some() && path != "git.patch" =>
+            {
+                let difference = format!(
+                    "{path} is {} in the first, and {} in the second",
+                    shown(usual),
+                    shown(odd)
+                );
+                return Err(Refusal::Unrelated {
+                    a: a.label.clone(),
+                    b: b.label.clone(),
+                    difference,
+                });
             }
             Class::Input | Class::Result => {}
             _ if OF_THE_SHARE.contains(&path) => {}
             _ => values.iter().for_each(|&(index, value)| {
                 let departure = format!("{path} is {}, not {}", shown(value), shown(usual));
-                departures.entry(index).or_default().push((class, departure));
+                departures
+                    .entry(index)
+                    .or_default()
+                    .push((class, departure));
             }),
         }
         merged.set_unknown(
             path,
-            format!("the shares differ: {} on {}, {} on {}", shown(usual), place(a), shown(odd), place(b)),
+            format!(
+                "the shares differ: {} on {}, {} on {}",
+                shown(usual),
+                place(a),
+                shown(odd),
+                place(b)
+            ),
         );
     }
-    Ok((merged, departures.into_iter().map(|(index, departures)| odd_node(&shares[index], departures)).collect()))
+    Ok((
+        merged,
+        departures
+            .into_iter()
+            .map(|(index, departures)| odd_node(&shares[index], departures))
+            .collect(),
+    ))
 }
 
 /// The commonest value, and the first share that has it.
@@ -73,26 +109,47 @@ fn most_common<'a>(values: &[(usize, Option<&'a Value>)]) -> (usize, Option<&'a 
             None => groups.push(((index, value), 1)),
         }
     }
-    groups.into_iter().rev().max_by_key(|(_, count)| *count).map(|(first, _)| first).unwrap_or_default()
+    groups
+        .into_iter()
+        .rev()
+        .max_by_key(|(_, count)| *count)
+        .map(|(first, _)| first)
+        .unwrap_or_default()
 }
 
 fn odd_node(share: &Run, mut departures: Vec<(Class, String)>) -> Finding {
     departures.sort();
-    let mut listed: Vec<&str> = departures.iter().take(DIFFERENCES_LISTED).map(|(_, text)| text.as_str()).collect();
+    let mut listed: Vec<&str> = departures
+        .iter()
+        .take(DIFFERENCES_LISTED)
+        .map(|(_, text)| text.as_str())
+        .collect();
     let more = format!("and {} more", departures.len() - listed.len());
     listed.extend((departures.len() > listed.len()).then_some(more.as_str()));
-    let message = format!("{} differs from the other shares: {}", place(share), listed.join("; "));
-    Finding::warning("odd-node", message).advise("Run that share again on a node like the others, or replay it.")
+    let message = format!(
+        "{} differs from the other shares: {}",
+        place(share),
+        listed.join("; ")
+    );
+    Finding::warning("odd-node", message)
+        .advise("Run that share again on a node like the others, or replay it.")
 }
 
 /// The node that made a share.
 fn place(share: &Run) -> String {
     let facts = &share.manifest.facts;
     let node = facts.text("job.node").or(facts.text("host.name"));
-    node.map_or_else(|| share.label.clone(), |node| format!("node {node} ({})", share.label))
+    node.map_or_else(
+        || share.label.clone(),
+        |node| format!("node {node} ({})", share.label),
+    )
 }
 
 fn shown(value: Option<&Value>) -> String {
-    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let plain = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    };
     value.map_or("absent".to_owned(), |value| format!("{:.40}", plain(value)))
 }

@@ -6,8 +6,10 @@ use crate::check_name;
 
 const SCRIPT_ENDINGS: [&str; 8] = ["py", "sh", "bash", "js", "mjs", "ts", "R", "jl"];
 /// Programs that start what is really meant, and their subcommands.
-const LAUNCHERS: [&str; 12] =
-    ["env", "uv", "uvx", "poetry", "pixi", "pipenv", "run", "nice", "time", "nohup", "srun", "stdbuf"];
+const LAUNCHERS: [&str; 12] = [
+    "env", "uv", "uvx", "poetry", "pixi", "pipenv", "run", "nice", "time", "nohup", "srun",
+    "stdbuf",
+];
 const PYTHON_PROGRAMS: [&str; 5] = ["torchrun", "accelerate", "lm_eval", "lm-eval", "vllm"];
 
 fn file_name(word: &str) -> &str {
@@ -16,28 +18,39 @@ fn file_name(word: &str) -> &str {
 
 /// The script's stem, else the module after `-m`, else the program.
 pub(super) fn default_name(command: &[String]) -> String {
-    let is_program = |word: &&str| !LAUNCHERS.contains(word) && !word.contains('=') && !word.starts_with('-');
+    let is_program =
+        |word: &&str| !LAUNCHERS.contains(word) && !word.contains('=') && !word.starts_with('-');
     let program = command.iter().map(|word| file_name(word)).find(is_program);
     let is_python = command.iter().any(|word| is_python(word));
     let previous = std::iter::once("").chain(command.iter().map(String::as_str));
-    let mut words = previous.zip(command).filter(|(_, word)| !word.contains(char::is_whitespace));
+    let mut words = previous
+        .zip(command)
+        .filter(|(_, word)| !word.contains(char::is_whitespace));
     let script = words.find_map(|(flag, word)| match file_name(word).rsplit_once('.') {
         _ if flag == "-m" && is_python => Some(word.as_str()),
         Some((stem, ending)) if SCRIPT_ENDINGS.contains(&ending) => Some(stem),
         _ => None,
     });
-    script.into_iter().chain(program).find_map(|name| check_name(name).ok()).unwrap_or_else(|| "run".to_owned())
+    script
+        .into_iter()
+        .chain(program)
+        .find_map(|name| check_name(name).ok())
+        .unwrap_or_else(|| "run".to_owned())
 }
 
 fn is_python(word: &str) -> bool {
     let name = file_name(word);
     let version = name.strip_prefix("python");
-    version.is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || c == '.')) || PYTHON_PROGRAMS.contains(&name)
+    version.is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || c == '.'))
+        || PYTHON_PROGRAMS.contains(&name)
 }
 
 /// Whether the command names a Python, which should then have reported.
 pub(super) fn runs_python(command: &[String]) -> bool {
-    command.iter().any(|word| is_python(word)) || command.first().is_some_and(|program| program.ends_with(".py"))
+    command.iter().any(|word| is_python(word))
+        || command
+            .first()
+            .is_some_and(|program| program.ends_with(".py"))
 }
 
 /// The command without the places that differ from one checkout to the next.
@@ -63,7 +76,10 @@ mod tests {
             ("./nightly.sh", "nightly"),
             ("@odd", "run"),
         ] {
-            assert_eq!(default_name(&command.split(' ').map(str::to_owned).collect::<Vec<_>>()), name);
+            assert_eq!(
+                default_name(&command.split(' ').map(str::to_owned).collect::<Vec<_>>()),
+                name
+            );
         }
     }
 }

@@ -9,8 +9,13 @@ use std::path::PathBuf;
 use ledger_schemas::Digest;
 
 fn list() -> Option<PathBuf> {
-    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let state = absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")))?;
+    let absolute = |name| {
+        std::env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
+    let state =
+        absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")))?;
     Some(state.join("inference-ledger/recorded"))
 }
 
@@ -18,11 +23,17 @@ fn list() -> Option<PathBuf> {
 pub(super) fn remember(id: &Digest) {
     let append = |path: PathBuf| -> io::Result<()> {
         path.parent().map(fs::create_dir_all).transpose()?;
-        File::options().append(true).create(true).open(path)?.write_all(format!("{id}\n").as_bytes())
+        File::options()
+            .append(true)
+            .create(true)
+            .open(path)?
+            .write_all(format!("{id}\n").as_bytes())
     };
     let _ = list().map(append);
 }
 
 pub(crate) fn contains(id: &Digest) -> bool {
-    list().and_then(|path| fs::read_to_string(path).ok()).is_some_and(|ids| ids.lines().any(|line| line == id.as_str()))
+    list()
+        .and_then(|path| fs::read_to_string(path).ok())
+        .is_some_and(|ids| ids.lines().any(|line| line == id.as_str()))
 }

@@ -13,7 +13,9 @@ pub(crate) fn recover(project: &Project, progress: &dyn Progress) {
     for pending in Pending::abandoned(project.store()) {
         let folder = pending.path().display().to_string();
         if let Err(error) = finish(project, pending, progress) {
-            progress.note(&format!("the unfinished run in {folder} could not be saved: {error}"));
+            progress.note(&format!(
+                "the unfinished run in {folder} could not be saved: {error}"
+            ));
         }
     }
 }
@@ -24,7 +26,9 @@ fn finish(project: &Project, pending: Pending, progress: &dyn Progress) -> Resul
         return Ok(());
     };
     let mut run = draft.open(&draft.manifest().name)?;
-    let last_alive = pending.last_alive().and_then(|time| Timestamp::try_from(time).ok());
+    let last_alive = pending
+        .last_alive()
+        .and_then(|time| Timestamp::try_from(time).ok());
     run.manifest.saved = last_alive.map(stamp).max(run.manifest.started.clone());
     if run.manifest.outcome.status == Status::Killed && run.manifest.outcome.signal.is_none() {
         run.manifest.outcome.detail = Some("ledger was killed while the command ran".to_owned());
@@ -34,16 +38,27 @@ fn finish(project: &Project, pending: Pending, progress: &dyn Progress) -> Resul
     ledger_probe::traced(project.root(), &trace, progress).add_to(&mut run);
     inside.add_to(&mut run);
     gather::refuse_repeated_ids(&mut run);
-    for path in run.manifest.recipe.iter().flat_map(|recipe| &recipe.readouts) {
-        let reason =
-            format!("{path} was not read, since a later run may have replaced it; `ledger import` can read it");
+    for path in run
+        .manifest
+        .recipe
+        .iter()
+        .flat_map(|recipe| &recipe.readouts)
+    {
+        let reason = format!(
+            "{path} was not read, since a later run may have replaced it; `ledger import` can read it"
+        );
         run.manifest.capture_failures.push(reason);
     }
     let message = "this record was finished by a later command, so its packages and files were fingerprinted then";
-    run.manifest.notes.push(Finding::warning("recovered", message));
+    run.manifest
+        .notes
+        .push(Finding::warning("recovered", message));
 
     super::save(project, &mut run, Some(pending), None)?;
     let id = run.id.as_ref().map_or("", |id| id.short());
-    progress.note(&format!("saved {id}, a run of {} that ledger had not finished recording", run.manifest.name));
+    progress.note(&format!(
+        "saved {id}, a run of {} that ledger had not finished recording",
+        run.manifest.name
+    ));
     Ok(())
 }

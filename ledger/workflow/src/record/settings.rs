@@ -36,7 +36,10 @@ const DETERMINISTIC: [(&str, Setting); 11] = [
     ("MKL_DYNAMIC", Fixed("FALSE")),
     ("MKL_CBWR", Fixed("AUTO")),
     ("ROCBLAS_DEFAULT_ATOMICS_MODE", Fixed("0")),
-    ("XLA_FLAGS", Appended("--xla_gpu_exclude_nondeterministic_ops=true")),
+    (
+        "XLA_FLAGS",
+        Appended("--xla_gpu_exclude_nondeterministic_ops=true"),
+    ),
 ];
 
 /// The variables to give the command, each of which is also noted in `facts`.
@@ -56,7 +59,11 @@ pub(super) fn variables(
     if recipe.mode != Mode::Observe {
         facts.set("settings.seed", seed.to_string());
     }
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from).to_string();
+    let cores = || {
+        std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .to_string()
+    };
     let mut variables = vec![("LEDGER_SEED", seed.to_string())];
     for (name, setting) in tables.iter().copied().flatten() {
         let value = match (setting, inherited(name)) {
@@ -64,13 +71,17 @@ pub(super) fn variables(
             (_, Some(_)) => continue,
             (Fixed(value) | Appended(value), None) => (*value).to_owned(),
             (HashSeed, None) => (seed as u32).to_string(),
-            (Threads, None) => {
-                pinned.get(*name).cloned().or_else(|| inherited("OMP_NUM_THREADS")).unwrap_or_else(cores)
-            }
+            (Threads, None) => pinned
+                .get(*name)
+                .cloned()
+                .or_else(|| inherited("OMP_NUM_THREADS"))
+                .unwrap_or_else(cores),
         };
         variables.push((name, value));
     }
-    variables.iter().for_each(|(name, value)| facts.set(format!("settings.set.{name}"), value.as_str()));
+    variables
+        .iter()
+        .for_each(|(name, value)| facts.set(format!("settings.set.{name}"), value.as_str()));
     variables
 }
 
@@ -84,7 +95,10 @@ pub(crate) fn pinned_by(facts: &Facts) -> BTreeMap<String, String> {
 
 /// The hook's own entry of `with_hook`, followed by `entries`.
 pub(super) fn after_hook(with_hook: &OsStr, entries: &str) -> OsString {
-    let mut path = std::env::split_paths(with_hook).next().unwrap_or_default().into_os_string();
+    let mut path = std::env::split_paths(with_hook)
+        .next()
+        .unwrap_or_default()
+        .into_os_string();
     if !entries.is_empty() {
         path.extend([OsStr::new(":"), OsStr::new(entries)]);
     }

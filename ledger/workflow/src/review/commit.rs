@@ -24,15 +24,35 @@ pub(super) struct Commit {
 
 /// What `git` prints for `arguments` in `root`.
 pub(super) fn git(root: &Path, arguments: &[&str]) -> Result<String, ReviewError> {
-    let output = run(root, ledger_probe::git::command(root).args(arguments).stdin(Stdio::null()))?;
-    Ok(String::from_utf8_lossy(&output).trim_end_matches('\n').to_owned())
+    let output = run(
+        root,
+        ledger_probe::git::command(root)
+            .args(arguments)
+            .stdin(Stdio::null()),
+    )?;
+    Ok(String::from_utf8_lossy(&output)
+        .trim_end_matches('\n')
+        .to_owned())
 }
 
 /// The same, with `input`, which goes through a file so that neither side waits for the other.
-pub(super) fn git_with(root: &Path, arguments: &[&str], input: &str) -> Result<Vec<u8>, ReviewError> {
-    let filled = |mut file: fs::File| file.write_all(input.as_bytes()).and_then(|()| file.rewind()).map(|()| file);
-    let file = tempfile::tempfile().and_then(filled).map_err(Error::io("write a temporary file"))?;
-    run(root, ledger_probe::git::command(root).args(arguments).stdin(file))
+pub(super) fn git_with(
+    root: &Path,
+    arguments: &[&str],
+    input: &str,
+) -> Result<Vec<u8>, ReviewError> {
+    let filled = |mut file: fs::File| {
+        file.write_all(input.as_bytes())
+            .and_then(|()| file.rewind())
+            .map(|()| file)
+    };
+    let file = tempfile::tempfile()
+        .and_then(filled)
+        .map_err(Error::io("write a temporary file"))?;
+    run(
+        root,
+        ledger_probe::git::command(root).args(arguments).stdin(file),
+    )
 }
 
 fn run(root: &Path, git: &mut Command) -> Result<Vec<u8>, ReviewError> {
@@ -58,9 +78,21 @@ pub(super) fn place_of(path: &str) -> Option<Place> {
 
 /// The files that `ls-tree` lists for `path` at `commit`, each with its object.
 fn list(root: &Path, commit: &str, path: &str) -> Result<HashMap<String, String>, ReviewError> {
-    let listing = git(root, &["--literal-pathspecs", "ls-tree", "-r", "-z", commit, "--", path])?;
+    let listing = git(
+        root,
+        &[
+            "--literal-pathspecs",
+            "ls-tree",
+            "-r",
+            "-z",
+            commit,
+            "--",
+            path,
+        ],
+    )?;
     let file = |line: &str| {
-        line.split_once('\t').and_then(|(about, path)| Some((path.to_owned(), about.rsplit(' ').next()?.to_owned())))
+        line.split_once('\t')
+            .and_then(|(about, path)| Some((path.to_owned(), about.rsplit(' ').next()?.to_owned())))
     };
     Ok(listing.split('\0').filter_map(file).collect())
 }
@@ -69,15 +101,29 @@ impl Commit {
     pub fn find(root: &Path, revision: &str) -> Result<Self, ReviewError> {
         let id = match git(
             root,
-            &["rev-parse", "--quiet", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")],
+            &[
+                "rev-parse",
+                "--quiet",
+                "--verify",
+                "--end-of-options",
+                &format!("{revision}^{{commit}}"),
+            ],
         ) {
             Err(ReviewError::Git { complaint, .. }) if complaint.is_empty() => {
-                return Err(ReviewError::NoBase { revision: revision.to_owned(), fetch: fetch_command(revision) });
+                return Err(ReviewError::NoBase {
+                    revision: revision.to_owned(),
+                    fetch: fetch_command(revision),
+                });
             }
             id => id?,
         };
         let scratch = tempfile::tempdir().map_err(Error::io("create a temporary folder"))?;
-        Ok(Self { root: root.to_owned(), objects: list(root, &id, FOLDER)?, id, scratch })
+        Ok(Self {
+            root: root.to_owned(),
+            objects: list(root, &id, FOLDER)?,
+            id,
+            scratch,
+        })
     }
 
     pub fn has(&self, place: &Place) -> bool {
@@ -85,8 +131,13 @@ impl Commit {
     }
 
     /// Copies the files that `objects` names to the scratch folder.
-    fn copy<'a>(&self, objects: impl Iterator<Item = (&'a String, &'a String)>) -> Result<(), ReviewError> {
-        let (paths, objects): (Vec<_>, Vec<_>) = objects.map(|(path, object)| (path, format!("{object}\n"))).unzip();
+    fn copy<'a>(
+        &self,
+        objects: impl Iterator<Item = (&'a String, &'a String)>,
+    ) -> Result<(), ReviewError> {
+        let (paths, objects): (Vec<_>, Vec<_>) = objects
+            .map(|(path, object)| (path, format!("{object}\n")))
+            .unzip();
         if paths.is_empty() {
             return Ok(());
         }
@@ -99,13 +150,18 @@ impl Commit {
             };
             let content;
             (content, rest) = next_object(rest).ok_or_else(unreadable)?;
-            write(&self.scratch.path().join(path), content).map_err(Error::io("write a temporary file"))?;
+            write(&self.scratch.path().join(path), content)
+                .map_err(Error::io("write a temporary file"))?;
         }
         Ok(())
     }
 
     fn copy_places(&self, start: &str) -> Result<(), ReviewError> {
-        self.copy(self.objects.iter().filter(|(path, _)| path.starts_with(start) && place_of(path).is_some()))
+        self.copy(
+            self.objects
+                .iter()
+                .filter(|(path, _)| path.starts_with(start) && place_of(path).is_some()),
+        )
     }
 
     /// A copy of the file at `path`, from the root, if the commit has it.
@@ -113,14 +169,21 @@ impl Commit {
         let path = path.trim_start_matches("./");
         let found = list(&self.root, &self.id, path)?;
         self.copy(found.get_key_value(path).into_iter())?;
-        Ok(found.contains_key(path).then(|| self.scratch.path().join(path)))
+        Ok(found
+            .contains_key(path)
+            .then(|| self.scratch.path().join(path)))
     }
 
     pub fn policy(&self) -> Result<Policy, ReviewError> {
-        let Some(copy) = self.file(POLICY_FILE)? else { return Ok(Policy::default()) };
+        let Some(copy) = self.file(POLICY_FILE)? else {
+            return Ok(Policy::default());
+        };
         let text = ledger_readers::text::read_text(&copy).map_err(Error::from)?;
         let path = format!("{POLICY_FILE} at {:.12}", self.id).into();
-        Ok(toml::from_str(&text).map_err(|source| Error::Policy { path, source: Box::new(source) })?)
+        Ok(toml::from_str(&text).map_err(|source| Error::Policy {
+            path,
+            source: Box::new(source),
+        })?)
     }
 
     pub fn baselines(&self) -> Result<BTreeMap<String, Baseline>, ReviewError> {
@@ -133,7 +196,13 @@ impl Commit {
         let object = |place| self.objects.get_key_value(&path_of(&place));
         self.copy(object(Place::Entry(id.clone())).into_iter())?;
         let entry = self.store().get(id)?;
-        self.copy(entry.manifest().blobs.values().filter_map(|blob| object(Place::Blob(blob.blake3.clone()))))?;
+        self.copy(
+            entry
+                .manifest()
+                .blobs
+                .values()
+                .filter_map(|blob| object(Place::Blob(blob.blake3.clone()))),
+        )?;
         Ok(self.store().get(id)?)
     }
 
@@ -156,8 +225,15 @@ impl Commit {
 /// The content of the first object in the output of `cat-file --batch`, and what follows it.
 fn next_object(output: &[u8]) -> Option<(&[u8], &[u8])> {
     let (header, rest) = output.split_at(output.iter().position(|&byte| byte == b'\n')? + 1);
-    let (content, rest) =
-        rest.split_at_checked(str::from_utf8(header).ok()?.trim_end().rsplit(' ').next()?.parse().ok()?)?;
+    let (content, rest) = rest.split_at_checked(
+        str::from_utf8(header)
+            .ok()?
+            .trim_end()
+            .rsplit(' ')
+            .next()?
+            .parse()
+            .ok()?,
+    )?;
     Some((content, rest.get(1..)?))
 }
 
@@ -171,7 +247,13 @@ fn fetch_command(revision: &str) -> String {
     match revision.strip_prefix("origin/") {
         _ if revision.contains(['~', '^']) => "git fetch --unshallow".to_owned(),
         _ if is_hash => format!("git fetch origin {revision}"),
-        Some(branch) => format!("git fetch origin {}", word(&format!("{branch}:refs/remotes/{revision}"))),
-        None => format!("git fetch origin {}", word(&format!("{revision}:{revision}"))),
+        Some(branch) => format!(
+            "git fetch origin {}",
+            word(&format!("{branch}:refs/remotes/{revision}"))
+        ),
+        None => format!(
+            "git fetch origin {}",
+            word(&format!("{revision}:{revision}"))
+        ),
     }
 }

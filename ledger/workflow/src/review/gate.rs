@@ -3,7 +3,9 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schemas::{Decision, Digest, Finding, GateReport, GatedRun, Level, Progress, Run, matches_pattern};
+use ledger_schemas::{
+    Decision, Digest, Finding, GateReport, GatedRun, Level, Progress, Run, matches_pattern,
+};
 use ledger_store::{Baseline, Head, Place};
 
 use super::history::Branch;
@@ -23,19 +25,39 @@ pub struct GateRequest {
 }
 
 /// Judges the runs of `request`, and under a base all that the branch has done to the ledger.
-pub fn gate(project: &Project, request: &GateRequest, progress: &dyn Progress) -> Result<GateReport, ReviewError> {
+pub fn gate(
+    project: &Project,
+    request: &GateRequest,
+    progress: &dyn Progress,
+) -> Result<GateReport, ReviewError> {
     crate::record::recover(project, progress);
-    let mut branch = request.base.as_ref().map(|revision| Branch::compare(project, revision, progress)).transpose()?;
-    let mut findings = branch.as_mut().map(|branch| std::mem::take(&mut branch.findings)).unwrap_or_default();
+    let mut branch = request
+        .base
+        .as_ref()
+        .map(|revision| Branch::compare(project, revision, progress))
+        .transpose()?;
+    let mut findings = branch
+        .as_mut()
+        .map(|branch| std::mem::take(&mut branch.findings))
+        .unwrap_or_default();
     let mut project = project.clone();
     if let Some(branch) = &branch {
         let proposed = std::mem::replace(project.policy_mut(), branch.base.policy()?);
-        if proposed != *project.policy() && branch.fork().policy().is_ok_and(|policy| policy != proposed) {
+        if proposed != *project.policy()
+            && branch
+                .fork()
+                .policy()
+                .is_ok_and(|policy| policy != proposed)
+        {
             let warning = Finding::warning(
                 "policy-changed",
                 format!("this branch changes {POLICY_FILE}; the gate used the base's"),
             );
-            findings.push(warning.advise("A new policy takes effect once it is merged, so propose it by itself."));
+            findings.push(
+                warning.advise(
+                    "A new policy takes effect once it is merged, so propose it by itself.",
+                ),
+            );
         }
     }
 
@@ -51,12 +73,16 @@ pub fn gate(project: &Project, request: &GateRequest, progress: &dyn Progress) -
     };
     let mut given: BTreeMap<String, Vec<Run>> = BTreeMap::new();
     // In an empty ledger, a required run's absence says more than that there is no latest.
-    let takes_latest =
-        request.runs.is_empty() && branch.is_none() && (!gate.heads().is_empty() || gate.required_names().is_empty());
+    let takes_latest = request.runs.is_empty()
+        && branch.is_none()
+        && (!gate.heads().is_empty() || gate.required_names().is_empty());
     let latest = takes_latest.then(|| "@".to_owned());
     for spec in request.runs.iter().chain(&latest) {
         for run in project.resolve_all(spec, progress)? {
-            given.entry(run.manifest.name.clone()).or_default().push(run);
+            given
+                .entry(run.manifest.name.clone())
+                .or_default()
+                .push(run);
         }
     }
     gate.judge_all(given, request.runs.is_empty() || branch.is_some())?;
@@ -83,24 +109,43 @@ struct Judged {
 
 impl<'a> Gate<'a> {
     /// Judges `given`; and with `whole`, every other name that the policy, the baselines or the branch bring in.
-    fn judge_all(&mut self, mut given: BTreeMap<String, Vec<Run>>, whole: bool) -> Result<(), ReviewError> {
+    fn judge_all(
+        &mut self,
+        mut given: BTreeMap<String, Vec<Run>>,
+        whole: bool,
+    ) -> Result<(), ReviewError> {
         let policy = self.project.policy();
         let mut names: BTreeSet<String> = given.keys().cloned().collect();
         let mut versions = [BTreeMap::new(), BTreeMap::new(), BTreeMap::new()];
         if let Some(branch) = self.branch {
-            versions = [branch.base.baselines()?, branch.fork().baselines()?, baselines::all(self.project.store())?];
-            names.extend(versions.iter().flat_map(BTreeMap::keys).chain(branch.added.keys()).cloned());
+            versions = [
+                branch.base.baselines()?,
+                branch.fork().baselines()?,
+                baselines::all(self.project.store())?,
+            ];
+            names.extend(
+                versions
+                    .iter()
+                    .flat_map(BTreeMap::keys)
+                    .chain(branch.added.keys())
+                    .cloned(),
+            );
         }
         if whole {
             names.extend(self.required_names());
         }
-        let partners = |name: &String| policy.rules(name).and_then(|rules| rules.differs_from).unwrap_or_default();
+        let partners = |name: &String| {
+            policy
+                .rules(name)
+                .and_then(|rules| rules.differs_from)
+                .unwrap_or_default()
+        };
         let needed: BTreeSet<String> = names.iter().flat_map(partners).collect();
 
         for name in names.union(&needed) {
             let judge = self.judge(name);
-            let is_needed =
-                needed.contains(name) || judge.rules.required == Some(true) && judge.rules.retired != Some(true);
+            let is_needed = needed.contains(name)
+                || judge.rules.required == Some(true) && judge.rules.retired != Some(true);
             let given = given.remove(name).unwrap_or_default();
             match self.branch {
                 Some(branch) => self.judge_on_branch(
@@ -133,34 +178,70 @@ impl<'a> Gate<'a> {
     {
         let rules = self.project.policy().rules(name).unwrap_or_default();
         let base = self.branch.map(|branch| &branch.base);
-        Judge { project: self.project, base, name, rules, require_scores: self.require_scores, progress: self.progress }
+        Judge {
+            project: self.project,
+            base,
+            name,
+            rules,
+            require_scores: self.require_scores,
+            progress: self.progress,
+        }
     }
 
     /// The names that the policy requires. A pattern requires each name in the ledger that it matches, and at least one.
     fn required_names(&self) -> BTreeSet<String> {
         let policy = self.project.policy();
         let mut names = BTreeSet::new();
-        for pattern in
-            policy.runs.keys().filter(|pattern| policy.rules(pattern).is_some_and(|rules| rules.required == Some(true)))
-        {
-            let known = if pattern.contains('*') { self.heads() } else { &[] };
-            let matching: BTreeSet<&String> =
-                known.iter().map(|head| &head.name).filter(|name| matches_pattern(pattern, name)).collect();
-            names.extend(if matching.is_empty() { BTreeSet::from([pattern]) } else { matching }.into_iter().cloned());
+        for pattern in policy.runs.keys().filter(|pattern| {
+            policy
+                .rules(pattern)
+                .is_some_and(|rules| rules.required == Some(true))
+        }) {
+            let known = if pattern.contains('*') {
+                self.heads()
+            } else {
+                &[]
+            };
+            let matching: BTreeSet<&String> = known
+                .iter()
+                .map(|head| &head.name)
+                .filter(|name| matches_pattern(pattern, name))
+                .collect();
+            names.extend(
+                if matching.is_empty() {
+                    BTreeSet::from([pattern])
+                } else {
+                    matching
+                }
+                .into_iter()
+                .cloned(),
+            );
         }
         names.retain(|name| {
-            policy.rules(name).is_some_and(|rules| rules.required == Some(true) && rules.retired != Some(true))
+            policy
+                .rules(name)
+                .is_some_and(|rules| rules.required == Some(true) && rules.retired != Some(true))
         });
         names
     }
 
     /// An entry that cannot be read is left out: under a base it has been reported, and it can only cause a failure.
     fn heads(&self) -> &[Head] {
-        self.heads.get_or_init(|| self.project.store().heads().map(|(heads, _)| heads).unwrap_or_default())
+        self.heads.get_or_init(|| {
+            self.project
+                .store()
+                .heads()
+                .map(|(heads, _)| heads)
+                .unwrap_or_default()
+        })
     }
 
     fn newest(&self, name: &str) -> Result<Option<Run>, ReviewError> {
-        self.heads().iter().find(|head| head.name == name).map(|head| self.load(&head.id)).transpose()
+        self.heads()
+            .iter()
+            .find(|head| head.name == name)
+            .map(|head| self.load(&head.id))
+            .transpose()
     }
 
     /// The run `id`. It is the base's copy if the branch has damaged it, or parted before it was added.
@@ -173,10 +254,9 @@ impl<'a> Gate<'a> {
                 .values()
                 .all(|blob| blob.local || store.path(&Place::Blob(blob.blake3.clone())).is_file())
         };
-        match self
-            .branch
-            .filter(|branch| !here.as_ref().is_ok_and(is_whole) && branch.base.has(&Place::Entry(id.clone())))
-        {
+        match self.branch.filter(|branch| {
+            !here.as_ref().is_ok_and(is_whole) && branch.base.has(&Place::Entry(id.clone()))
+        }) {
             Some(branch) => Ok(branch.base.run(id)?.open(id.short())?),
             None => Ok(here?),
         }
@@ -187,19 +267,31 @@ impl<'a> Gate<'a> {
             Ok(run) => return Some(run),
             Err(error) => error,
         };
-        let advice =
-            format!("Commit the run's files in runs/, or set another: {}", baselines::accept_command(name, None));
+        let advice = format!(
+            "Commit the run's files in runs/, or set another: {}",
+            baselines::accept_command(name, None)
+        );
         self.findings.push(
-            Finding::failure("missing", format!("the baseline of {name} cannot be read: {error}")).advise(advice),
+            Finding::failure(
+                "missing",
+                format!("the baseline of {name} cannot be read: {error}"),
+            )
+            .advise(advice),
         );
         None
     }
 
     fn report_missing(&mut self, name: &str) {
-        let advice = format!("Record it, and commit runs/: {}", record_command(name, None));
+        let advice = format!(
+            "Record it, and commit runs/: {}",
+            record_command(name, None)
+        );
         self.findings.push(
-            Finding::failure("missing-run", format!("the policy requires a run named {name}, and there is none"))
-                .advise(advice),
+            Finding::failure(
+                "missing-run",
+                format!("the policy requires a run named {name}, and there is none"),
+            )
+            .advise(advice),
         );
     }
 
@@ -213,18 +305,37 @@ impl<'a> Gate<'a> {
             self.report_missing(name);
         }
         let has_rules = self.project.policy().rules(name).is_some();
-        let baseline = if has_rules { self.load_baseline(name, store.baseline(name)?.as_ref()) } else { None };
+        let baseline = if has_rules {
+            self.load_baseline(name, store.baseline(name)?.as_ref())
+        } else {
+            None
+        };
         for run in runs {
             let mut gated = judge.alone(&run)?;
             if has_rules {
                 judge.freshness(&mut gated, &run)?;
                 judge.against(&mut gated, &run, baseline.as_ref());
             } else if run.id.as_ref().is_some_and(|id| store.contains(id)) {
-                let findings = judge.tree().freshness(&run)?.findings(&record_command(name, Some(&run)));
-                let stale = findings.into_iter().filter(|finding| finding.level == Level::Failure);
-                add(&mut gated, stale.map(|finding| Finding { level: Level::Warning, ..finding }));
+                let findings = judge
+                    .tree()
+                    .freshness(&run)?
+                    .findings(&record_command(name, Some(&run)));
+                let stale = findings
+                    .into_iter()
+                    .filter(|finding| finding.level == Level::Failure);
+                add(
+                    &mut gated,
+                    stale.map(|finding| Finding {
+                        level: Level::Warning,
+                        ..finding
+                    }),
+                );
             }
-            self.judged.push(Judged { name: name.to_owned(), run, gated });
+            self.judged.push(Judged {
+                name: name.to_owned(),
+                run,
+                gated,
+            });
         }
         Ok(())
     }
@@ -239,9 +350,15 @@ impl<'a> Gate<'a> {
         is_needed: bool,
     ) -> Result<(), ReviewError> {
         let name = judge.name;
-        let versions = if judge.rules.retired == Some(true) { [None; 3] } else { versions };
-        let proposal =
-            baselines::proposed(name, versions).map_err(|finding| self.findings.push(finding)).ok().flatten();
+        let versions = if judge.rules.retired == Some(true) {
+            [None; 3]
+        } else {
+            versions
+        };
+        let proposal = baselines::proposed(name, versions)
+            .map_err(|finding| self.findings.push(finding))
+            .ok()
+            .flatten();
         let proposed = self.load_baseline(name, proposal);
         // Replacing a baseline is also the way out when the old one has been lost.
         let old = if proposed.is_some() {
@@ -251,8 +368,14 @@ impl<'a> Gate<'a> {
         };
         let baseline = proposed.as_ref().or(old.as_ref());
 
-        let added = branch.added.get(name).map(Vec::as_slice).unwrap_or_default();
-        if let Some(newest) = added.first().filter(|newest| runs.iter().all(|run| run.id.as_ref() != Some(&newest.id)))
+        let added = branch
+            .added
+            .get(name)
+            .map(Vec::as_slice)
+            .unwrap_or_default();
+        if let Some(newest) = added
+            .first()
+            .filter(|newest| runs.iter().all(|run| run.id.as_ref() != Some(&newest.id)))
         {
             runs.push(self.load(&newest.id)?);
         }
@@ -263,7 +386,13 @@ impl<'a> Gate<'a> {
             self.report_missing(name);
         }
         let current: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
-        runs.splice(..0, proposed.iter().filter(|run| !current.contains(&run.id)).cloned());
+        runs.splice(
+            ..0,
+            proposed
+                .iter()
+                .filter(|run| !current.contains(&run.id))
+                .cloned(),
+        );
         let judged: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
 
         for run in runs {
@@ -274,12 +403,18 @@ impl<'a> Gate<'a> {
             match proposal.filter(|proposal| Some(&proposal.run) == run.id.as_ref()) {
                 Some(proposal) => {
                     gated.comparison = old.as_ref().map(|old| judge.comparison(&run, old));
-                    gated.accepted =
-                        Some(proposal.reason.clone().unwrap_or_else(|| format!("the first baseline of {name}")));
+                    gated.accepted = Some(
+                        proposal
+                            .reason
+                            .clone()
+                            .unwrap_or_else(|| format!("the first baseline of {name}")),
+                    );
                 }
                 None => judge.against(&mut gated, &run, baseline),
             }
-            if let Some((newest, older)) = added.split_first().filter(|(newest, _)| Some(&newest.id) == run.id.as_ref())
+            if let Some((newest, older)) = added
+                .split_first()
+                .filter(|(newest, _)| Some(&newest.id) == run.id.as_ref())
             {
                 gated.superseded = older
                     .iter()
@@ -288,7 +423,11 @@ impl<'a> Gate<'a> {
                     .collect();
                 add(&mut gated, newest.may_not_supersede(older));
             }
-            self.judged.push(Judged { name: name.to_owned(), run, gated });
+            self.judged.push(Judged {
+                name: name.to_owned(),
+                run,
+                gated,
+            });
         }
         Ok(())
     }
@@ -296,17 +435,28 @@ impl<'a> Gate<'a> {
     /// The run that speaks for a name to which the branch adds none: its baseline while that is fresh, else its newest.
     fn standing(&self, judge: &Judge, baseline: Option<&Run>) -> Result<Option<Run>, ReviewError> {
         match baseline {
-            Some(baseline) if judge.tree().freshness(baseline)?.vouches() => Ok(Some(baseline.clone())),
+            Some(baseline) if judge.tree().freshness(baseline)?.vouches() => {
+                Ok(Some(baseline.clone()))
+            }
             _ => {
-                let is_later = |run: &Run| baseline.is_none_or(|baseline| run.manifest.saved > baseline.manifest.saved);
-                Ok(self.newest(judge.name)?.filter(is_later).or(baseline.cloned()))
+                let is_later = |run: &Run| {
+                    baseline.is_none_or(|baseline| run.manifest.saved > baseline.manifest.saved)
+                };
+                Ok(self
+                    .newest(judge.name)?
+                    .filter(is_later)
+                    .or(baseline.cloned()))
             }
         }
     }
 
     fn report(mut self) -> GateReport {
         let runs: Vec<GatedRun> = self.judged.into_iter().map(|judged| judged.gated).collect();
-        let failed = self.findings.iter().any(|finding| finding.level == Level::Failure).then_some(Decision::Fail);
+        let failed = self
+            .findings
+            .iter()
+            .any(|finding| finding.level == Level::Failure)
+            .then_some(Decision::Fail);
         let decision = runs.iter().map(|run| run.decision).chain(failed).max().unwrap_or_else(|| {
             let warning = Finding::warning(
                 "nothing-checked",
@@ -317,7 +467,13 @@ impl<'a> Gate<'a> {
             );
             Decision::Unchecked
         });
-        self.findings.sort_by_key(|finding| std::cmp::Reverse(finding.level));
-        GateReport { decision, base: self.branch.map(|branch| branch.base.id.clone()), runs, findings: self.findings }
+        self.findings
+            .sort_by_key(|finding| std::cmp::Reverse(finding.level));
+        GateReport {
+            decision,
+            base: self.branch.map(|branch| branch.base.id.clone()),
+            runs,
+            findings: self.findings,
+        }
     }
 }

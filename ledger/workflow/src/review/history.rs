@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use ledger_schemas::{Digest, Finding, Level, Link, Progress, Readouts, Relation, Run, Shard, Side, Silent, Unit};
+use ledger_schemas::{
+    Digest, Finding, Level, Link, Progress, Readouts, Relation, Run, Shard, Side, Silent, Unit,
+};
 use ledger_store::{FOLDER, Place, Store};
 
 use super::commit::{Commit, git, path_of, place_of};
@@ -37,20 +39,36 @@ impl Added {
     pub fn may_not_supersede(&self, older: &[Added]) -> Option<Finding> {
         let is_sibling = |other: &&Added| {
             let shares = self.shard.as_ref().zip(other.shard.as_ref());
-            shares.is_some_and(|(ours, theirs)| ours.index != theirs.index && ours.count == theirs.count)
+            shares.is_some_and(|(ours, theirs)| {
+                ours.index != theirs.index && ours.count == theirs.count
+            })
         };
-        let is_broken_repeat =
-            |other: &&Added| other.side.summary.non_finite > 0 && self.is_linked(Relation::Repeats, other);
+        let is_broken_repeat = |other: &&Added| {
+            other.side.summary.non_finite > 0 && self.is_linked(Relation::Repeats, other)
+        };
         let (id, message, advice) = if let Some(other) = older.iter().find(is_sibling) {
-            let message =
-                format!("this run and {} are shares of one whole, and neither speaks for it", other.id.short());
-            ("unmerged", message, "Join the shares with `ledger merge`, and commit runs/.")
+            let message = format!(
+                "this run and {} are shares of one whole, and neither speaks for it",
+                other.id.short()
+            );
+            (
+                "unmerged",
+                message,
+                "Join the shares with `ledger merge`, and commit runs/.",
+            )
         } else if let Some(other) = older.iter().find(is_broken_repeat) {
             let message = format!("its repeat {} holds NaN or infinity", other.id.short());
-            ("non-finite", message, "The fault comes and goes: find it, and then record the run again.")
+            (
+                "non-finite",
+                message,
+                "The fault comes and goes: find it, and then record the run again.",
+            )
         } else {
-            let saved = self.saved.filter(|saved| !older.is_empty() && *saved > Timestamp::now() + CLOCK_SKEW)?;
-            let message = format!("the run is dated {saved:.0}, in the future, so it may hide newer runs");
+            let saved = self
+                .saved
+                .filter(|saved| !older.is_empty() && *saved > Timestamp::now() + CLOCK_SKEW)?;
+            let message =
+                format!("the run is dated {saved:.0}, in the future, so it may hide newer runs");
             (
                 "future-run",
                 message,
@@ -61,22 +79,43 @@ impl Added {
     }
 
     fn is_linked(&self, relation: Relation, other: &Added) -> bool {
-        self.links.iter().any(|link| link.relation == relation && link.run == other.id)
+        self.links
+            .iter()
+            .any(|link| link.relation == relation && link.run == other.id)
     }
 
     /// A replay only scores another run's tokens again, so it does not supersede that run.
     fn rank(&self) -> (bool, Option<Timestamp>, &Digest) {
-        (self.links.iter().all(|link| link.relation != Relation::Replays), self.saved, &self.id)
+        (
+            self.links
+                .iter()
+                .all(|link| link.relation != Relation::Replays),
+            self.saved,
+            &self.id,
+        )
     }
 }
 
 impl Branch {
-    pub fn compare(project: &Project, revision: &str, progress: &dyn Progress) -> Result<Self, ReviewError> {
+    pub fn compare(
+        project: &Project,
+        revision: &str,
+        progress: &dyn Progress,
+    ) -> Result<Self, ReviewError> {
         let (root, store) = (project.root(), project.store());
         let base = Commit::find(root, revision)?;
         let parted = git(root, &["merge-base", &base.id, "HEAD"]).ok();
-        let fork = parted.as_ref().filter(|id| **id != base.id).map(|id| Commit::find(root, id)).transpose()?;
-        let mut branch = Self { base, fork, added: BTreeMap::new(), findings: Vec::new() };
+        let fork = parted
+            .as_ref()
+            .filter(|id| **id != base.id)
+            .map(|id| Commit::find(root, id))
+            .transpose()?;
+        let mut branch = Self {
+            base,
+            fork,
+            added: BTreeMap::new(),
+            findings: Vec::new(),
+        };
 
         // Git would take a replaced entry for a renamed one.
         let changes = git(
@@ -95,7 +134,8 @@ impl Branch {
         )?;
         let fields: Vec<&str> = changes.split('\0').collect();
         let mut ids = BTreeSet::from_iter(store.ids()?);
-        let (mut deleted, mut rewritten, mut rewritten_blobs) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut deleted, mut rewritten, mut rewritten_blobs) =
+            (Vec::new(), Vec::new(), Vec::new());
         for &[status, path] in fields.as_chunks().0 {
             match (status, place_of(path)) {
                 (_, None | Some(Place::Baseline(_))) => {}
@@ -111,19 +151,39 @@ impl Branch {
         }
         // Nor does packing a blob again, or mending a damaged one, alter a record.
         if !rewritten_blobs.is_empty()
-            && store.check(&Silent)?.findings.iter().any(|finding| finding.level == Level::Failure)
+            && store
+                .check(&Silent)?
+                .findings
+                .iter()
+                .any(|finding| finding.level == Level::Failure)
         {
             rewritten.extend(rewritten_blobs);
         }
-        let is_shallow = || git(root, &["rev-parse", "--is-shallow-repository"]).is_ok_and(|answer| answer == "true");
+        let is_shallow = || {
+            git(root, &["rev-parse", "--is-shallow-repository"])
+                .is_ok_and(|answer| answer == "true")
+        };
         if parted.is_none() && !deleted.is_empty() && is_shallow() {
-            return Err(ReviewError::NoMergeBase { revision: revision.to_owned() });
+            return Err(ReviewError::NoMergeBase {
+                revision: revision.to_owned(),
+            });
         }
-        branch.report("deleted", &deleted, "A record is never deleted, not even by `git revert`");
-        branch.report("rewritten", &rewritten, "A record is never edited: record a new run instead");
+        branch.report(
+            "deleted",
+            &deleted,
+            "A record is never deleted, not even by `git revert`",
+        );
+        branch.report(
+            "rewritten",
+            &rewritten,
+            "A record is never edited: record a new run instead",
+        );
 
-        let is_old =
-            |id: &Digest| [&branch.base, branch.fork()].iter().any(|commit| commit.has(&Place::Entry(id.clone())));
+        let is_old = |id: &Digest| {
+            [&branch.base, branch.fork()]
+                .iter()
+                .any(|commit| commit.has(&Place::Entry(id.clone())))
+        };
         let ids: Vec<Digest> = ids.into_iter().filter(|id| !is_old(id)).collect();
         branch.read_added(store, &ids, progress);
         branch.note_withdrawn(project);
@@ -138,11 +198,21 @@ impl Branch {
     fn report(&mut self, what: &str, paths: &[&str], rule: &str) {
         let restore = match paths {
             [] => return,
-            [_] | [_, _] | [_, _, _] => paths.iter().map(|path| word(path)).collect::<Vec<_>>().join(" "),
+            [_] | [_, _] | [_, _, _] => paths
+                .iter()
+                .map(|path| word(path))
+                .collect::<Vec<_>>()
+                .join(" "),
             _ => format!("{FOLDER} ':!{FOLDER}/baselines'"),
         };
-        let advice = format!("{rule}. Restore it: `git checkout {:.12} -- {restore}`", self.fork().id);
-        self.findings.push(Finding::failure(what, format!("this branch has {what} {}", some_of(paths))).advise(advice));
+        let advice = format!(
+            "{rule}. Restore it: `git checkout {:.12} -- {restore}`",
+            self.fork().id
+        );
+        self.findings.push(
+            Finding::failure(what, format!("this branch has {what} {}", some_of(paths)))
+                .advise(advice),
+        );
     }
 
     /// Reads and checks every added run, since a damaged one would stay in the ledger even if it is superseded.
@@ -150,24 +220,38 @@ impl Branch {
         progress.start("checking new runs", Some(ids.len() as u64), Unit::Items);
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         let read = |ids: &[Digest]| {
-            ids.iter().map(|id| read_entry(store, id)).inspect(|_| progress.advance(1)).collect::<Vec<_>>()
+            ids.iter()
+                .map(|id| read_entry(store, id))
+                .inspect(|_| progress.advance(1))
+                .collect::<Vec<_>>()
         };
         let entries: Vec<_> = std::thread::scope(|scope| {
-            let parts: Vec<_> =
-                ids.chunks(ids.len().div_ceil(threads).max(1)).map(|part| scope.spawn(move || read(part))).collect();
+            let parts: Vec<_> = ids
+                .chunks(ids.len().div_ceil(threads).max(1))
+                .map(|part| scope.spawn(move || read(part)))
+                .collect();
             parts
                 .into_iter()
-                .flat_map(|part| part.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .flat_map(|part| {
+                    part.join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                })
                 .collect()
         });
         progress.finish();
         for entry in entries {
             match entry {
-                Ok(added) => self.added.entry(added.side.name.clone()).or_default().push(added),
+                Ok(added) => self
+                    .added
+                    .entry(added.side.name.clone())
+                    .or_default()
+                    .push(added),
                 Err(faults) => self.findings.extend(faults),
             }
         }
-        self.added.values_mut().for_each(|runs| runs.sort_by(|a, b| b.rank().cmp(&a.rank())));
+        self.added
+            .values_mut()
+            .for_each(|runs| runs.sort_by(|a, b| b.rank().cmp(&a.rank())));
     }
 
     /// A run that was committed and then removed shows at neither end of the branch.
@@ -186,22 +270,37 @@ impl Branch {
         ];
         let removed = git(project.root(), &log).unwrap_or_default();
         let is_gone = |place: &Place| matches!(place, Place::Entry(id) if !project.store().contains(id) && !self.fork().has(place));
-        let paths: Vec<String> =
-            removed.lines().filter_map(place_of).filter(is_gone).map(|place| path_of(&place)).collect();
+        let paths: Vec<String> = removed
+            .lines()
+            .filter_map(place_of)
+            .filter(is_gone)
+            .map(|place| path_of(&place))
+            .collect();
         if !paths.is_empty() {
-            let warning =
-                Finding::warning("withdrawn", format!("this branch committed {} and then removed it", some_of(&paths)));
-            self.findings
-                .push(warning.advise("Ask why: a failing run need not be removed, since a newer run supersedes it."));
+            let warning = Finding::warning(
+                "withdrawn",
+                format!(
+                    "this branch committed {} and then removed it",
+                    some_of(&paths)
+                ),
+            );
+            self.findings.push(warning.advise(
+                "Ask why: a failing run need not be removed, since a newer run supersedes it.",
+            ));
         }
     }
 }
 
 fn read_entry(store: &Store, id: &Digest) -> Result<Added, Vec<Finding>> {
     let advice = "A record is never edited: restore it as it was recorded, or record a new run.";
-    let sealed = store.get(id).map_err(|error| vec![Finding::failure("altered", error.to_string()).advise(advice)])?;
-    let faults: Vec<_> =
-        store.check_run(&sealed).into_iter().filter(|finding| finding.level == Level::Failure).collect();
+    let sealed = store
+        .get(id)
+        .map_err(|error| vec![Finding::failure("altered", error.to_string()).advise(advice)])?;
+    let faults: Vec<_> = store
+        .check_run(&sealed)
+        .into_iter()
+        .filter(|finding| finding.level == Level::Failure)
+        .collect();
     if !faults.is_empty() {
         return Err(faults);
     }
@@ -209,6 +308,18 @@ fn read_entry(store: &Store, id: &Digest) -> Result<Added, Vec<Finding>> {
     let (shard, links) = (manifest.shard.clone(), manifest.links.clone());
     let saved = manifest.saved.as_ref().and_then(|time| time.parse().ok());
     let (label, readouts) = (id.short().to_owned(), Readouts::Withheld(String::new()));
-    let side = ledger_verify::facts::side(&Run { label, id: Some(id.clone()), manifest, readouts, ..Run::default() });
-    Ok(Added { id: id.clone(), side, saved, shard, links })
+    let side = ledger_verify::facts::side(&Run {
+        label,
+        id: Some(id.clone()),
+        manifest,
+        readouts,
+        ..Run::default()
+    });
+    Ok(Added {
+        id: id.clone(),
+        side,
+        saved,
+        shard,
+        links,
+    })
 }

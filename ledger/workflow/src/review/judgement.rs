@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use ledger_schemas::{Decision, Finding, GatedRun, Level, Progress, Readouts, Report, Rules, Run, Verdict};
+use ledger_schemas::{
+    Decision, Finding, GatedRun, Level, Progress, Readouts, Report, Rules, Run, Verdict,
+};
 use ledger_verify::{Options, compare, judge};
 
 use super::baselines::accept_command;
@@ -26,7 +28,11 @@ pub(super) struct Judge<'a> {
 pub(super) fn add(gated: &mut GatedRun, findings: impl IntoIterator<Item = Finding>) {
     gated.findings.extend(findings);
     gated.findings.sort_by_key(|finding| Reverse(finding.level));
-    if gated.findings.first().is_some_and(|worst| worst.level == Level::Failure) {
+    if gated
+        .findings
+        .first()
+        .is_some_and(|worst| worst.level == Level::Failure)
+    {
         gated.decision = Decision::Fail;
     }
 }
@@ -34,7 +40,12 @@ pub(super) fn add(gated: &mut GatedRun, findings: impl IntoIterator<Item = Findi
 impl Judge<'_> {
     pub fn tree(&self) -> Tree<'_> {
         let unwatched = self.rules.unwatched.as_deref().unwrap_or_default();
-        Tree { root: self.project.root(), base: self.base, unwatched, progress: self.progress }
+        Tree {
+            root: self.project.root(),
+            base: self.base,
+            unwatched,
+            progress: self.progress,
+        }
     }
 
     /// Judges what `run` is by itself: its outcome, its scores, its facts and its signatures.
@@ -42,10 +53,18 @@ impl Judge<'_> {
         let mut gated = judge(run, self.require_scores);
         if self.excuses_scores(run) && gated.decision == Decision::Unchecked {
             gated.findings.retain(|finding| finding.id != "no-scores");
-            gated.findings.push(Finding::note("no-scores", "it holds no scores, and the policy asks for none"));
+            gated.findings.push(Finding::note(
+                "no-scores",
+                "it holds no scores, and the policy asks for none",
+            ));
             gated.decision = Decision::Pass;
         }
-        add(&mut gated, rules::absolute(run, &self.rules).into_iter().chain(self.signatures(run)?));
+        add(
+            &mut gated,
+            rules::absolute(run, &self.rules)
+                .into_iter()
+                .chain(self.signatures(run)?),
+        );
         Ok(gated)
     }
 
@@ -56,20 +75,38 @@ impl Judge<'_> {
     }
 
     fn signatures(&self, run: &Run) -> Result<Option<Finding>, ReviewError> {
-        let Some(required) = self.rules.signers.as_ref().filter(|signers| !signers.is_empty()) else { return Ok(None) };
+        let Some(required) = self
+            .rules
+            .signers
+            .as_ref()
+            .filter(|signers| !signers.is_empty())
+        else {
+            return Ok(None);
+        };
         let name = &self.project.policy().signing.allowed_signers;
         let trusted = match self.base {
-            Some(base) => Trusted { name: format!("the base's {name}"), file: base.file(name)? },
-            None => {
-                Trusted { name: name.clone(), file: Some(self.project.root().join(name)).filter(|file| file.is_file()) }
-            }
+            Some(base) => Trusted {
+                name: format!("the base's {name}"),
+                file: base.file(name)?,
+            },
+            None => Trusted {
+                name: name.clone(),
+                file: Some(self.project.root().join(name)).filter(|file| file.is_file()),
+            },
         };
         let mut signatures = Vec::new();
         if let Some(id) = &run.id {
             signatures = self.project.store().signatures(id)?;
-            let merged = self.base.map(|base| base.signatures(id)).transpose()?.unwrap_or_default();
-            let is_here =
-                |copy: &std::path::PathBuf| signatures.iter().any(|path| path.file_name() == copy.file_name());
+            let merged = self
+                .base
+                .map(|base| base.signatures(id))
+                .transpose()?
+                .unwrap_or_default();
+            let is_here = |copy: &std::path::PathBuf| {
+                signatures
+                    .iter()
+                    .any(|path| path.file_name() == copy.file_name())
+            };
             let only_merged: Vec<_> = merged.into_iter().filter(|copy| !is_here(copy)).collect();
             signatures.extend(only_merged);
         }
@@ -82,7 +119,10 @@ impl Judge<'_> {
         if !freshness.is_known() {
             gated.decision = gated.decision.max(Decision::Unchecked);
         }
-        add(gated, freshness.findings(&record_command(self.name, Some(run))));
+        add(
+            gated,
+            freshness.findings(&record_command(self.name, Some(run))),
+        );
         Ok(())
     }
 
@@ -96,7 +136,14 @@ impl Judge<'_> {
 
     /// How `run` differs from `baseline`, by the limits of the policy.
     pub fn comparison(&self, run: &Run, baseline: &Run) -> Report {
-        compare(baseline, run, &Options { exact: self.rules.exact == Some(true), ..self.options() })
+        compare(
+            baseline,
+            run,
+            &Options {
+                exact: self.rules.exact == Some(true),
+                ..self.options()
+            },
+        )
     }
 
     /// Holds `run` to `baseline`.
@@ -112,8 +159,11 @@ impl Judge<'_> {
             }
             return add(
                 gated,
-                [Finding::warning("no-baseline", format!("{} has no baseline, so drift was not checked", self.name))
-                    .advise(set)],
+                [Finding::warning(
+                    "no-baseline",
+                    format!("{} has no baseline, so drift was not checked", self.name),
+                )
+                .advise(set)],
             );
         };
         if run.id.is_some() && run.id == baseline.id {
@@ -121,8 +171,11 @@ impl Judge<'_> {
         }
         let mut report = self.comparison(run, baseline);
         // With no values, any material change is drift; `allowed_changes` is then the finer judge.
-        let is_facts_only = [run, baseline].iter().all(|side| self.excuses_scores(side) && side.sequences().is_empty());
-        if is_facts_only && self.rules.allowed_changes.is_some() && report.verdict == Verdict::Drift {
+        let is_facts_only = [run, baseline]
+            .iter()
+            .all(|side| self.excuses_scores(side) && side.sequences().is_empty());
+        if is_facts_only && self.rules.allowed_changes.is_some() && report.verdict == Verdict::Drift
+        {
             report.decision = Decision::Pass;
         }
         let mut findings = rules::relative(run, baseline, &report, &self.rules);
@@ -139,34 +192,51 @@ impl Judge<'_> {
             (Decision::Pass, _) => {}
             // The run's own faults have been named, and no reason can excuse them.
             (_, Verdict::Invalid) if gated.decision == Decision::Fail => {}
-            (Decision::Unchecked, _) => {
-                findings.push(Finding::warning("inconclusive", format!("inconclusive {against}")))
-            }
+            (Decision::Unchecked, _) => findings.push(Finding::warning(
+                "inconclusive",
+                format!("inconclusive {against}"),
+            )),
             (Decision::Fail, Verdict::Consistent) => findings.push(Finding::failure(
                 "not-exact",
                 "the policy asks for the baseline's exact values, and they differ",
             )),
-            (Decision::Fail, verdict) => {
-                findings.push(Finding::failure(verdict.name(), format!("{} {against}", verdict.name())))
-            }
+            (Decision::Fail, verdict) => findings.push(Finding::failure(
+                verdict.name(),
+                format!("{} {against}", verdict.name()),
+            )),
         }
-        let advice = format!("Undo the change, or accept it: {}", accept_command(self.name, run.id.as_ref()));
+        let advice = format!(
+            "Undo the change, or accept it: {}",
+            accept_command(self.name, run.id.as_ref())
+        );
         gated.decision = gated.decision.max(report.decision);
         gated.comparison = Some(report);
-        add(gated, findings.into_iter().map(|finding| finding.advise(&advice)));
+        add(
+            gated,
+            findings.into_iter().map(|finding| finding.advise(&advice)),
+        );
     }
 
     /// Fails `run` unless its values have moved from those of `other`, the run named `name`.
     pub fn differs(&self, gated: &mut GatedRun, run: &Run, name: &str, other: &Run) {
-        let report = compare(other, run, &Options { expect_change: true, ..self.options() });
+        let report = compare(
+            other,
+            run,
+            &Options {
+                expect_change: true,
+                ..self.options()
+            },
+        );
         let message = format!(
             "the policy asks for values that differ from those of {name}, and the two are {}",
             report.verdict.name()
         );
         let finding = match report.decision {
             Decision::Pass => return,
-            Decision::Unchecked => Finding::warning("must-differ", format!("{message}: {}", report.reason))
-                .advise("Record both on the same prompts."),
+            Decision::Unchecked => {
+                Finding::warning("must-differ", format!("{message}: {}", report.reason))
+                    .advise("Record both on the same prompts.")
+            }
             Decision::Fail => Finding::failure("must-differ", message)
                 .advise("Check that the adapter or setting that should move them takes effect."),
         };
@@ -181,9 +251,24 @@ pub(super) fn record_command(name: &str, like: Option<&Run>) -> String {
     let Some(recipe) = like.and_then(|run| run.manifest.recipe.as_ref()) else {
         return format!("`{start} -- COMMAND`");
     };
-    let flags = [("--input", &recipe.inputs), ("--output", &recipe.outputs), ("--readout", &recipe.readouts)];
-    let flags =
-        flags.into_iter().flat_map(|(flag, paths)| paths.iter().map(move |path| format!(" {flag} {}", word(path))));
-    let command: Vec<String> = recipe.command.iter().map(|argument| word(argument)).collect();
-    format!("`{start}{} -- {}`", flags.collect::<String>(), command.join(" "))
+    let flags = [
+        ("--input", &recipe.inputs),
+        ("--output", &recipe.outputs),
+        ("--readout", &recipe.readouts),
+    ];
+    let flags = flags.into_iter().flat_map(|(flag, paths)| {
+        paths
+            .iter()
+            .map(move |path| format!(" {flag} {}", word(path)))
+    });
+    let command: Vec<String> = recipe
+        .command
+        .iter()
+        .map(|argument| word(argument))
+        .collect();
+    format!(
+        "`{start}{} -- {}`",
+        flags.collect::<String>(),
+        command.join(" ")
+    )
 }

@@ -16,7 +16,13 @@ use crate::{Error, Project};
 
 /// Keeps a signature on a run from standing for one on a commit or a file, and the reverse.
 const NAMESPACE: &str = "inference-ledger";
-const USUAL_KEYS: &[&str] = &["id_ed25519", "id_ecdsa", "id_ed25519_sk", "id_ecdsa_sk", "id_rsa"];
+const USUAL_KEYS: &[&str] = &[
+    "id_ed25519",
+    "id_ecdsa",
+    "id_ed25519_sk",
+    "id_ecdsa_sk",
+    "id_rsa",
+];
 
 /// What `sign` did.
 #[derive(Debug)]
@@ -44,10 +50,22 @@ impl Message {
     }
 
     /// What `ssh-keygen -Y` prints for `operation` on `signature`, if it succeeds.
-    fn ask(&self, operation: &str, signature: &Path, more: &[&OsStr]) -> Result<Option<String>, Error> {
+    fn ask(
+        &self,
+        operation: &str,
+        signature: &Path,
+        more: &[&OsStr],
+    ) -> Result<Option<String>, Error> {
         let message = File::open(&self.path).map_err(Error::io("read a temporary file"))?;
-        let output = run(ssh_keygen(operation).arg("-s").arg(signature).args(more).stdin(message))?;
-        Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned()))
+        let output = run(ssh_keygen(operation)
+            .arg("-s")
+            .arg(signature)
+            .args(more)
+            .stdin(message))?;
+        Ok(output
+            .status
+            .success()
+            .then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned()))
     }
 
     /// The fingerprint of the key that made `signature`, if that is a signature on this message.
@@ -65,36 +83,73 @@ fn ssh_keygen(operation: &str) -> Command {
 }
 
 fn run(command: &mut Command) -> Result<Output, Error> {
-    command.output().map_err(Error::io("run ssh-keygen, which comes with OpenSSH"))
+    command
+        .output()
+        .map_err(Error::io("run ssh-keygen, which comes with OpenSSH"))
 }
 
 /// Signs the run `spec` with `key`, or else with git's signing key, or else with the user's usual SSH key.
-pub fn sign(project: &Project, spec: &str, key: Option<&Path>, progress: &dyn Progress) -> Result<Signed, ReviewError> {
+pub fn sign(
+    project: &Project,
+    spec: &str,
+    key: Option<&Path>,
+    progress: &dyn Progress,
+) -> Result<Signed, ReviewError> {
     let (_, id) = stored(project, spec, None, progress)?;
     let message = Message::new(&id)?;
-    let key = key.map_or_else(|| default_key(project.root(), message.folder.path()), |key| Ok(key.to_owned()))?;
-    let output = run(ssh_keygen("sign").arg("-f").arg(&key).arg(&message.path).stdin(std::process::Stdio::inherit()))?;
+    let key = key.map_or_else(
+        || default_key(project.root(), message.folder.path()),
+        |key| Ok(key.to_owned()),
+    )?;
+    let output = run(ssh_keygen("sign")
+        .arg("-f")
+        .arg(&key)
+        .arg(&message.path)
+        .stdin(std::process::Stdio::inherit()))?;
 
     let made = message.path.with_extension("sig");
     let Some(fingerprint) = message.key_of(&made)? else {
-        let complaint = String::from_utf8_lossy(&output.stderr).trim().lines().last().unwrap_or_default().to_owned();
-        return Err(ReviewError::Signing { key: key.display().to_string(), complaint });
+        let complaint = String::from_utf8_lossy(&output.stderr)
+            .trim()
+            .lines()
+            .last()
+            .unwrap_or_default()
+            .to_owned();
+        return Err(ReviewError::Signing {
+            key: key.display().to_string(),
+            complaint,
+        });
     };
     // Most kinds of key never sign twice alike, and replacing a signature would rewrite the ledger.
     for path in project.store().signatures(&id)? {
         if message.key_of(&path)?.as_ref() == Some(&fingerprint) {
-            return Ok(Signed { run: id, key: fingerprint, path });
+            return Ok(Signed {
+                run: id,
+                key: fingerprint,
+                path,
+            });
         }
     }
     let signature = fs::read(&made).map_err(Error::io("read the signature"))?;
-    let path = project.store().put_signature(&id, Digest::of(fingerprint.as_bytes()).short(), &signature)?;
-    Ok(Signed { run: id, key: fingerprint, path })
+    let path = project.store().put_signature(
+        &id,
+        Digest::of(fingerprint.as_bytes()).short(),
+        &signature,
+    )?;
+    Ok(Signed {
+        run: id,
+        key: fingerprint,
+        path,
+    })
 }
 
 fn default_key(root: &Path, scratch: &Path) -> Result<PathBuf, ReviewError> {
     let configured = git(root, &["config", "--type=path", "user.signingkey"]).unwrap_or_default();
     // The setting may hold a public key itself, whose private half is in an agent.
-    if let Some(public) = configured.strip_prefix("key::").or(configured.starts_with("ssh-").then_some(&configured)) {
+    if let Some(public) = configured
+        .strip_prefix("key::")
+        .or(configured.starts_with("ssh-").then_some(&configured))
+    {
         let path = scratch.join("key.pub");
         fs::write(&path, public).map_err(Error::io("write a temporary file"))?;
         return Ok(path);
@@ -104,7 +159,11 @@ fn default_key(root: &Path, scratch: &Path) -> Result<PathBuf, ReviewError> {
         return Ok(root.join(configured));
     }
     let folder = std::env::home_dir().ok_or(ReviewError::NoKey)?.join(".ssh");
-    USUAL_KEYS.iter().map(|name| folder.join(name)).find(|key| key.is_file()).ok_or(ReviewError::NoKey)
+    USUAL_KEYS
+        .iter()
+        .map(|name| folder.join(name))
+        .find(|key| key.is_file())
+        .ok_or(ReviewError::NoKey)
 }
 
 /// A file of allowed signers.
@@ -124,13 +183,17 @@ impl Trusted {
     ) -> Result<Option<Finding>, Error> {
         let (Some(id), Some(file)) = (id, &self.file) else {
             let finding = match id {
-                None => {
-                    Finding::failure("unsigned", "the policy asks for signatures, and this run is not in the ledger")
-                        .advise("`ledger sign` adds it.")
-                }
+                None => Finding::failure(
+                    "unsigned",
+                    "the policy asks for signatures, and this run is not in the ledger",
+                )
+                .advise("`ledger sign` adds it."),
                 Some(_) => Finding::failure(
                     "no-signers",
-                    format!("the policy asks for signatures, and {} does not exist", self.name),
+                    format!(
+                        "the policy asks for signatures, and {} does not exist",
+                        self.name
+                    ),
                 )
                 .advise("Merge that file first, or name another under [signing] in ledger.toml."),
             };
@@ -148,41 +211,74 @@ impl Trusted {
         if missing.is_empty() {
             return Ok(None);
         }
-        let (missing, advice) =
-            (some_of(&missing), format!("Have a required signer run `ledger sign {}`, and commit runs/.", id.short()));
+        let (missing, advice) = (
+            some_of(&missing),
+            format!(
+                "Have a required signer run `ledger sign {}`, and commit runs/.",
+                id.short()
+            ),
+        );
         if signatures.is_empty() {
             return Ok(Some(
-                Finding::failure("unsigned", format!("the run is not signed, and the policy asks for {missing}"))
-                    .advise(advice),
+                Finding::failure(
+                    "unsigned",
+                    format!("the run is not signed, and the policy asks for {missing}"),
+                )
+                .advise(advice),
             ));
         }
         let describe = |path: &PathBuf| {
             Ok(message
                 .key_of(path)?
-                .map_or("one that is not valid for it".to_owned(), |key| format!("one by key {key}")))
+                .map_or("one that is not valid for it".to_owned(), |key| {
+                    format!("one by key {key}")
+                }))
         };
-        let present: Vec<String> = signatures.iter().map(describe).collect::<Result<_, Error>>()?;
+        let present: Vec<String> = signatures
+            .iter()
+            .map(describe)
+            .collect::<Result<_, Error>>()?;
         let message = format!(
             "the run has no signature by a key that {} trusts for {missing}; it has {}",
             self.name,
             some_of(&present)
         );
-        let advice =
-            format!("{advice} A new key counts once it is merged; if its line limits `namespaces`, add {NAMESPACE}.");
-        Ok(Some(Finding::failure("untrusted-signer", message).advise(advice)))
+        let advice = format!(
+            "{advice} A new key counts once it is merged; if its line limits `namespaces`, add {NAMESPACE}."
+        );
+        Ok(Some(
+            Finding::failure("untrusted-signer", message).advise(advice),
+        ))
     }
 }
 
 /// Whether `signature` is valid, and by a key that `allowed` gives to a principal who matches `pattern`.
-fn is_by(message: &Message, signature: &Path, allowed: &Path, pattern: &str) -> Result<bool, Error> {
+fn is_by(
+    message: &Message,
+    signature: &Path,
+    allowed: &Path,
+    pattern: &str,
+) -> Result<bool, Error> {
     let list = ["-f".as_ref(), allowed.as_os_str()];
     let principals = if pattern.contains('*') {
-        message.ask("find-principals", signature, &list)?.unwrap_or_default()
+        message
+            .ask("find-principals", signature, &list)?
+            .unwrap_or_default()
     } else {
         pattern.to_owned()
     };
-    for principal in principals.lines().filter(|principal| matches_pattern(pattern, principal)) {
-        if message.ask("verify", signature, &[list, ["-I".as_ref(), principal.as_ref()]].concat())?.is_some() {
+    for principal in principals
+        .lines()
+        .filter(|principal| matches_pattern(pattern, principal))
+    {
+        if message
+            .ask(
+                "verify",
+                signature,
+                &[list, ["-I".as_ref(), principal.as_ref()]].concat(),
+            )?
+            .is_some()
+        {
             return Ok(true);
         }
     }

@@ -57,7 +57,9 @@ macro_rules! integer {
             "sub" => lanes!(|a: $type, b: $type| a.wrapping_sub(b)),
             "neg" => lanes!(|a: $type| a.wrapping_neg()),
             "mul.lo" => lanes!(|a: $type, b: $type| a.wrapping_mul(b)),
-            "mul.hi" => lanes!(|a: $type, b: $type| ((a as $wide * b as $wide) >> <$type>::BITS) as $type),
+            "mul.hi" => {
+                lanes!(|a: $type, b: $type| ((a as $wide * b as $wide) >> <$type>::BITS) as $type)
+            }
             "mul.wide" => lanes!(|a: $type, b: $type| (a as $wide * b as $wide) as u64),
             "mad.lo" => lanes!(|a: $type, b: $type, c: $type| a.wrapping_mul(b).wrapping_add(c)),
             // Division by zero gives an unspecified value.
@@ -90,12 +92,22 @@ macro_rules! float {
             "abs" => lanes!(|a: $type| a.abs()),
             "setp.num" => lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_some()),
             "setp.nan" => lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none()),
-            "setp.equ" => lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_eq())),
+            "setp.equ" => {
+                lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_eq()))
+            }
             "setp.neu" => lanes!(|a: $type, b: $type| a != b),
-            "setp.ltu" => lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_lt())),
-            "setp.leu" => lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_le())),
-            "setp.gtu" => lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_gt())),
-            "setp.geu" => lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_ge())),
+            "setp.ltu" => {
+                lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_lt()))
+            }
+            "setp.leu" => {
+                lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_le()))
+            }
+            "setp.gtu" => {
+                lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_gt()))
+            }
+            "setp.geu" => {
+                lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_none_or(|order| order.is_ge()))
+            }
             other => comparison!(other, $type),
         }
     };
@@ -106,7 +118,9 @@ macro_rules! comparison {
     ($operation:expr, $type:ty) => {
         match $operation {
             "setp.eq" => lanes!(|a: $type, b: $type| a == b),
-            "setp.ne" => lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_some_and(|order| order.is_ne())),
+            "setp.ne" => {
+                lanes!(|a: $type, b: $type| a.partial_cmp(&b).is_some_and(|order| order.is_ne()))
+            }
             "setp.lt" => lanes!(|a: $type, b: $type| a < b),
             "setp.le" => lanes!(|a: $type, b: $type| a <= b),
             "setp.gt" => lanes!(|a: $type, b: $type| a > b),
@@ -134,13 +148,18 @@ pub fn instruction(opcode: &str) -> Option<Compute> {
             into & !mask | field.unbounded_shl(at & 0xff) & mask
         }),
         ("bfe", "u32") => {
-            lanes!(|a: u32, at: u32, length: u32| a.unbounded_shr(at & 0xff) & !u32::MAX.unbounded_shl(length & 0xff))
+            lanes!(|a: u32, at: u32, length: u32| a.unbounded_shr(at & 0xff)
+                & !u32::MAX.unbounded_shl(length & 0xff))
         }
         ("cvt.u32" | "cvt.u64", "u16") => lanes!(|a: u16| a),
         ("cvt.u16" | "cvt.u64", "u32") | ("cvt.u32", "u64") => lanes!(|a: u32| a),
         ("cvt.s64", "s32") => lanes!(|a: i32| a),
         ("cvt.f32", "f16") => lanes!(|a: u16| half::f16::from_bits(a).to_f32()),
-        ("cvt.rn.f16", "f32") => lanes!(|a: f32| if a.is_nan() { 0x7fff } else { half::f16::from_f32(a).to_bits() }),
+        ("cvt.rn.f16", "f32") => lanes!(|a: f32| if a.is_nan() {
+            0x7fff
+        } else {
+            half::f16::from_f32(a).to_bits()
+        }),
         ("cvt.f64", "f32") => lanes!(|a: f32| f64::from(a)),
         ("cvt.rn.f32", "f64") => lanes!(|a: f64| a as f32),
         ("cvt.rn.f32", "s32") => lanes!(|a: i32| a as f32),
@@ -163,7 +182,9 @@ pub fn instruction(opcode: &str) -> Option<Compute> {
 fn fma_lanes([a, b, c, _]: [&Lanes; 4]) -> Lanes {
     let mut result = [0; WARP];
     for lane in 0..WARP {
-        result[lane] = f32::get(a[lane]).mul_add(f32::get(b[lane]), f32::get(c[lane])).put();
+        result[lane] = f32::get(a[lane])
+            .mul_add(f32::get(b[lane]), f32::get(c[lane]))
+            .put();
     }
     result
 }

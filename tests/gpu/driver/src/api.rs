@@ -36,7 +36,10 @@ extern "C" fn cuInit(_flags: u32) -> Code {
     if std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|devices| devices.is_empty()) {
         return NO_DEVICE;
     }
-    DRIVER.lock().expect("a panic in a C function aborts").started = true;
+    DRIVER
+        .lock()
+        .expect("a panic in a C function aborts")
+        .started = true;
     0
 }
 
@@ -50,14 +53,30 @@ extern "C" fn cuGetErrorName(code: Code, name: Out<*const c_char>) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorString(code: Code, text: Out<*const c_char>) -> Code {
-    let fault = DRIVER.lock().expect("a panic in a C function aborts").fault.filter(|(cause, _)| *cause == code);
-    text.write(fault.map_or(c"the stand-in refused the call", |(_, description)| description).as_ptr());
+    let fault = DRIVER
+        .lock()
+        .expect("a panic in a C function aborts")
+        .fault
+        .filter(|(cause, _)| *cause == code);
+    text.write(
+        fault
+            .map_or(c"the stand-in refused the call", |(_, description)| {
+                description
+            })
+            .as_ptr(),
+    );
     0
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGet(device: Out<i32>, ordinal: i32) -> Code {
-    started(|_| if ordinal == 0 { give(device, 0) } else { Err(INVALID_DEVICE) })
+    started(|_| {
+        if ordinal == 0 {
+            give(device, 0)
+        } else {
+            Err(INVALID_DEVICE)
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -117,18 +136,32 @@ extern "C" fn cuCtxSetCurrent(context: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetDefaultMemPool(pool: Out<Handle>, _device: i32) -> Code {
-    started(|_| if has_pools() { give(pool, 1) } else { Err(NOT_SUPPORTED) })
+    started(|_| {
+        if has_pools() {
+            give(pool, 1)
+        } else {
+            Err(NOT_SUPPORTED)
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemPoolSetAttribute(_pool: Handle, attribute: u32, _value: &u64) -> Code {
     const RELEASE_THRESHOLD: u32 = 4;
-    started(|_| if attribute == RELEASE_THRESHOLD { Ok(()) } else { Err(INVALID_VALUE) })
+    started(|_| {
+        if attribute == RELEASE_THRESHOLD {
+            Ok(())
+        } else {
+            Err(INVALID_VALUE)
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> Code {
-    in_context(|driver| give(free, Driver::capacity() - driver.allocated).and(give(total, Driver::capacity())))
+    in_context(|driver| {
+        give(free, Driver::capacity() - driver.allocated).and(give(total, Driver::capacity()))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -138,7 +171,11 @@ extern "C" fn cuMemAlloc_v2(address: Out<u64>, bytes: usize) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAllocAsync(address: Out<u64>, bytes: usize, _stream: Handle) -> Code {
-    if has_pools() { cuMemAlloc_v2(address, bytes) } else { NOT_SUPPORTED }
+    if has_pools() {
+        cuMemAlloc_v2(address, bytes)
+    } else {
+        NOT_SUPPORTED
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -151,30 +188,66 @@ extern "C" fn cuMemFree_v2(address: u64) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeAsync(address: u64, _stream: Handle) -> Code {
-    if has_pools() { cuMemFree_v2(address) } else { NOT_SUPPORTED }
+    if has_pools() {
+        cuMemFree_v2(address)
+    } else {
+        NOT_SUPPORTED
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemsetD8Async(to: u64, byte: u8, bytes: usize, _stream: Handle) -> Code {
-    in_context(|driver| driver.machine.global.write(to, &vec![byte; bytes]).map_err(|fault| driver.report(fault)))
+    in_context(|driver| {
+        driver
+            .machine
+            .global
+            .write(to, &vec![byte; bytes])
+            .map_err(|fault| driver.report(fault))
+    })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, _stream: Handle) -> Code {
+unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
+    to: u64,
+    from: *const u8,
+    bytes: usize,
+    _stream: Handle,
+) -> Code {
     // SAFETY: the caller has `bytes` bytes at `from`.
     let source = unsafe { std::slice::from_raw_parts(from, bytes) };
-    in_context(|driver| driver.machine.global.write(to, source).map_err(|fault| driver.report(fault)))
+    in_context(|driver| {
+        driver
+            .machine
+            .global
+            .write(to, source)
+            .map_err(|fault| driver.report(fault))
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, _stream: Handle) -> Code {
-    in_context(|driver| driver.machine.global.copy(to, from, bytes).map_err(|fault| driver.report(fault)))
+    in_context(|driver| {
+        driver
+            .machine
+            .global
+            .copy(to, from, bytes)
+            .map_err(|fault| driver.report(fault))
+    })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, _stream: Handle) -> Code {
+unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
+    to: *mut u8,
+    from: u64,
+    bytes: usize,
+    _stream: Handle,
+) -> Code {
     in_context(|driver| {
-        let content = driver.machine.global.read(from, bytes).map_err(|fault| driver.report(fault))?;
+        let content = driver
+            .machine
+            .global
+            .read(from, bytes)
+            .map_err(|fault| driver.report(fault))?;
         driver.downloads.push((to.expose_provenance(), content));
         Ok(())
     })
@@ -185,7 +258,10 @@ extern "C" fn cuStreamSynchronize(_stream: Handle) -> Code {
     in_context(|driver| {
         for (to, content) in driver.downloads.drain(..) {
             // SAFETY: whoever starts a copy must keep its destination until the stream is synchronised.
-            unsafe { std::ptr::with_exposed_provenance_mut::<u8>(to).copy_from(content.as_ptr(), content.len()) };
+            unsafe {
+                std::ptr::with_exposed_provenance_mut::<u8>(to)
+                    .copy_from(content.as_ptr(), content.len())
+            };
         }
         Ok(())
     })
@@ -200,7 +276,9 @@ unsafe extern "C" fn cuModuleLoadData(module: Out<Handle>, image: *const c_char)
         if let Ok(request) = std::env::var("CUDA_STAND_IN_PLANT") {
             plant::plant(&mut kernels, &request).map_err(|fault| driver.report(fault))?;
         }
-        driver.modules.push(driver.kernels.len()..driver.kernels.len() + kernels.len());
+        driver
+            .modules
+            .push(driver.kernels.len()..driver.kernels.len() + kernels.len());
         driver.kernels.append(&mut kernels);
         give(module, driver.modules.len())
     })
@@ -212,11 +290,17 @@ extern "C" fn cuModuleUnload(_module: Handle) -> Code {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn cuModuleGetFunction(function: Out<Handle>, module: Handle, name: *const c_char) -> Code {
+unsafe extern "C" fn cuModuleGetFunction(
+    function: Out<Handle>,
+    module: Handle,
+    name: *const c_char,
+) -> Code {
     // SAFETY: the name is a C string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
     in_context(|driver| {
-        let index = driver.modules[module - 1].clone().find(|&index| driver.kernels[index].name == name);
+        let index = driver.modules[module - 1]
+            .clone()
+            .find(|&index| driver.kernels[index].name == name);
         give(function, index.ok_or(NOT_FOUND)? + 1)
     })
 }
@@ -243,11 +327,23 @@ unsafe extern "C" fn cuLaunchKernel(
         let read = |(index, &bytes): (usize, &usize)| {
             let mut value = [0; 8];
             // SAFETY: the caller passes one pointer for each parameter, to a value of that parameter's size.
-            value[..bytes].copy_from_slice(unsafe { std::slice::from_raw_parts(*parameters.add(index), bytes) });
+            value[..bytes].copy_from_slice(unsafe {
+                std::slice::from_raw_parts(*parameters.add(index), bytes)
+            });
             u64::from_le_bytes(value)
         };
-        let values: Vec<u64> = kernel.parameter_bytes.iter().enumerate().map(read).collect();
-        let done = driver.machine.launch(kernel, [grid_x, grid_y, grid_z], [block_x, block_y, block_z], &values);
+        let values: Vec<u64> = kernel
+            .parameter_bytes
+            .iter()
+            .enumerate()
+            .map(read)
+            .collect();
+        let done = driver.machine.launch(
+            kernel,
+            [grid_x, grid_y, grid_z],
+            [block_x, block_y, block_z],
+            &values,
+        );
         done.map_err(|fault| driver.report(fault))
     })
 }

@@ -33,13 +33,19 @@ codes! {
 
 /// The name of an error code.
 pub fn name_of(code: Code) -> Option<&'static CStr> {
-    NAMES.iter().find(|(known, _)| *known == code).and_then(|(_, name)| CStr::from_bytes_with_nul(name.as_bytes()).ok())
+    NAMES
+        .iter()
+        .find(|(known, _)| *known == code)
+        .and_then(|(_, name)| CStr::from_bytes_with_nul(name.as_bytes()).ok())
 }
 
 /// The number in the variable `CUDA_STAND_IN_<name>`.
 pub fn setting(name: &str, default: usize) -> usize {
     let value = std::env::var(format!("CUDA_STAND_IN_{name}"));
-    value.map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("CUDA_STAND_IN_{name} is not a number")))
+    value.map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("CUDA_STAND_IN_{name} is not a number"))
+    })
 }
 
 #[derive(Default)]
@@ -96,7 +102,11 @@ impl Driver {
 /// Runs a call that needs only `cuInit`.
 pub fn started(call: impl FnOnce(&mut Driver) -> Result<(), Code>) -> Code {
     let mut driver = DRIVER.lock().expect("a panic in a C function aborts");
-    if driver.started { call(&mut driver).err().unwrap_or(0) } else { NOT_INITIALIZED }
+    if driver.started {
+        call(&mut driver).err().unwrap_or(0)
+    } else {
+        NOT_INITIALIZED
+    }
 }
 
 /// Runs a call that needs a sound context, current on this thread.

@@ -24,6 +24,9 @@ pub enum Fault {
 impl Fault {
     /// Adds where it happened.
     pub fn at(self, place: String) -> Self {
-        Self::At { place, fault: Box::new(self) }
+        Self::At {
+            place,
+            fault: Box::new(self),
+        }
     }
 }

@@ -21,7 +21,11 @@ pub struct Machine {
 
 impl Default for Machine {
     fn default() -> Self {
-        Self { global: Memory::global(), clock: Clock::default(), registers: Vec::new() }
+        Self {
+            global: Memory::global(),
+            clock: Clock::default(),
+            registers: Vec::new(),
+        }
     }
 }
 
@@ -42,23 +46,37 @@ impl Machine {
         block: [u32; 3],
         values: &[u64],
     ) -> Result<(), Fault> {
-        let within = |size: [u32; 3], limit: [u32; 3]| (0..3).all(|axis| (1..=limit[axis]).contains(&size[axis]));
-        if !within(grid, LARGEST_GRID) || !within(block, LARGEST_BLOCK) || volume(block) > kernel.most_threads {
-            return Err(Fault::Launch(format!("{} with a grid of {grid:?} and blocks of {block:?}", kernel.name)));
+        let within = |size: [u32; 3], limit: [u32; 3]| {
+            (0..3).all(|axis| (1..=limit[axis]).contains(&size[axis]))
+        };
+        if !within(grid, LARGEST_GRID)
+            || !within(block, LARGEST_BLOCK)
+            || volume(block) > kernel.most_threads
+        {
+            return Err(Fault::Launch(format!(
+                "{} with a grid of {grid:?} and blocks of {block:?}",
+                kernel.name
+            )));
         }
         let (threads, per_warp) = (volume(block), kernel.registers.max(1));
         let needed = threads.div_ceil(WARP) * per_warp;
-        self.registers.resize(needed.max(self.registers.len()), [0; WARP]);
+        self.registers
+            .resize(needed.max(self.registers.len()), [0; WARP]);
         self.clock.start_launch();
         for index in 0..volume(grid) {
             let place = coordinates(index, grid);
             let mut warps = Vec::new();
-            for (first, registers) in (0..threads).step_by(WARP).zip(self.registers.chunks_mut(per_warp)) {
+            for (first, registers) in (0..threads)
+                .step_by(WARP)
+                .zip(self.registers.chunks_mut(per_warp))
+            {
                 for &(register, preset) in &kernel.presets {
                     registers[register] = match preset {
                         Preset::Constant(value) => [value; WARP],
                         Preset::Parameter(index) => [values[index]; WARP],
-                        Preset::Thread(axis) => from_fn(|lane| coordinates(first + lane, block)[axis]),
+                        Preset::Thread(axis) => {
+                            from_fn(|lane| coordinates(first + lane, block)[axis])
+                        }
                         Preset::BlockSize(axis) => [block[axis].into(); WARP],
                         Preset::Block(axis) => [place[axis]; WARP],
                         Preset::GridSize(axis) => [grid[axis].into(); WARP],
@@ -68,14 +86,20 @@ impl Machine {
                 warps.push(Warp {
                     first_thread: first as u32,
                     all,
-                    paths: vec![Path { next: 0, lanes: all }],
+                    paths: vec![Path {
+                        next: 0,
+                        lanes: all,
+                    }],
                     registers,
                 });
             }
             kernel.shared.forget();
             self.clock.start_block();
-            let mut memories =
-                Memories { global: &mut self.global, shared: &mut kernel.shared, clock: &mut self.clock };
+            let mut memories = Memories {
+                global: &mut self.global,
+                shared: &mut kernel.shared,
+                clock: &mut self.clock,
+            };
             run_block(&kernel.code, &mut warps, &mut memories)
                 .map_err(|fault| fault.at(format!("block {place:?} of {}", kernel.name)))?;
         }
@@ -89,10 +113,19 @@ struct Memories<'a> {
     clock: &'a mut Clock,
 }
 
-fn run_block(code: &[Instruction], warps: &mut [Warp], memories: &mut Memories) -> Result<(), Fault> {
+fn run_block(
+    code: &[Instruction],
+    warps: &mut [Warp],
+    memories: &mut Memories,
+) -> Result<(), Fault> {
     loop {
-        let stops = warps.iter_mut().map(|warp| warp.run(code, memories)).collect::<Result<Vec<_>, _>>()?;
-        let Some(&barrier) = stops.iter().flatten().next() else { return Ok(()) };
+        let stops = warps
+            .iter_mut()
+            .map(|warp| warp.run(code, memories))
+            .collect::<Result<Vec<_>, _>>()?;
+        let Some(&barrier) = stops.iter().flatten().next() else {
+            return Ok(());
+        };
         if stops.iter().any(|&stop| stop != Some(barrier)) {
             return Err(Fault::Divergent.at(format!("line {}", code[barrier].line)));
         }
@@ -121,10 +154,18 @@ fn each_lane(lanes: u32) -> impl Iterator<Item = usize> {
 
 impl Warp<'_> {
     /// Runs to a barrier, and gives its place in the code, or to the end.
-    fn run(&mut self, code: &[Instruction], memories: &mut Memories) -> Result<Option<usize>, Fault> {
+    fn run(
+        &mut self,
+        code: &[Instruction],
+        memories: &mut Memories,
+    ) -> Result<Option<usize>, Fault> {
         let all = self.all;
         let waits = |path: &Path| {
-            path.lanes != all && matches!(code[path.next].action, Action::Barrier | Action::Butterfly { .. })
+            path.lanes != all
+                && matches!(
+                    code[path.next].action,
+                    Action::Barrier | Action::Butterfly { .. }
+                )
         };
         while let Some(first) = self.paths.first() {
             let Some(index) = self.paths.iter().position(|path| !waits(path)) else {
@@ -140,22 +181,38 @@ impl Warp<'_> {
                     None => path.lanes,
                 };
                 match &instruction.action {
-                    &Action::Compute { compute, result, sources } => {
+                    &Action::Compute {
+                        compute,
+                        result,
+                        sources,
+                    } => {
                         let values = compute(sources.map(|source| &self.registers[source]));
                         self.set(result, &values, lanes);
                     }
                     Action::Load(transfer) | Action::Store(transfer) => {
                         self.transfer(instruction, transfer, lanes, memories)?;
                     }
-                    &Action::Butterfly { result, source, distance } => {
-                        let (values, distances) = (&self.registers[source], &self.registers[distance]);
-                        self.set(result, &from_fn(|lane| values[lane ^ (distances[lane] as usize % WARP)]), lanes);
+                    &Action::Butterfly {
+                        result,
+                        source,
+                        distance,
+                    } => {
+                        let (values, distances) =
+                            (&self.registers[source], &self.registers[distance]);
+                        self.set(
+                            result,
+                            &from_fn(|lane| values[lane ^ (distances[lane] as usize % WARP)]),
+                            lanes,
+                        );
                     }
                     &Action::Branch(target) if lanes == path.lanes => path.next = target,
                     Action::Branch(_) if lanes == 0 => {}
                     &Action::Branch(target) => {
                         path.lanes &= !lanes;
-                        self.join(Path { next: target, lanes });
+                        self.join(Path {
+                            next: target,
+                            lanes,
+                        });
                         break;
                     }
                     Action::Barrier => {
@@ -171,7 +228,10 @@ impl Warp<'_> {
     }
 
     fn join(&mut self, path: Path) {
-        match self.paths.binary_search_by_key(&path.next, |other| other.next) {
+        match self
+            .paths
+            .binary_search_by_key(&path.next, |other| other.next)
+        {
             Ok(index) => self.paths[index].lanes |= path.lanes,
             Err(index) if path.lanes != 0 => self.paths.insert(index, path),
             Err(_) => {}
@@ -179,7 +239,10 @@ impl Warp<'_> {
     }
 
     fn lanes_where(&self, predicate: usize, wanted: bool) -> u32 {
-        let set = self.registers[predicate].iter().rev().fold(0, |lanes, &value| lanes << 1 | value as u32 & 1);
+        let set = self.registers[predicate]
+            .iter()
+            .rev()
+            .fold(0, |lanes, &value| lanes << 1 | value as u32 & 1);
         if wanted { set } else { !set }
     }
 
@@ -192,10 +255,24 @@ impl Warp<'_> {
         }
     }
 
-    fn transfer(&mut self, at: &Instruction, how: &Transfer, lanes: u32, memories: &mut Memories) -> Result<(), Fault> {
-        let memory = if how.shared { &mut *memories.shared } else { &mut *memories.global };
+    fn transfer(
+        &mut self,
+        at: &Instruction,
+        how: &Transfer,
+        lanes: u32,
+        memories: &mut Memories,
+    ) -> Result<(), Fault> {
+        let memory = if how.shared {
+            &mut *memories.shared
+        } else {
+            &mut *memories.global
+        };
         let (clock, is_load) = (*memories.clock, matches!(at.action, Action::Load(_)));
-        let address_mask = if how.shared { u32::MAX.into() } else { u64::MAX };
+        let address_mask = if how.shared {
+            u32::MAX.into()
+        } else {
+            u64::MAX
+        };
         for lane in each_lane(lanes) {
             let thread = self.first_thread + lane as u32;
             let address = self.registers[how.base][lane].wrapping_add(how.offset) & address_mask;
@@ -204,7 +281,12 @@ impl Warp<'_> {
             } else {
                 self.store(how, memory, clock, address, lane)
             };
-            done.map_err(|fault| fault.at(format!("{} at line {}, thread {thread}", at.opcode, at.line)))?;
+            done.map_err(|fault| {
+                fault.at(format!(
+                    "{} at line {}, thread {thread}",
+                    at.opcode, at.line
+                ))
+            })?;
         }
         Ok(())
     }
@@ -218,7 +300,10 @@ impl Warp<'_> {
         address: u64,
         lane: usize,
     ) -> Result<(), Fault> {
-        let (bytes, thread) = (how.value_bytes * how.values.len(), self.first_thread + lane as u32);
+        let (bytes, thread) = (
+            how.value_bytes * how.values.len(),
+            self.first_thread + lane as u32,
+        );
         let mut bits = 0_u128;
         for word in memory.words(address, bytes, bytes)?.iter_mut().rev() {
             bits = bits << 32 | u128::from(word.load(clock, thread, how.read_only, address)?);
@@ -227,7 +312,11 @@ impl Warp<'_> {
         let spare = 64 - 8 * how.value_bytes;
         for &register in &how.values {
             let high = (bits as u64) << spare;
-            self.registers[register][lane] = if how.signed { (high as i64 >> spare) as u64 } else { high >> spare };
+            self.registers[register][lane] = if how.signed {
+                (high as i64 >> spare) as u64
+            } else {
+                high >> spare
+            };
             bits >>= 8 * how.value_bytes;
         }
         Ok(())
@@ -242,11 +331,21 @@ impl Warp<'_> {
         address: u64,
         lane: usize,
     ) -> Result<(), Fault> {
-        let (bytes, thread) = (how.value_bytes * how.values.len(), self.first_thread + lane as u32);
-        for (words, &register) in memory.words(address, bytes, bytes)?.chunks_mut(how.value_bytes / 4).zip(&how.values)
+        let (bytes, thread) = (
+            how.value_bytes * how.values.len(),
+            self.first_thread + lane as u32,
+        );
+        for (words, &register) in memory
+            .words(address, bytes, bytes)?
+            .chunks_mut(how.value_bytes / 4)
+            .zip(&how.values)
         {
             for (index, word) in words.iter_mut().enumerate() {
-                word.store(clock, thread, (self.registers[register][lane] >> (32 * index)) as u32)?;
+                word.store(
+                    clock,
+                    thread,
+                    (self.registers[register][lane] >> (32 * index)) as u32,
+                )?;
             }
         }
         Ok(())

@@ -16,7 +16,11 @@ const MANY_THREADS: u32 = u32::MAX;
 
 impl Default for Clock {
     fn default() -> Self {
-        Self { launch: BY_HOST.time, block: BY_HOST.time, now: BY_HOST.time }
+        Self {
+            launch: BY_HOST.time,
+            block: BY_HOST.time,
+            now: BY_HOST.time,
+        }
     }
 }
 
@@ -52,7 +56,10 @@ impl Clock {
             MANY_THREADS => "by several threads".to_owned(),
             thread => format!("by thread {thread}"),
         };
-        Fault::Race { this, other: format!("a {kind} {by}") }
+        Fault::Race {
+            this,
+            other: format!("a {kind} {by}"),
+        }
     }
 }
 
@@ -73,19 +80,32 @@ pub struct Word {
 impl Word {
     /// A read by a kernel. `read_only` is `ld.global.nc`, whose word no thread of the launch may write.
     #[inline]
-    pub fn load(&mut self, clock: Clock, thread: u32, read_only: bool, address: u64) -> Result<u32, Fault> {
+    pub fn load(
+        &mut self,
+        clock: Clock,
+        thread: u32,
+        read_only: bool,
+        address: u64,
+    ) -> Result<u32, Fault> {
         if self.write.time == NEVER {
             return Err(Fault::Unwritten(address));
         }
-        if clock.is_concurrent(self.write, thread) || (read_only && self.write.time >= clock.launch) {
+        if clock.is_concurrent(self.write, thread) || (read_only && self.write.time >= clock.launch)
+        {
             return Err(clock.race("read", "write", self.write));
         }
         if read_only {
-            self.read = Access { time: clock.launch, thread };
+            self.read = Access {
+                time: clock.launch,
+                thread,
+            };
         } else if clock.is_concurrent(self.read, thread) {
             self.read.thread = MANY_THREADS;
         } else {
-            self.read = Access { time: clock.now, thread };
+            self.read = Access {
+                time: clock.now,
+                thread,
+            };
         }
         Ok(self.value)
     }
@@ -98,7 +118,13 @@ impl Word {
                 return Err(clock.race("write", kind, earlier));
             }
         }
-        (self.value, self.write) = (value, Access { time: clock.now, thread });
+        (self.value, self.write) = (
+            value,
+            Access {
+                time: clock.now,
+                thread,
+            },
+        );
         Ok(())
     }
 }
@@ -118,24 +144,36 @@ pub struct Memory {
 
 impl Memory {
     pub fn global() -> Self {
-        Self { regions: vec![Region::default()], spacing_bits: 36 }
+        Self {
+            regions: vec![Region::default()],
+            spacing_bits: 36,
+        }
     }
 
     /// Shared addresses must fit in 32 bits.
     pub fn shared() -> Self {
-        Self { regions: vec![Region::default()], spacing_bits: 20 }
+        Self {
+            regions: vec![Region::default()],
+            spacing_bits: 20,
+        }
     }
 
     /// A new unwritten region, aligned as asked and no better.
     pub fn allocate(&mut self, bytes: usize, alignment: u64) -> u64 {
         let start = ((self.regions.len() as u64) << self.spacing_bits) + alignment;
-        self.regions.push(Region { start, bytes, words: vec![Word::default(); bytes.div_ceil(4)] });
+        self.regions.push(Region {
+            start,
+            bytes,
+            words: vec![Word::default(); bytes.div_ceil(4)],
+        });
         start
     }
 
     /// Frees the region that starts at `address`, and gives its size.
     pub fn free(&mut self, address: u64) -> Option<usize> {
-        let region = self.regions.get_mut((address >> self.spacing_bits) as usize)?;
+        let region = self
+            .regions
+            .get_mut((address >> self.spacing_bits) as usize)?;
         (region.start == address).then(|| std::mem::take(region).bytes)
     }
 
@@ -146,17 +184,30 @@ impl Memory {
 
     /// Makes every word unwritten, as shared memory is when a block starts.
     pub fn forget(&mut self) {
-        self.regions.iter_mut().for_each(|region| region.words.fill(Word::default()));
+        self.regions
+            .iter_mut()
+            .for_each(|region| region.words.fill(Word::default()));
     }
 
     /// The words that hold `bytes` bytes at `address`, which must be a multiple of `alignment`, a power of two.
     #[inline]
-    pub fn words(&mut self, address: u64, bytes: usize, alignment: usize) -> Result<&mut [Word], Fault> {
+    pub fn words(
+        &mut self,
+        address: u64,
+        bytes: usize,
+        alignment: usize,
+    ) -> Result<&mut [Word], Fault> {
         if address & (alignment as u64 - 1) != 0 {
             return Err(Fault::Misaligned { address, bytes });
         }
-        match self.regions.get_mut((address >> self.spacing_bits) as usize) {
-            Some(region) if address >= region.start && (address - region.start) as usize + bytes <= region.bytes => {
+        match self
+            .regions
+            .get_mut((address >> self.spacing_bits) as usize)
+        {
+            Some(region)
+                if address >= region.start
+                    && (address - region.start) as usize + bytes <= region.bytes =>
+            {
                 let offset = (address - region.start) as usize;
                 Ok(&mut region.words[offset / 4..(offset + bytes).div_ceil(4)])
             }
@@ -166,10 +217,18 @@ impl Memory {
 
     /// A copy from the host.
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
-        for (word, bytes) in self.words(address, bytes.len(), 4)?.iter_mut().zip(bytes.chunks(4)) {
+        for (word, bytes) in self
+            .words(address, bytes.len(), 4)?
+            .iter_mut()
+            .zip(bytes.chunks(4))
+        {
             let mut value = word.value.to_le_bytes();
             value[..bytes.len()].copy_from_slice(bytes);
-            *word = Word { value: u32::from_le_bytes(value), write: BY_HOST, read: Access::default() };
+            *word = Word {
+                value: u32::from_le_bytes(value),
+                write: BY_HOST,
+                read: Access::default(),
+            };
         }
         Ok(())
     }
@@ -179,7 +238,11 @@ impl Memory {
         let words = self.words(address, bytes, 4)?;
         match words.iter().position(|word| word.write.time == NEVER) {
             Some(index) => Err(Fault::Unwritten(address + 4 * index as u64)),
-            None => Ok(words.iter().flat_map(|word| word.value.to_le_bytes()).take(bytes).collect()),
+            None => Ok(words
+                .iter()
+                .flat_map(|word| word.value.to_le_bytes())
+                .take(bytes)
+                .collect()),
         }
     }
 

@@ -8,9 +8,15 @@ pub fn plant(kernels: &mut [Kernel], request: &str) -> Result<(), Fault> {
     let (fault, prefix): (fn(&mut [Instruction]) -> bool, _) = match request.split_once(':') {
         Some(("missing-barrier", prefix)) => (remove_first_barrier, prefix),
         Some(("summation-order", prefix)) => (exchange_terms, prefix),
-        _ => return Err(Fault::Ptx(format!("{request} is no fault that can be planted"))),
+        _ => {
+            return Err(Fault::Ptx(format!(
+                "{request} is no fault that can be planted"
+            )));
+        }
     };
-    let chosen = kernels.iter_mut().filter(|kernel| kernel.name.starts_with(prefix));
+    let chosen = kernels
+        .iter_mut()
+        .filter(|kernel| kernel.name.starts_with(prefix));
     match chosen.fold(false, |planted, kernel| fault(&mut kernel.code) | planted) {
         true => Ok(()),
         false => Err(Fault::Ptx(format!("no kernel has a place for {request}"))),
@@ -18,16 +24,22 @@ pub fn plant(kernels: &mut [Kernel], request: &str) -> Result<(), Fault> {
 }
 
 fn remove_first_barrier(code: &mut [Instruction]) -> bool {
-    let barrier = code.iter().position(|instruction| matches!(instruction.action, Action::Barrier));
-    barrier.map(|index| code[index].action = Action::Branch(index + 1)).is_some()
+    let barrier = code
+        .iter()
+        .position(|instruction| matches!(instruction.action, Action::Barrier));
+    barrier
+        .map(|index| code[index].action = Action::Branch(index + 1))
+        .is_some()
 }
 
 /// Exchanges neighbouring terms of FMA chains: `(s + a·b) + c·d` becomes `(s + c·d) + a·b`, which differs only in rounding.
 fn exchange_terms(code: &mut [Instruction]) -> bool {
     let fma = |instruction: &Instruction| match instruction.action {
-        Action::Compute { compute, result, sources } if instruction.opcode == "fma.rn.f32" => {
-            Some((compute, result, sources))
-        }
+        Action::Compute {
+            compute,
+            result,
+            sources,
+        } if instruction.opcode == "fma.rn.f32" => Some((compute, result, sources)),
         _ => None,
     };
     let mut planted = false;
@@ -39,8 +51,16 @@ fn exchange_terms(code: &mut [Instruction]) -> bool {
             continue;
         };
         if sum == partial && ![a, b, c, d].contains(&partial) {
-            code[index - 1].action = Action::Compute { compute, result: partial, sources: [c, d, start, 0] };
-            code[index].action = Action::Compute { compute, result, sources: [a, b, partial, 0] };
+            code[index - 1].action = Action::Compute {
+                compute,
+                result: partial,
+                sources: [c, d, start, 0],
+            };
+            code[index].action = Action::Compute {
+                compute,
+                result,
+                sources: [a, b, partial, 0],
+            };
             planted = true;
         }
     }

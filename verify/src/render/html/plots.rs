@@ -63,26 +63,51 @@ struct Axis {
 impl Axis {
     /// Whole decades that cover `values`, if any is positive.
     fn logarithmic(values: impl Iterator<Item = f64>, from: f64, to: f64) -> Option<Self> {
-        let (exponents, others): (Vec<_>, Vec<_>) = values.map(f64::log10).partition(|exponent| exponent.is_finite());
+        let (exponents, others): (Vec<_>, Vec<_>) = values
+            .map(f64::log10)
+            .partition(|exponent| exponent.is_finite());
         let has_zero = others.contains(&f64::NEG_INFINITY);
         let low = (exponents.iter().copied().reduce(f64::min)? - 0.01).floor();
         let high = (exponents.iter().copied().reduce(f64::max)? + 0.01).ceil();
         let step = ((high - low) / MOST_STEPS).ceil();
         let steps = ((high - low) / step).ceil() + f64::from(has_zero);
-        Some(Self { is_logarithmic: true, has_zero, low: high - step * steps, high, step, from, to })
+        Some(Self {
+            is_logarithmic: true,
+            has_zero,
+            low: high - step * steps,
+            high,
+            step,
+            from,
+            to,
+        })
     }
 
     /// From zero to at least `largest`, in round whole steps.
     fn linear(largest: f64, from: f64, to: f64) -> Self {
         let least = (largest / MOST_STEPS).max(1.0);
         let decade = 10f64.powf(least.log10().floor());
-        let step =
-            [1.0, 2.0, 5.0].map(|lead| lead * decade).into_iter().find(|&step| step >= least).unwrap_or(10.0 * decade);
-        Self { is_logarithmic: false, has_zero: false, low: 0.0, high: largest.max(1.0), step, from, to }
+        let step = [1.0, 2.0, 5.0]
+            .map(|lead| lead * decade)
+            .into_iter()
+            .find(|&step| step >= least)
+            .unwrap_or(10.0 * decade);
+        Self {
+            is_logarithmic: false,
+            has_zero: false,
+            low: 0.0,
+            high: largest.max(1.0),
+            step,
+            from,
+            to,
+        }
     }
 
     fn at(&self, value: f64) -> f64 {
-        self.place(if self.is_logarithmic { value.log10() } else { value })
+        self.place(if self.is_logarithmic {
+            value.log10()
+        } else {
+            value
+        })
     }
 
     fn place(&self, coordinate: f64) -> f64 {
@@ -101,9 +126,15 @@ impl Axis {
                 1e3.. => format!("{}k", figure(coordinate / 1e3)),
                 _ => figure(coordinate),
             };
-            Tick { at: self.place(coordinate), label }
+            Tick {
+                at: self.place(coordinate),
+                label,
+            }
         };
-        coordinates.take_while(|&coordinate| coordinate <= self.high).map(tick).collect()
+        coordinates
+            .take_while(|&coordinate| coordinate <= self.high)
+            .map(tick)
+            .collect()
     }
 }
 
@@ -112,12 +143,21 @@ pub(super) fn of(report: &Report) -> Vec<Plot> {
     if report.numbers.differing == 0 {
         return Vec::new();
     }
-    [sizes(report), by_position(report), by_sequence(report)].into_iter().flatten().collect()
+    [sizes(report), by_position(report), by_sequence(report)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 impl Plot {
     fn new(title: &'static str, x_label: impl Into<String>, x: &Axis, y: &Axis) -> Self {
-        Self { title, x_label: x_label.into(), x_ticks: x.ticks(), y_ticks: y.ticks(), ..Self::default() }
+        Self {
+            title,
+            x_label: x_label.into(),
+            x_ticks: x.ticks(),
+            y_ticks: y.ticks(),
+            ..Self::default()
+        }
     }
 
     fn draw(&mut self, class: &'static str, meaning: impl Into<String>, data: String) {
@@ -139,29 +179,57 @@ fn sizes(report: &Report) -> Option<Plot> {
     let mut plot = Plot::new("Differences against the limit", "|B − A| in nats", &x, &y);
     // A bin of one value among millions still gets a visible bar.
     let bars = bins.iter().filter(|bin| bin.count > 0).map(|bin| {
-        format!("M{} {BOTTOM}V{}H{}V{BOTTOM}Z", x.at(bin.from), y.at(bin.count as f64).min(BOTTOM - 2.0), x.at(bin.to))
+        format!(
+            "M{} {BOTTOM}V{}H{}V{BOTTOM}Z",
+            x.at(bin.from),
+            y.at(bin.count as f64).min(BOTTOM - 2.0),
+            x.at(bin.to)
+        )
     });
     plot.draw("bars", "values", bars.collect());
-    for (class, meaning, value) in [("mean", "mean", mean), ("limit", "limit on the mean", limit)] {
+    for (class, meaning, value) in [
+        ("mean", "mean", mean),
+        ("limit", "limit on the mean", limit),
+    ] {
         if let Some(value) = value {
-            plot.draw(class, format!("{meaning} {}", figure(value)), format!("M{} {TOP}V{BOTTOM}", x.at(value)));
+            plot.draw(
+                class,
+                format!("{meaning} {}", figure(value)),
+                format!("M{} {TOP}V{BOTTOM}", x.at(value)),
+            );
         }
     }
     Some(plot)
 }
 
 fn by_position(report: &Report) -> Option<Plot> {
-    let bands: Vec<_> = report.detail.by_position.iter().filter(|band| band.count > 0).collect();
+    let bands: Vec<_> = report
+        .detail
+        .by_position
+        .iter()
+        .filter(|band| band.count > 0)
+        .collect();
     let limit = report.detail.mean_limit;
     let x = Axis::linear(bands.iter().map(|band| band.to).max()? as f64, LEFT, RIGHT);
-    let sizes = bands.iter().flat_map(|band| [band.mean_abs_delta, band.max_abs_delta]);
+    let sizes = bands
+        .iter()
+        .flat_map(|band| [band.mean_abs_delta, band.max_abs_delta]);
     let y = Axis::logarithmic(sizes.chain(limit), BOTTOM, TOP)?;
 
     // A step for each band, with a gap where no value was scored.
     let steps = |size: fn(&Band) -> f64| {
         let step = |(index, band): (usize, &&Band)| {
-            let pen = if index > 0 && bands[index - 1].to == band.from { 'L' } else { 'M' };
-            format!("{pen}{} {}H{}", x.at(band.from as f64), y.at(size(band)), x.at(band.to as f64))
+            let pen = if index > 0 && bands[index - 1].to == band.from {
+                'L'
+            } else {
+                'M'
+            };
+            format!(
+                "{pen}{} {}H{}",
+                x.at(band.from as f64),
+                y.at(size(band)),
+                x.at(band.to as f64)
+            )
         };
         bands.iter().enumerate().map(step).collect()
     };
@@ -171,7 +239,9 @@ fn by_position(report: &Report) -> Option<Plot> {
     plot.draw(
         "limit",
         "limit on the mean",
-        limit.map(|limit| format!("M{LEFT} {}H{RIGHT}", y.at(limit))).unwrap_or_default(),
+        limit
+            .map(|limit| format!("M{LEFT} {}H{RIGHT}", y.at(limit)))
+            .unwrap_or_default(),
     );
     Some(plot)
 }
@@ -179,7 +249,9 @@ fn by_position(report: &Report) -> Option<Plot> {
 fn by_sequence(report: &Report) -> Option<Plot> {
     let sequences = &report.detail.by_sequence;
     let x = Axis::linear(sequences.len() as f64, LEFT, RIGHT);
-    let sizes = sequences.iter().flat_map(|sequence| [sequence.mean_abs_delta].into_iter().chain(sequence.limit));
+    let sizes = sequences
+        .iter()
+        .flat_map(|sequence| [sequence.mean_abs_delta].into_iter().chain(sequence.limit));
     let y = Axis::logarithmic(sizes, BOTTOM, TOP)?;
 
     let (shown, joined) = (sequences.len() as u64, report.numbers.sequences.joined);
@@ -192,15 +264,28 @@ fn by_sequence(report: &Report) -> Option<Plot> {
     for (index, sequence) in sequences.iter().enumerate() {
         let (left, size) = (index as f64, sequence.mean_abs_delta);
         if let Some(limit) = sequence.limit {
-            let pen = if index > 0 && sequences[index - 1].limit.is_some() { 'L' } else { 'M' };
+            let pen = if index > 0 && sequences[index - 1].limit.is_some() {
+                'L'
+            } else {
+                'M'
+            };
             limits += &format!("{pen}{} {}H{}", x.at(left), y.at(limit), x.at(left + 1.0));
         }
         let name = diff::focus(&sequence.sequence, "", 60);
         plot.dots.push(Dot {
-            class: if sequence.limit.is_some_and(|limit| size > limit) { "over" } else { "within" },
+            class: if sequence.limit.is_some_and(|limit| size > limit) {
+                "over"
+            } else {
+                "within"
+            },
             x: x.at(left + 0.5),
             y: y.at(size),
-            tip: format!("{name}: mean {} over {}", figure(size), counted(sequence.compared, "value")).into(),
+            tip: format!(
+                "{name}: mean {} over {}",
+                figure(size),
+                counted(sequence.compared, "value")
+            )
+            .into(),
         });
     }
     for (class, meaning) in [("within", "mean"), ("over", "mean over its limit")] {
@@ -223,14 +308,23 @@ mod tests {
     #[test]
     fn a_logarithmic_axis_covers_its_values_and_gives_zero_its_own_step() {
         let axis = Axis::logarithmic([0.0, 3e-5, 0.4, f64::NAN].into_iter(), 0.0, 60.0).unwrap();
-        assert_eq!(labels(&axis), ["0", "1e-5", "1e-4", "0.001", "0.01", "0.1", "1"]);
-        assert_eq!([0.0, 1e-3, 1.0].map(|value| axis.at(value)), [0.0, 30.0, 60.0]);
+        assert_eq!(
+            labels(&axis),
+            ["0", "1e-5", "1e-4", "0.001", "0.01", "0.1", "1"]
+        );
+        assert_eq!(
+            [0.0, 1e-3, 1.0].map(|value| axis.at(value)),
+            [0.0, 30.0, 60.0]
+        );
         assert!(Axis::logarithmic([0.0].into_iter(), 0.0, 100.0).is_none());
     }
 
     #[test]
     fn a_linear_axis_takes_round_whole_steps() {
         assert_eq!(labels(&Axis::linear(2.0, 0.0, 1.0)), ["0", "1", "2"]);
-        assert_eq!(labels(&Axis::linear(6.5e6, 0.0, 1.0)), ["0", "2M", "4M", "6M"]);
+        assert_eq!(
+            labels(&Axis::linear(6.5e6, 0.0, 1.0)),
+            ["0", "2M", "4M", "6M"]
+        );
     }
 }

@@ -34,7 +34,11 @@ struct Cell {
 }
 
 pub(super) fn of(report: &Report) -> Vec<Strip> {
-    let worst = report.detail.worst.iter().filter(|sequence| !sequence.tokens.is_empty());
+    let worst = report
+        .detail
+        .worst
+        .iter()
+        .filter(|sequence| !sequence.tokens.is_empty());
     let largest = worst.clone().map(largest_difference).fold(0.0, f64::max);
     worst.map(|sequence| strip(sequence, largest)).collect()
 }
@@ -49,16 +53,26 @@ fn difference(sequence: &WorstSequence, pair: &TokenPair) -> Option<f64> {
 }
 
 fn largest_difference(sequence: &WorstSequence) -> f64 {
-    sequence.tokens.iter().filter_map(|pair| difference(sequence, pair)).fold(0.0, f64::max)
+    sequence
+        .tokens
+        .iter()
+        .filter_map(|pair| difference(sequence, pair))
+        .fold(0.0, f64::max)
 }
 
 fn strip(sequence: &WorstSequence, largest_on_page: f64) -> Strip {
-    let token =
-        |text: &Option<String>| diff::focus(text.as_deref().unwrap_or(""), "", LONGEST_TOKEN).replace(' ', "␣").into();
+    let token = |text: &Option<String>| {
+        diff::focus(text.as_deref().unwrap_or(""), "", LONGEST_TOKEN)
+            .replace(' ', "␣")
+            .into()
+    };
     let cell = |pair: &TokenPair| {
         let (a, b) = match (pair.a, pair.b) {
             (Some(a), Some(b)) => distinct_figures(a, b),
-            (a, b) => (a.map_or("–".to_owned(), figure), b.map_or("–".to_owned(), figure)),
+            (a, b) => (
+                a.map_or("–".to_owned(), figure),
+                b.map_or("–".to_owned(), figure),
+            ),
         };
         let has_own_token = is_forked(sequence, pair) || pair.token_b != pair.token_a;
         Cell {
@@ -67,14 +81,17 @@ fn strip(sequence: &WorstSequence, largest_on_page: f64) -> Strip {
             token_b: has_own_token.then(|| token(&pair.token_b)),
             a,
             b,
-            shade: difference(sequence, pair).map_or(0, |size| (DARKEST * size / largest_on_page).round() as u8),
+            shade: difference(sequence, pair)
+                .map_or(0, |size| (DARKEST * size / largest_on_page).round() as u8),
             is_fork: sequence.fork == Some(pair.position),
         }
     };
     let largest = Some(largest_difference(sequence)).filter(|&size| size > 0.0);
     let remarks = [
         largest.map(|size| format!("largest difference {} nats", figure(size))),
-        sequence.fork.map(|fork| format!("first divergence at position {fork}")),
+        sequence
+            .fork
+            .map(|fork| format!("first divergence at position {fork}")),
     ];
     Strip {
         sequence: diff::focus(&sequence.sequence, "", 120).into(),

@@ -25,7 +25,9 @@ impl Outline<'_> {
         self.omitted += keep(&mut self.parts, bounds.parts);
         // A group has a section for each of its stacks.
         self.omitted += keep(&mut self.sections, bounds.parts + 16);
-        self.sections.iter_mut().for_each(|section| section.abridge(bounds));
+        self.sections
+            .iter_mut()
+            .for_each(|section| section.abridge(bounds));
         self.parts.iter_mut().for_each(|part| part.abridge(bounds));
     }
 }
@@ -39,8 +41,10 @@ impl Section {
             Body::Notes(notes) => {
                 self.omitted += keep(notes, notes_kept);
                 for note in notes {
-                    let sentences =
-                        [&mut note.label, &mut note.text].into_iter().chain(&mut note.facts).chain(&mut note.advice);
+                    let sentences = [&mut note.label, &mut note.text]
+                        .into_iter()
+                        .chain(&mut note.facts)
+                        .chain(&mut note.advice);
                     sentences.for_each(|sentence| cut(sentence, bounds.sentence));
                     abridge_items(&mut note.rows, bounds);
                     note.diff = diff::excerpt(&note.diff, bounds.diff_lines, bounds.value);
@@ -48,14 +52,19 @@ impl Section {
             }
             Body::Table(table) => {
                 self.omitted += keep(&mut table.rows, bounds.entries);
-                table.rows.iter_mut().for_each(|row| cut(&mut row.cells[0], bounds.value));
+                table
+                    .rows
+                    .iter_mut()
+                    .for_each(|row| cut(&mut row.cells[0], bounds.value));
             }
             Body::Changes(changes) => {
                 self.omitted += keep(changes, bounds.entries);
                 for change in changes {
                     cut(&mut change.path, bounds.value);
-                    let focus = |text: &Safe, other: &Safe| diff::focus(text, other, bounds.value).into();
-                    (change.a, change.b) = (focus(&change.a, &change.b), focus(&change.b, &change.a));
+                    let focus =
+                        |text: &Safe, other: &Safe| diff::focus(text, other, bounds.value).into();
+                    (change.a, change.b) =
+                        (focus(&change.a, &change.b), focus(&change.b, &change.a));
                     change.diff = diff::excerpt(&change.diff, bounds.diff_lines, bounds.value);
                 }
             }

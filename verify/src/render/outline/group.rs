@@ -13,7 +13,10 @@ pub(super) fn outline(report: &GroupReport) -> Outline<'_> {
     for (index, stack) in report.stacks.iter().enumerate().skip(1) {
         let title = format!("Stack 1 → stack {}", index + 1);
         let caption = counted(stack.changes.len() as u64, "change");
-        sections.push(Section::new(Topic::Changes, &title, facts::changed_facts(&stack.changes)).captioned(caption));
+        sections.push(
+            Section::new(Topic::Changes, &title, facts::changed_facts(&stack.changes))
+                .captioned(caption),
+        );
     }
     sections.extend([of_level(Level::Warning), of_level(Level::Note)]);
 
@@ -30,12 +33,28 @@ pub(super) fn outline(report: &GroupReport) -> Outline<'_> {
 
 /// One comparison, without the changes that its stack's section has already given.
 fn part<'a>(pair: &'a Report, group: &GroupReport) -> Outline<'a> {
-    let mut outline = Outline { subject: subject(pair).into(), ..comparison::outline(pair) };
-    let stack_of = |side: &Side| group.stacks.iter().position(|stack| stack.runs.contains(&side.label));
+    let mut outline = Outline {
+        subject: subject(pair).into(),
+        ..comparison::outline(pair)
+    };
+    let stack_of = |side: &Side| {
+        group
+            .stacks
+            .iter()
+            .position(|stack| stack.runs.contains(&side.label))
+    };
     if let (Some(0), Some(index @ 1..)) = (stack_of(&pair.a), stack_of(&pair.b)) {
-        let own = facts::material(pair.changes.iter().filter(|change| !group.stacks[index].changes.contains(change)));
+        let own = facts::material(
+            pair.changes
+                .iter()
+                .filter(|change| !group.stacks[index].changes.contains(change)),
+        );
         let caption = format!("{}, beside those of stack {}", own.caption, index + 1);
-        if let Some(section) = outline.sections.iter_mut().find(|section| section.topic == Topic::Changes) {
+        if let Some(section) = outline
+            .sections
+            .iter_mut()
+            .find(|section| section.topic == Topic::Changes)
+        {
             *section = own.captioned(caption);
         }
         outline.sections.retain(|section| section.body.items() > 0);
@@ -45,13 +64,31 @@ fn part<'a>(pair: &'a Report, group: &GroupReport) -> Outline<'a> {
 
 fn stacks(report: &GroupReport) -> Section {
     let lists = report.stacks.iter().enumerate().map(|(index, stack)| {
-        let is_odd = stack.runs.first().is_some_and(|run| report.odd_ones_out.contains(run));
-        let runs = counted(stack.runs.len() as u64, if is_odd { "odd run" } else { "run" });
-        let folder = if stack.runs.len() > 1 { shared_folder(&stack.runs) } else { "" };
-        let place = if folder.is_empty() { String::new() } else { format!(" in {folder}") };
+        let is_odd = stack
+            .runs
+            .first()
+            .is_some_and(|run| report.odd_ones_out.contains(run));
+        let runs = counted(
+            stack.runs.len() as u64,
+            if is_odd { "odd run" } else { "run" },
+        );
+        let folder = if stack.runs.len() > 1 {
+            shared_folder(&stack.runs)
+        } else {
+            ""
+        };
+        let place = if folder.is_empty() {
+            String::new()
+        } else {
+            format!(" in {folder}")
+        };
         List {
             label: format!("stack {}, {runs}{place}", index + 1).into(),
-            items: stack.runs.iter().map(|run| run[folder.len()..].into()).collect(),
+            items: stack
+                .runs
+                .iter()
+                .map(|run| run[folder.len()..].into())
+                .collect(),
         }
     });
     Section::new(Topic::Stacks, "Stacks", Body::Lists(lists.collect()))
@@ -72,6 +109,11 @@ fn subject(pair: &Report) -> String {
 /// The folder in which all of `paths` lie, with its last slash.
 fn shared_folder(paths: &[impl AsRef<str>]) -> &str {
     let first = paths.first().map_or("", AsRef::as_ref);
-    let mut folders = first.trim_end_matches('/').rmatch_indices('/').map(|(at, _)| &first[..=at]);
-    folders.find(|folder| paths.iter().all(|path| path.as_ref().starts_with(folder))).unwrap_or("")
+    let mut folders = first
+        .trim_end_matches('/')
+        .rmatch_indices('/')
+        .map(|(at, _)| &first[..=at]);
+    folders
+        .find(|folder| paths.iter().all(|path| path.as_ref().starts_with(folder)))
+        .unwrap_or("")
 }

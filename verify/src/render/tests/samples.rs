@@ -4,12 +4,29 @@ use ledger_schemas::*;
 use serde_json::{Value, json};
 
 pub fn change(path: &str, class: Class, a: Value, b: Value) -> Change {
-    Change { path: path.to_owned(), class, a, b, diff: None }
+    Change {
+        path: path.to_owned(),
+        class,
+        a,
+        b,
+        diff: None,
+    }
 }
 
 fn side(label: &str, model: &str) -> Side {
-    let summary = Summary { model: Some(model.to_owned()), sequences: 16, logprobs: 2048, ..Summary::default() };
-    Side { label: label.to_owned(), name: label.to_owned(), status: Status::Succeeded, summary, ..Side::default() }
+    let summary = Summary {
+        model: Some(model.to_owned()),
+        sequences: 16,
+        logprobs: 2048,
+        ..Summary::default()
+    };
+    Side {
+        label: label.to_owned(),
+        name: label.to_owned(),
+        status: Status::Succeeded,
+        summary,
+        ..Side::default()
+    }
 }
 
 /// A comparison with something in every field. Each piece of text passes through `text`.
@@ -28,8 +45,14 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
         a: Some(-0.5),
         b: Some(-0.75),
     };
-    let diff =
-        |old: &str, new: &str| Some(format!("@@ -1,2 +1,2 @@\n {}\n-{}\n+{}\n", text("same"), text(old), text(new)));
+    let diff = |old: &str, new: &str| {
+        Some(format!(
+            "@@ -1,2 +1,2 @@\n {}\n-{}\n+{}\n",
+            text("same"),
+            text(old),
+            text(new)
+        ))
+    };
     Report {
         verdict: Verdict::Drift,
         reason: text("the values moved past the noise limit"),
@@ -41,7 +64,11 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
             differing: 1990,
             mean_abs_delta: Some(0.135),
             max_abs_delta: Some(1.2),
-            sequences: SequenceCounts { joined: 16, forked: 1, ..SequenceCounts::default() },
+            sequences: SequenceCounts {
+                joined: 16,
+                forked: 1,
+                ..SequenceCounts::default()
+            },
             first_divergence: Some(Divergence {
                 sequence: text("q7"),
                 position: 1,
@@ -55,7 +82,10 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
             kind: LimitKind::Derived,
             precision: Some(Precision::Float32),
             why: text("A records float32"),
-            tests: vec![test("largest difference", 1.2, 2.0), test("mean difference", 0.135, 0.0001)],
+            tests: vec![
+                test("largest difference", 1.2, 2.0),
+                test("mean difference", 0.135, 0.0001),
+            ],
         }),
         causes: vec![Cause {
             id: text("temperature"),
@@ -66,10 +96,25 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
         changes: vec![
             Change {
                 diff: diff("logits = out", "logits = out / 0.9"),
-                ..change(&text("code.files.eval.py"), Class::Code, json!("ab".repeat(32)), json!("cd".repeat(32)))
+                ..change(
+                    &text("code.files.eval.py"),
+                    Class::Code,
+                    json!("ab".repeat(32)),
+                    json!("cd".repeat(32)),
+                )
             },
-            change(&text("packages.vllm"), Class::Environment, json!(text("0.24.0")), json!([text("0.26.0")])),
-            change(&text("packages.rich"), Class::Minor, Value::Null, json!(text("14.0"))),
+            change(
+                &text("packages.vllm"),
+                Class::Environment,
+                json!(text("0.24.0")),
+                json!([text("0.26.0")]),
+            ),
+            change(
+                &text("packages.rich"),
+                Class::Minor,
+                Value::Null,
+                json!(text("14.0")),
+            ),
         ],
         unknown: vec![UnknownFact {
             path: text("gpu.driver"),
@@ -78,12 +123,29 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
             b: Value::Null,
             reason: text("B does not record it"),
         }],
-        measurements: vec![Measurement { path: text("measurement.tokens_per_s"), a: 40.0, b: 100.0, ratio: Some(2.5) }],
-        findings: vec![Finding::warning("resumed", text("B was resumed")).advise(text("run it in one go"))],
+        measurements: vec![Measurement {
+            path: text("measurement.tokens_per_s"),
+            a: 40.0,
+            b: 100.0,
+            ratio: Some(2.5),
+        }],
+        findings: vec![
+            Finding::warning("resumed", text("B was resumed")).advise(text("run it in one go")),
+        ],
         detail: Detail {
             mean_limit: Some(0.0001),
-            histogram: vec![Bin { from: 0.1, to: 1.0, count: 1990 }],
-            by_position: vec![Band { from: 0, to: 128, count: 2000, mean_abs_delta: 0.135, max_abs_delta: 1.2 }],
+            histogram: vec![Bin {
+                from: 0.1,
+                to: 1.0,
+                count: 1990,
+            }],
+            by_position: vec![Band {
+                from: 0,
+                to: 128,
+                count: 2000,
+                mean_abs_delta: 0.135,
+                max_abs_delta: 1.2,
+            }],
             by_sequence: vec![SequenceDelta {
                 sequence: text("q7"),
                 compared: 1,
@@ -103,17 +165,35 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
 /// `report` with hundreds of changes, and a changed result after them all.
 pub fn crowded(mut report: Report) -> Report {
     for index in 0..400 {
-        let class = if index % 2 == 0 { Class::Environment } else { Class::Minor };
-        report.changes.push(change(&format!("packages.p{index}"), class, json!("1.0"), json!("2.0")));
+        let class = if index % 2 == 0 {
+            Class::Environment
+        } else {
+            Class::Minor
+        };
+        report.changes.push(change(
+            &format!("packages.p{index}"),
+            class,
+            json!("1.0"),
+            json!("2.0"),
+        ));
         report.measurements.push(report.measurements[0].clone());
-        report.unknown.push(UnknownFact { reason: format!("reason {index}"), ..report.unknown[0].clone() });
+        report.unknown.push(UnknownFact {
+            reason: format!("reason {index}"),
+            ..report.unknown[0].clone()
+        });
     }
-    report.changes.push(change("result.accuracy", Class::Result, json!(0.8), json!(0.6)));
+    report.changes.push(change(
+        "result.accuracy",
+        Class::Result,
+        json!(0.8),
+        json!(0.6),
+    ));
     report
 }
 
 pub fn gated(name: &str, decision: Decision) -> GatedRun {
-    let failure = Finding::failure("non-finite", format!("NaN in {name} at position 3")).advise("fix it");
+    let failure =
+        Finding::failure("non-finite", format!("NaN in {name} at position 3")).advise("fix it");
     GatedRun {
         run: side(name, "org/model"),
         decision,
@@ -134,7 +214,12 @@ pub fn gate(report: &Report, copies: usize) -> GateReport {
         ..gated(&report.b.label, Decision::Fail)
     };
     let findings = vec![Finding::failure("deleted", &report.reason)];
-    GateReport { decision: Decision::Fail, base: Some(report.a.label.clone()), runs: vec![run; copies], findings }
+    GateReport {
+        decision: Decision::Fail,
+        base: Some(report.a.label.clone()),
+        runs: vec![run; copies],
+        findings,
+    }
 }
 
 /// A group of `copies` stacks and comparisons.
@@ -143,7 +228,13 @@ pub fn group(report: &Report, copies: usize) -> GroupReport {
         verdict: report.verdict,
         reason: report.reason.clone(),
         decision: report.decision,
-        stacks: vec![Stack { runs: vec![report.b.label.clone()], changes: report.changes.clone() }; copies],
+        stacks: vec![
+            Stack {
+                runs: vec![report.b.label.clone()],
+                changes: report.changes.clone()
+            };
+            copies
+        ],
         odd_ones_out: vec![report.b.label.clone()],
         comparisons: vec![report.clone(); copies],
         findings: report.findings.clone(),

@@ -20,7 +20,16 @@ pub(super) struct Page {
 impl Page {
     /// `text` after a `lead` that takes `lead_width` columns, with later lines aligned under the first.
     pub fn paragraph(self, lead: &str, lead_width: usize, text: &str) -> Vec<String> {
-        self.hanging(lead, lead_width, if lead_width > DEEPEST_INDENT { 4 } else { lead_width }, text)
+        self.hanging(
+            lead,
+            lead_width,
+            if lead_width > DEEPEST_INDENT {
+                4
+            } else {
+                lead_width
+            },
+            text,
+        )
     }
 
     /// `text` after a `lead` that takes `lead_width` columns, with later lines indented by `indent`.
@@ -29,9 +38,16 @@ impl Page {
         let (mut rest, mut margin, mut used) = (text, lead.to_owned(), lead_width);
         loop {
             // A break may bring `::` to the start of a line, where it needs a column for its escape.
-            let room = self.width.saturating_sub(used + usize::from(rest.starts_with("::"))).max(8);
+            let room = self
+                .width
+                .saturating_sub(used + usize::from(rest.starts_with("::")))
+                .max(8);
             let is_last = !self.all && lines.len() + 1 == PARAGRAPH_HEIGHT;
-            let (line, next) = if is_last { (&*cut_end(rest, room), "") } else { break_line(rest, room) };
+            let (line, next) = if is_last {
+                (&*cut_end(rest, room), "")
+            } else {
+                break_line(rest, room)
+            };
             lines.push(format!("{margin}{}", printable(line)).trim_end().to_owned());
             if next.is_empty() {
                 return lines;
@@ -64,8 +80,15 @@ fn bytes_within(characters: impl Iterator<Item = char>, columns: usize) -> usize
 fn break_line(text: &str, columns: usize) -> (&str, &str) {
     let end = bytes_within(text.chars(), columns);
     let splits_a_word = end < text.len() && !text[end..].starts_with(' ');
-    let breaks = [text[..end].rfind(' '), text[..end].rfind('/').map(|slash| slash + 1)];
-    let at = breaks.into_iter().flatten().find(|&at| splits_a_word && at > end / 4).unwrap_or(end);
+    let breaks = [
+        text[..end].rfind(' '),
+        text[..end].rfind('/').map(|slash| slash + 1),
+    ];
+    let at = breaks
+        .into_iter()
+        .flatten()
+        .find(|&at| splits_a_word && at > end / 4)
+        .unwrap_or(end);
     (&text[..at], text[at..].trim_start())
 }
 

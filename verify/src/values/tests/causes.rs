@@ -7,22 +7,35 @@ use super::*;
 
 fn scramble_if(hit: bool, logits: &mut [f64], chance: &mut Chance) {
     if hit {
-        logits.iter_mut().for_each(|logit| *logit += 0.6 * chance.gaussian());
+        logits
+            .iter_mut()
+            .for_each(|logit| *logit += 0.6 * chance.gaussian());
     }
 }
 
 #[test]
 fn each_fault_is_named() {
     let faults: [(&str, Fault); 5] = [
-        ("temperature", |_, _, logits, _| logits.iter_mut().for_each(|logit| *logit /= 0.9)),
+        ("temperature", |_, _, logits, _| {
+            logits.iter_mut().for_each(|logit| *logit /= 0.9)
+        }),
         ("renormalised", |_, _, logits, _| logits[6..].fill(-100.0)),
-        ("long-context", |_, position, logits, chance| scramble_if(position >= 16, logits, chance)),
-        ("few-sequences", |row, _, logits, chance| scramble_if(row == 3, logits, chance)),
-        ("diffuse", |_, _, logits, chance| scramble_if(true, logits, chance)),
+        ("long-context", |_, position, logits, chance| {
+            scramble_if(position >= 16, logits, chance)
+        }),
+        ("few-sequences", |row, _, logits, chance| {
+            scramble_if(row == 3, logits, chance)
+        }),
+        ("diffuse", |_, _, logits, chance| {
+            scramble_if(true, logits, chance)
+        }),
     ];
     for engine in [FLOAT32, BFLOAT16] {
         for (id, fault) in faults {
-            assert_eq!(first_cause(&verify(&engine.run(1), &engine.with(fault).run(2))), id);
+            assert_eq!(
+                first_cause(&verify(&engine.run(1), &engine.with(fault).run(2))),
+                id
+            );
         }
     }
 }
@@ -30,11 +43,20 @@ fn each_fault_is_named() {
 #[test]
 fn a_temperature_is_fitted_and_tied_to_its_setting() {
     let run = |engine: Engine, temperature, gpu| {
-        with_facts(engine.run(1), &[("settings.sampling.temperature", temperature), ("gpu.driver", gpu)])
+        with_facts(
+            engine.run(1),
+            &[
+                ("settings.sampling.temperature", temperature),
+                ("gpu.driver", gpu),
+            ],
+        )
     };
     let cooled = FLOAT32.with(|_, _, logits, _| logits.iter_mut().for_each(|logit| *logit /= 0.9));
     let cause = &verify(&run(FLOAT32, "1", "550"), &run(cooled, "0.9", "595")).causes[0];
-    assert_eq!(cause.evidence, "gaps between alternatives grew by 1.111, as at temperature 0.9");
+    assert_eq!(
+        cause.evidence,
+        "gaps between alternatives grew by 1.111, as at temperature 0.9"
+    );
     assert_eq!(cause.facts, ["settings.sampling.temperature"]);
 
     let cause = &verify(&FLOAT32.run(1), &cooled.run(1)).causes[0];
@@ -45,34 +67,71 @@ fn a_temperature_is_fitted_and_tied_to_its_setting() {
 fn a_shift_by_one_is_found_in_both_directions() {
     let a = BFLOAT16.run(1);
     let late = each_edited(&BFLOAT16.run(2), |row| {
-        row.logprobs = Some([Score::new(-1.0)].into_iter().chain(row.scores()).take(32).collect());
+        row.logprobs = Some(
+            [Score::new(-1.0)]
+                .into_iter()
+                .chain(row.scores())
+                .take(32)
+                .collect(),
+        );
     });
-    assert!(verify(&a, &late).causes[0].evidence.contains("one position late"));
-    assert!(verify(&late, &a).causes[0].evidence.contains("one position early"));
+    assert!(
+        verify(&a, &late).causes[0]
+            .evidence
+            .contains("one position late")
+    );
+    assert!(
+        verify(&late, &a).causes[0]
+            .evidence
+            .contains("one position early")
+    );
 }
 
 #[test]
 fn a_silent_fall_to_bfloat16_is_named() {
     let report = verify(&FLOAT32.run(1), &BFLOAT16.run(2));
     assert_eq!(first_cause(&report), "precision");
-    assert!(report.causes[0].evidence.contains("steps of 0.125, as in bfloat16"));
+    assert!(
+        report.causes[0]
+            .evidence
+            .contains("steps of 0.125, as in bfloat16")
+    );
 }
 
 #[test]
 fn the_likeliest_change_comes_first_and_code_can_explain_anything() {
     let run = |engine: Engine, dtype, digest| {
-        with_facts(engine.run(1), &[("settings.dtype", dtype), ("code.files.eval.py", digest), ("model.id", digest)])
+        with_facts(
+            engine.run(1),
+            &[
+                ("settings.dtype", dtype),
+                ("code.files.eval.py", digest),
+                ("model.id", digest),
+            ],
+        )
     };
-    let report = verify(&run(FLOAT32, "float32", "aa"), &run(BFLOAT16, "bfloat16", "bb"));
-    assert_eq!(report.causes[0].facts, ["settings.dtype", "code.files.eval.py"]);
+    let report = verify(
+        &run(FLOAT32, "float32", "aa"),
+        &run(BFLOAT16, "bfloat16", "bb"),
+    );
+    assert_eq!(
+        report.causes[0].facts,
+        ["settings.dtype", "code.files.eval.py"]
+    );
     let paths: Vec<_> = report.changes.iter().map(|change| &change.path).collect();
     assert_eq!(paths, ["settings.dtype", "code.files.eval.py", "model.id"]);
 }
 
 #[test]
 fn a_tolerance_below_the_noise_is_named() {
-    let options = Options { tolerance: Some(0.01), ..Options::default() };
-    assert_eq!(first_cause(&compare(&BFLOAT16.run(1), &BFLOAT16.run(2), &options)), "rounding");
+    let options = Options {
+        tolerance: Some(0.01),
+        ..Options::default()
+    };
+    assert_eq!(
+        first_cause(&compare(&BFLOAT16.run(1), &BFLOAT16.run(2), &options)),
+        "rounding"
+    );
 }
 
 #[test]
@@ -81,9 +140,18 @@ fn a_changed_tokenisation_is_told_from_a_changed_prompt() {
         parse(json!([{"id": "a", "prompt": text, "prompt_token_ids": ids, "logprobs": [-1.0]}]))
     };
     let a = run("hi there", json!([4, 5]));
-    assert_eq!(first_cause(&verify(&a, &run("hi there", json!([4, 6, 7])))), "tokenisation");
-    assert_eq!(first_cause(&verify(&a, &run("<s>hi there", json!([1, 4, 5])))), "tokenisation");
-    assert_eq!(first_cause(&verify(&a, &run("hi you", json!([4, 8])))), "prompts");
+    assert_eq!(
+        first_cause(&verify(&a, &run("hi there", json!([4, 6, 7])))),
+        "tokenisation"
+    );
+    assert_eq!(
+        first_cause(&verify(&a, &run("<s>hi there", json!([1, 4, 5])))),
+        "tokenisation"
+    );
+    assert_eq!(
+        first_cause(&verify(&a, &run("hi you", json!([4, 8])))),
+        "prompts"
+    );
 }
 
 #[test]
@@ -92,6 +160,13 @@ fn prompts_that_a_new_template_rewrote_are_drift_and_not_missing() {
         let rows = parse(json!([{"prompt_token_ids": [token], "logprobs": [-1.0]}]));
         with_facts(rows, &[("model.chat_template", template)])
     };
-    assert_eq!(verify(&run(1, "aa"), &run(2, "bb")).causes[0].facts, ["model.chat_template"]);
-    expect(&verify(&run(1, "aa"), &run(2, "aa")), "inconclusive", "only A");
+    assert_eq!(
+        verify(&run(1, "aa"), &run(2, "bb")).causes[0].facts,
+        ["model.chat_template"]
+    );
+    expect(
+        &verify(&run(1, "aa"), &run(2, "aa")),
+        "inconclusive",
+        "only A",
+    );
 }

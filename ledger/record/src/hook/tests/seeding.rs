@@ -13,7 +13,13 @@ fn the_command_gets_the_seed_itself_and_may_set_its_own() {
     with_project(&[("main.py", script)], |project| {
         let ran = project.run("$PYTHON main.py");
         assert_eq!(ran.stdout, "True\nTrue\n");
-        assert_eq!(ran.collected.observations.facts.text("settings.set.random.seed"), Some("7"));
+        assert_eq!(
+            ran.collected
+                .observations
+                .facts
+                .text("settings.set.random.seed"),
+            Some("7")
+        );
     });
 }
 
@@ -21,7 +27,10 @@ fn the_command_gets_the_seed_itself_and_may_set_its_own() {
 fn observing_sets_nothing() {
     with_project(&[("main.py", DRAW)], |project| {
         project.settings.mode = Mode::Observe;
-        let (first, second) = (project.run("$PYTHON main.py"), project.run("$PYTHON main.py"));
+        let (first, second) = (
+            project.run("$PYTHON main.py"),
+            project.run("$PYTHON main.py"),
+        );
         assert_ne!(first.stdout, second.stdout);
         assert_eq!(first.collected.observations.facts.seen().count(), 0);
     });
@@ -55,5 +64,7 @@ def draw(): print(random.random() == random.Random(1).random())
 if __name__ == "__main__":
     multiprocessing.get_context("spawn").Process(target=draw).start()
 "#;
-    with_project(&[("main.py", script)], |project| assert_eq!(project.run("$PYTHON main.py").stdout, "True\n"));
+    with_project(&[("main.py", script)], |project| {
+        assert_eq!(project.run("$PYTHON main.py").stdout, "True\n")
+    });
 }

@@ -23,21 +23,36 @@ open("../.cache/entry").close()
     ];
     with_project(&files, |project| {
         let trace = project.run("$PYTHON -m main").collected.trace;
-        assert_eq!(project.relative(trace.code.iter().map(|file| &file.path)), ["main.py", "pkg/helper.py"]);
+        assert_eq!(
+            project.relative(trace.code.iter().map(|file| &file.path)),
+            ["main.py", "pkg/helper.py"]
+        );
         assert_eq!(trace.code[1].content, b"edited = False");
-        assert_eq!(project.relative(&trace.read), ["data/in.txt", "data/updated.txt"]);
-        assert_eq!(project.relative(&trace.written), ["data/out.txt", "data/updated.txt", "pkg/helper.py"]);
+        assert_eq!(
+            project.relative(&trace.read),
+            ["data/in.txt", "data/updated.txt"]
+        );
+        assert_eq!(
+            project.relative(&trace.written),
+            ["data/out.txt", "data/updated.txt", "pkg/helper.py"]
+        );
     });
 }
 
 #[test]
 fn a_module_that_runs_from_its_bytecode_is_still_seen() {
-    with_project(&[("main.py", "import helper"), ("helper.py", "")], |project| {
-        let (first, second) = (project.run("$PYTHON main.py"), project.run("$PYTHON main.py"));
-        assert!(project.settings.root.join("__pycache__").exists());
-        assert_eq!(first.collected.trace.code.len(), 2);
-        assert_eq!(first.collected.trace, second.collected.trace);
-    });
+    with_project(
+        &[("main.py", "import helper"), ("helper.py", "")],
+        |project| {
+            let (first, second) = (
+                project.run("$PYTHON main.py"),
+                project.run("$PYTHON main.py"),
+            );
+            assert!(project.settings.root.join("__pycache__").exists());
+            assert_eq!(first.collected.trace.code.len(), 2);
+            assert_eq!(first.collected.trace, second.collected.trace);
+        },
+    );
 }
 
 #[test]
@@ -47,23 +62,49 @@ fn an_environment_inside_the_project_is_not_first_party() {
         let setup = r#"$PYTHON -m venv --without-pip env && cd env/lib/*/site-packages && touch installed.py &&
             echo 'import sys; sys.path.append(__file__ + "/_vendor")' > vendoring.py && echo 'import main' > ../../../bin/tool"#;
         assert!(project.command(setup).status().unwrap().success());
-        let trace = project.run("PYTHONPATH=$PYTHONPATH:. env/bin/python env/bin/tool").collected.trace;
-        assert_eq!(project.relative(trace.code.iter().map(|file| &file.path)), ["main.py"]);
+        let trace = project
+            .run("PYTHONPATH=$PYTHONPATH:. env/bin/python env/bin/tool")
+            .collected
+            .trace;
+        assert_eq!(
+            project.relative(trace.code.iter().map(|file| &file.path)),
+            ["main.py"]
+        );
         assert_eq!((trace.read.len(), trace.written.len()), (0, 0));
-        let [python] = &trace.interpreters[..] else { panic!("{:?}", trace.interpreters) };
+        let [python] = &trace.interpreters[..] else {
+            panic!("{:?}", trace.interpreters)
+        };
         assert_eq!(project.relative([&python.prefix]), ["env"]);
-        assert!(python.search_path.iter().any(|entry| entry.ends_with("site-packages")));
-        assert!(!python.search_path.iter().any(|entry| entry.ends_with("_vendor") || entry.ends_with("ledger-hook")));
+        assert!(
+            python
+                .search_path
+                .iter()
+                .any(|entry| entry.ends_with("site-packages"))
+        );
+        assert!(
+            !python
+                .search_path
+                .iter()
+                .any(|entry| entry.ends_with("_vendor") || entry.ends_with("ledger-hook"))
+        );
     });
 }
 
 #[test]
 fn a_script_outside_the_project_and_a_project_behind_a_link_are_seen() {
-    let files = [("../tools/main.py", "import beside, inside"), ("../tools/beside.py", ""), ("inside.py", "")];
+    let files = [
+        ("../tools/main.py", "import beside, inside"),
+        ("../tools/beside.py", ""),
+        ("inside.py", ""),
+    ];
     with_project(&files, |project| {
-        let line = "ln -s \"$PWD\" ../link; PYTHONPATH=$PYTHONPATH:../link $PYTHON ../tools/main.py";
+        let line =
+            "ln -s \"$PWD\" ../link; PYTHONPATH=$PYTHONPATH:../link $PYTHON ../tools/main.py";
         let code = project.run(line).collected.trace.code;
-        let names: Vec<_> = code.iter().map(|file| file.path.file_name().unwrap()).collect();
+        let names: Vec<_> = code
+            .iter()
+            .map(|file| file.path.file_name().unwrap())
+            .collect();
         assert_eq!(names, ["inside.py", "beside.py", "main.py"]);
         assert_eq!(code[0].path, project.settings.root.join("inside.py"));
     });
@@ -82,13 +123,27 @@ if os.fork() == 0:
 os.wait()
 os._exit(0)
 "#;
-    with_project(&[("main.py", script), ("killed.py", ""), ("forked.py", "")], |project| {
-        let trace = project.run("$PYTHON main.py").collected.trace;
-        assert_eq!(project.relative(trace.code.iter().map(|file| &file.path)), ["forked.py", "killed.py", "main.py"]);
-        assert_eq!((trace.read.len(), project.relative(&trace.written)), (0, vec!["made"]));
-        assert_eq!(trace.interpreters.len(), 1);
-        assert!(trace.libraries.iter().any(|library| library.to_string_lossy().contains("libc")));
-    });
+    with_project(
+        &[("main.py", script), ("killed.py", ""), ("forked.py", "")],
+        |project| {
+            let trace = project.run("$PYTHON main.py").collected.trace;
+            assert_eq!(
+                project.relative(trace.code.iter().map(|file| &file.path)),
+                ["forked.py", "killed.py", "main.py"]
+            );
+            assert_eq!(
+                (trace.read.len(), project.relative(&trace.written)),
+                (0, vec!["made"])
+            );
+            assert_eq!(trace.interpreters.len(), 1);
+            assert!(
+                trace
+                    .libraries
+                    .iter()
+                    .any(|library| library.to_string_lossy().contains("libc"))
+            );
+        },
+    );
 }
 
 #[test]

@@ -18,7 +18,10 @@ fn with_vllm(script: &str, test: impl Fn(&mut Project)) {
     let files = [
         ("main.py", main.as_str()),
         ("weights/config.json", ""),
-        ("vllm/__init__.py", "__version__ = '9.9'\nfrom .entrypoints.llm import *"),
+        (
+            "vllm/__init__.py",
+            "__version__ = '9.9'\nfrom .entrypoints.llm import *",
+        ),
         ("vllm/entrypoints/llm.py", include_str!("mock_vllm_llm.py")),
         (ENGINE, include_str!("mock_vllm_engine.py")),
     ];
@@ -27,7 +30,13 @@ fn with_vllm(script: &str, test: impl Fn(&mut Project)) {
 
 /// Each sequence's id, sample and tokens, sorted.
 fn rows(ran: &Ran) -> Vec<(String, u32, Vec<u32>)> {
-    let row = |row: &Sequence| (row.id.clone().unwrap(), row.sample, row.token_ids.clone().unwrap());
+    let row = |row: &Sequence| {
+        (
+            row.id.clone().unwrap(),
+            row.sample,
+            row.token_ids.clone().unwrap(),
+        )
+    };
     let mut rows: Vec<_> = ran.collected.sequences.iter().map(row).collect();
     rows.sort();
     rows
@@ -35,11 +44,17 @@ fn rows(ran: &Ran) -> Vec<(String, u32, Vec<u32>)> {
 
 #[test]
 fn requests_are_captured_in_order_with_their_settings() {
-    let script = "llm.generate(['ab', 'c'], SamplingParams(n=2, seed=2**60, logprobs=2, prompt_logprobs=1))";
+    let script =
+        "llm.generate(['ab', 'c'], SamplingParams(n=2, seed=2**60, logprobs=2, prompt_logprobs=1))";
     with_vllm(script, |project| {
         let ran = project.run("$PYTHON main.py");
-        let [scored, first, second, third, _] = &ran.collected.sequences[..] else { panic!("{:?}", rows(&ran)) };
-        assert_eq!((scored.origin, &scored.token_ids), (Some(Origin::Forced), &Some(vec![98])));
+        let [scored, first, second, third, _] = &ran.collected.sequences[..] else {
+            panic!("{:?}", rows(&ran))
+        };
+        assert_eq!(
+            (scored.origin, &scored.token_ids),
+            (Some(Origin::Forced), &Some(vec![98]))
+        );
         let line = json!({
             "id": first.id, "sample": 1, "origin": "generated", "prompt_token_ids": [97, 98], "token_ids": [98, 101],
             "text": "ok", "logprobs": [-1.5, -1.5], "meaning": "raw", "finish_reason": "length",
@@ -52,49 +67,92 @@ fn requests_are_captured_in_order_with_their_settings() {
         let facts = &ran.collected.observations.facts;
         assert_eq!(facts.text("settings.dtype"), Some("bfloat16"));
         assert_eq!(facts.text("engine.version"), Some("9.9"));
-        assert_eq!(facts.value("settings.resolved.cache.enable_prefix_caching"), Some(&json!(true)));
+        assert_eq!(
+            facts.value("settings.resolved.cache.enable_prefix_caching"),
+            Some(&json!(true))
+        );
         let given: Vec<_> = facts.under("settings.engine").collect();
-        assert_eq!(given, [("seed", &json!("Infinity")), ("worker_cls", &json!("object"))]);
-        assert_eq!(ran.collected.trace.models[0].weights.path, Some(project.settings.root.join("weights")));
+        assert_eq!(
+            given,
+            [
+                ("seed", &json!("Infinity")),
+                ("worker_cls", &json!("object"))
+            ]
+        );
+        assert_eq!(
+            ran.collected.trace.models[0].weights.path,
+            Some(project.settings.root.join("weights"))
+        );
         assert_eq!(ran.notes(), ["vllm-unrepeatable"]);
     });
 }
 
 #[test]
 fn ids_survive_another_order_and_another_tokenizer() {
-    with_vllm("llm.generate(sys.argv[1:], SamplingParams(n=2))", |project| {
-        let first = project.run("$PYTHON main.py a b a");
-        let other = project.run("BOS=^ $PYTHON main.py b a a");
-        assert_eq!(rows(&first), rows(&other));
-        assert!(rows(&first).is_sorted_by(|a, b| (&a.0, a.1) < (&b.0, b.1)));
-        assert_eq!(other.collected.sequences[0].prompt_token_ids, Some(vec![94, 98]));
-        let order = |ran: &Ran| ran.collected.observations.facts.value("settings.request_order").cloned().unwrap();
-        assert_ne!(order(&first), order(&other));
-        assert!(first.notes().contains(&"vllm-no-logprobs"));
-    });
+    with_vllm(
+        "llm.generate(sys.argv[1:], SamplingParams(n=2))",
+        |project| {
+            let first = project.run("$PYTHON main.py a b a");
+            let other = project.run("BOS=^ $PYTHON main.py b a a");
+            assert_eq!(rows(&first), rows(&other));
+            assert!(rows(&first).is_sorted_by(|a, b| (&a.0, a.1) < (&b.0, b.1)));
+            assert_eq!(
+                other.collected.sequences[0].prompt_token_ids,
+                Some(vec![94, 98])
+            );
+            let order = |ran: &Ran| {
+                ran.collected
+                    .observations
+                    .facts
+                    .value("settings.request_order")
+                    .cloned()
+                    .unwrap()
+            };
+            assert_ne!(order(&first), order(&other));
+            assert!(first.notes().contains(&"vllm-no-logprobs"));
+        },
+    );
 }
 
 #[test]
 fn logprobs_that_the_script_did_not_ask_for_are_captured_and_hidden_from_it() {
-    with_vllm("params = SamplingParams()\nprint(llm.generate(['a'], params), params)", |project| {
-        project.settings.logprobs = Some(20);
-        let ran = project.run("LOGPROB=nan $PYTHON main.py");
-        assert_eq!(ran.output, project.command("$PYTHON main.py").output().unwrap());
-        let sequence = &ran.collected.sequences[0];
-        assert_eq!(sequence.scores().map(Score::kind).collect::<Vec<_>>(), [ScoreKind::NaN; 2]);
-        // The engine allows three.
-        assert_eq!(sequence.top_logprobs.as_ref().unwrap().at(0).len(), 3 + 1);
-    });
+    with_vllm(
+        "params = SamplingParams()\nprint(llm.generate(['a'], params), params)",
+        |project| {
+            project.settings.logprobs = Some(20);
+            let ran = project.run("LOGPROB=nan $PYTHON main.py");
+            assert_eq!(
+                ran.output,
+                project.command("$PYTHON main.py").output().unwrap()
+            );
+            let sequence = &ran.collected.sequences[0];
+            assert_eq!(
+                sequence.scores().map(Score::kind).collect::<Vec<_>>(),
+                [ScoreKind::NaN; 2]
+            );
+            // The engine allows three.
+            assert_eq!(sequence.top_logprobs.as_ref().unwrap().at(0).len(), 3 + 1);
+        },
+    );
 }
 
 #[test]
 fn without_capture_there_are_only_facts() {
-    with_vllm("llm.generate(['a'], SamplingParams(logprobs=1))", |project| {
-        project.settings.capture = false;
-        let collected = project.run("$PYTHON main.py").collected;
-        assert_eq!(collected.sequences, []);
-        assert_eq!(collected.observations.facts.value("settings.sampling.temperature"), Some(&json!(1.0)));
-    });
+    with_vllm(
+        "llm.generate(['a'], SamplingParams(logprobs=1))",
+        |project| {
+            project.settings.capture = false;
+            let collected = project.run("$PYTHON main.py").collected;
+            assert_eq!(collected.sequences, []);
+            assert_eq!(
+                collected
+                    .observations
+                    .facts
+                    .value("settings.sampling.temperature"),
+                Some(&json!(1.0))
+            );
+        },
+    );
 }
 
 #[test]
@@ -103,44 +161,81 @@ fn an_adapter_makes_a_second_model() {
         llm.generate(['a'], SamplingParams())";
     with_vllm(script, |project| {
         let collected = project.run("$PYTHON main.py").collected;
-        assert_eq!(collected.trace.models.iter().map(|model| model.adapters.len()).collect::<Vec<_>>(), [1, 0]);
-        let [tuned, base] = &collected.sequences[..] else { panic!() };
-        assert_eq!(base.id, Some(format!("model2/{}", tuned.id.as_ref().unwrap())));
+        assert_eq!(
+            collected
+                .trace
+                .models
+                .iter()
+                .map(|model| model.adapters.len())
+                .collect::<Vec<_>>(),
+            [1, 0]
+        );
+        let [tuned, base] = &collected.sequences[..] else {
+            panic!()
+        };
+        assert_eq!(
+            base.id,
+            Some(format!("model2/{}", tuned.id.as_ref().unwrap()))
+        );
         assert_eq!(base.extra["model"], 2);
     });
 }
 
 #[test]
 fn ranks_are_numbered_alike_whichever_starts_first() {
-    with_vllm("llm.generate(['a'], SamplingParams(logprobs=0))", |project| {
-        let (zero, one) = ("RANK=0 LOGPROB=-1 $PYTHON main.py", "RANK=1 LOGPROB=-2 $PYTHON main.py");
-        let sequences = project.run(&format!("{zero}; {one}")).collected.sequences;
-        assert_eq!(sequences.len(), 2);
-        assert_eq!(project.run(&format!("{one}; {zero}")).collected.sequences, sequences);
-    });
+    with_vllm(
+        "llm.generate(['a'], SamplingParams(logprobs=0))",
+        |project| {
+            let (zero, one) = (
+                "RANK=0 LOGPROB=-1 $PYTHON main.py",
+                "RANK=1 LOGPROB=-2 $PYTHON main.py",
+            );
+            let sequences = project.run(&format!("{zero}; {one}")).collected.sequences;
+            assert_eq!(sequences.len(), 2);
+            assert_eq!(
+                project.run(&format!("{one}; {zero}")).collected.sequences,
+                sequences
+            );
+        },
+    );
 }
 
 #[test]
 fn requests_that_finished_before_a_kill_are_kept() {
-    with_vllm("llm.generate(['crash', 'a', 'b'], SamplingParams())", |project| {
-        let ran = project.try_run("$PYTHON main.py");
-        assert!(!ran.output.status.success());
-        assert_eq!(ran.collected.sequences.len(), 2);
-    });
+    with_vllm(
+        "llm.generate(['crash', 'a', 'b'], SamplingParams())",
+        |project| {
+            let ran = project.try_run("$PYTHON main.py");
+            assert!(!ran.output.status.success());
+            assert_eq!(ran.collected.sequences.len(), 2);
+        },
+    );
 }
 
 #[test]
 fn an_unknown_version_is_a_stated_failure_and_the_script_goes_on() {
-    let changes = [("vllm_config", "config"), ("prompt_token_ids=", "ids="), ("LLMEngine", "Engine")];
+    let changes = [
+        ("vllm_config", "config"),
+        ("prompt_token_ids=", "ids="),
+        ("LLMEngine", "Engine"),
+    ];
     for (old, new) in changes {
-        with_vllm("print(llm.generate(['a'], SamplingParams())[0].outputs[0].text)", |project| {
-            for file in [ENGINE, "vllm/entrypoints/llm.py"].map(|file| project.settings.root.join(file)) {
-                let text = fs::read_to_string(&file).unwrap();
-                fs::write(file, text.replace(old, new)).unwrap();
-            }
-            let ran = project.try_run("$PYTHON main.py");
-            assert_eq!((ran.stdout.as_str(), ran.output.stderr.len()), ("ok\n", 0));
-            assert!(ran.collected.capture_failures[0].contains("not captured, because"), "{new}");
-        });
+        with_vllm(
+            "print(llm.generate(['a'], SamplingParams())[0].outputs[0].text)",
+            |project| {
+                for file in
+                    [ENGINE, "vllm/entrypoints/llm.py"].map(|file| project.settings.root.join(file))
+                {
+                    let text = fs::read_to_string(&file).unwrap();
+                    fs::write(file, text.replace(old, new)).unwrap();
+                }
+                let ran = project.try_run("$PYTHON main.py");
+                assert_eq!((ran.stdout.as_str(), ran.output.stderr.len()), ("ok\n", 0));
+                assert!(
+                    ran.collected.capture_failures[0].contains("not captured, because"),
+                    "{new}"
+                );
+            },
+        );
     }
 }

@@ -19,10 +19,17 @@ struct Machine {
 
 impl Machine {
     fn new() -> Self {
-        let library =
-            env::current_exe().unwrap().with_file_name(format!("libcuda_stand_in{}", env::consts::DLL_SUFFIX));
+        let library = env::current_exe()
+            .unwrap()
+            .with_file_name(format!("libcuda_stand_in{}", env::consts::DLL_SUFFIX));
         let folder = tempfile::tempdir().unwrap();
-        fs::copy(library, folder.path().join(format!("libcuda{}", env::consts::DLL_SUFFIX))).unwrap();
+        fs::copy(
+            library,
+            folder
+                .path()
+                .join(format!("libcuda{}", env::consts::DLL_SUFFIX)),
+        )
+        .unwrap();
         Self { folder }
     }
 
@@ -36,12 +43,19 @@ impl Machine {
             .args(["child", "--exact", "--ignored", "--nocapture"])
             .current_dir(self.path())
             .env_clear()
-            .envs(["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "XDG_CACHE_HOME"].map(|name| (name, self.path())))
+            .envs(
+                ["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "XDG_CACHE_HOME"]
+                    .map(|name| (name, self.path())),
+            )
             .env("TASK", task)
             .envs(variables.iter().copied())
             .output()
             .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         fs::read_to_string(self.path().join("outcome")).unwrap()
     }
 }
@@ -59,7 +73,10 @@ fn child() {
                 "exhaust" => opening::exhaust_memory(&cuda),
                 _ => panic!("no task is called {task}"),
             };
-            done.map_or_else(|error: Box<dyn std::error::Error>| error.to_string(), |()| "ok".to_owned())
+            done.map_or_else(
+                |error: Box<dyn std::error::Error>| error.to_string(),
+                |()| "ok".to_owned(),
+            )
         }
     };
     fs::write("outcome", outcome).unwrap();

@@ -14,9 +14,16 @@ fn no_driver_is_an_absence_and_no_panic() {
     // A library that cannot be loaded also hides a real driver, further along the path.
     let machine = Machine::new();
     for suffix in ["", ".1"] {
-        fs::write(machine.path().join(format!("libcuda{DLL_SUFFIX}{suffix}")), "").unwrap();
+        fs::write(
+            machine.path().join(format!("libcuda{DLL_SUFFIX}{suffix}")),
+            "",
+        )
+        .unwrap();
     }
-    assert_eq!(machine.run("open", &[]), "absent: no NVIDIA driver was found: libcuda is not on the library path");
+    assert_eq!(
+        machine.run("open", &[]),
+        "absent: no NVIDIA driver was found: libcuda is not on the library path"
+    );
 }
 
 #[test]
@@ -51,7 +58,13 @@ pub fn exhaust_memory(cuda: &Cuda) -> Result<(), Box<dyn Error>> {
 #[test]
 fn a_gpu_without_pools_works_until_its_memory_runs_out() {
     assert_eq!(
-        Machine::new().run("exhaust", &[("CUDA_STAND_IN_MEMORY", "16777216"), ("CUDA_STAND_IN_POOLS", "0")]),
+        Machine::new().run(
+            "exhaust",
+            &[
+                ("CUDA_STAND_IN_MEMORY", "16777216"),
+                ("CUDA_STAND_IN_POOLS", "0")
+            ]
+        ),
         "PTX stand-in (not a GPU) has too little memory: 4.0 GiB more are needed, and 15.0 MiB of 16.0 MiB are free \
          (a smaller --batch-size needs less)"
     );
@@ -59,11 +72,17 @@ fn a_gpu_without_pools_works_until_its_memory_runs_out() {
 
 #[test]
 fn a_pass_is_remembered_for_that_gpu_and_driver_alone() {
-    let (machine, faulty) = (Machine::new(), ("CUDA_STAND_IN_PLANT", "summation-order:linear"));
+    let (machine, faulty) = (
+        Machine::new(),
+        ("CUDA_STAND_IN_PLANT", "summation-order:linear"),
+    );
     let assert_tested = |variables: &[_]| {
         let outcome = machine.run("open", variables);
         let start = "PTX stand-in (not a GPU) failed the self-test against the CPU: Linear";
-        assert!(outcome.starts_with(start) && outcome.contains("where the definition gives"), "{outcome}");
+        assert!(
+            outcome.starts_with(start) && outcome.contains("where the definition gives"),
+            "{outcome}"
+        );
     };
     assert_tested(&[faulty]);
     assert_tested(&[faulty]);
@@ -76,6 +95,12 @@ fn a_pass_is_remembered_for_that_gpu_and_driver_alone() {
 #[test]
 fn a_missing_barrier_fails_the_self_test_as_a_race() {
     let outcome = Machine::new().run("open", &[("CUDA_STAND_IN_PLANT", "missing-barrier:linear")]);
-    assert!(outcome.contains("failed the self-test") && outcome.contains("of linear_stream"), "{outcome}");
-    assert!(outcome.contains("race: this read and a write by thread"), "{outcome}");
+    assert!(
+        outcome.contains("failed the self-test") && outcome.contains("of linear_stream"),
+        "{outcome}"
+    );
+    assert!(
+        outcome.contains("race: this read and a write by thread"),
+        "{outcome}"
+    );
 }
