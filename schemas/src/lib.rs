@@ -11,6 +11,7 @@ mod precision;
 mod progress;
 mod readout;
 mod report;
+mod results;
 mod run;
 mod score;
 mod trace;
@@ -20,13 +21,14 @@ pub use digest::{Digest, DigestError};
 pub use fact::{Class, Fact, Facts, json_number};
 pub use manifest::*;
 pub use policy::*;
-pub use precision::{Precision, UnknownPrecision};
+pub use precision::*;
 pub use progress::{Progress, Silent, Unit};
 pub use readout::{AlternativesKind, Meaning, Origin, Sampling, Seed, Sequence};
 pub use report::*;
-pub use run::{Readouts, Run};
+pub use results::*;
+pub use run::*;
 pub use score::{Score, ScoreKind, Scores};
-pub use trace::{Interpreter, ModelUse, Observations, Source, SourceFile, Trace};
+pub use trace::*;
 
 /// Keys that this release does not know. They are kept, so that a later release loses nothing.
 pub type Extra = serde_json::Map<String, serde_json::Value>;

@@ -1,10 +1,15 @@
 //! `ledger.toml`. Every key is optional, and a misspelt one is an error.
 
+mod read;
+mod results;
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use self::read::*;
+pub use self::results::*;
 use crate::{Class, Precision};
 
 /// A project's settings and the rules of its gate.
@@ -15,6 +20,8 @@ pub struct Policy {
     pub classes: BTreeMap<String, Class>,
     /// Where the ids and scores are in this project's own result files.
     pub read: FieldHints,
+    /// Which of the files that a command wrote hold its results.
+    pub results: ResultsPolicy,
     /// What goes into git.
     pub store: StorePolicy,
     /// Whose signatures count.
@@ -76,6 +83,12 @@ pub struct Rules {
     pub tolerance: Option<Nats>,
     /// Every value must equal the baseline's.
     pub exact: Option<bool>,
+    /// The baseline is a mixture of experts, whatever its record says.
+    pub experts: Option<bool>,
+    /// The largest change in a result's mean that counts as no change between two random samplings.
+    pub margin: Option<f64>,
+    /// The largest slowdown that passes, as a ratio to the baseline: `1.2` allows a fifth more time.
+    pub max_slowdown: Option<f64>,
     /// Names of runs from whose values this one's must differ, as an adapter's must from its base model's.
     pub differs_from: Option<Vec<String>>,
     /// The working tree must have been clean.
@@ -113,6 +126,9 @@ impl Rules {
             rows: self.rows.or(general.rows),
             min_rows: self.min_rows.or(general.min_rows),
             dtype: self.dtype.or(general.dtype),
+            experts: self.experts.or(general.experts),
+            margin: self.margin.or(general.margin),
+            max_slowdown: self.max_slowdown.or(general.max_slowdown),
             differs_from: self.differs_from.or(general.differs_from),
             clean_tree: self.clean_tree.or(general.clean_tree),
             locks: self.locks.or(general.locks),
@@ -171,16 +187,6 @@ impl Default for SigningPolicy {
             allowed_signers: "allowed_signers".to_owned(),
         }
     }
-}
-
-/// Dotted paths into a row of a foreign file, for when the reader's own choice is wrong.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct FieldHints {
-    /// The fields that together identify a row.
-    pub id: Vec<String>,
-    /// The fields that hold a row's logprobs or summed scores.
-    pub scores: Vec<String>,
 }
 
 /// Which blobs are committed. The rest stay in `runs/.local/`, which git ignores.

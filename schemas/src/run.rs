@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Digest, Manifest, Sequence};
+use crate::{Digest, Manifest, Results, Sequence};
 
 /// Facts and readouts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +15,8 @@ pub struct Run {
     pub manifest: Manifest,
     /// Its values.
     pub readouts: Readouts,
+    /// Its graded rows and timed calls.
+    pub results: Results,
     /// The text behind a digest, by the path of that fact: `git.patch`, `code.files.eval.py`, `model.chat_template`.
     pub texts: BTreeMap<String, String>,
     /// Under `record --repeat`, the earlier runs whose values differ from this one's. They measure its noise.

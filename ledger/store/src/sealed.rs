@@ -21,6 +21,7 @@ pub const FORMAT: &str = "ledger-run";
 const VERSION: u32 = 1;
 pub(crate) const READOUTS: &str = "readouts";
 const TEXTS: &str = "texts";
+const RESULTS: &str = "results";
 /// Followed by a number from 1. In a ledger these are the earlier runs' own blobs, so they take no more room.
 pub(crate) const REPEAT: &str = "repeat-";
 
@@ -65,6 +66,12 @@ impl Sealed {
             parts.push((
                 TEXTS.to_owned(),
                 blob::pack(|out| Ok(serde_json::to_writer(out, &run.texts)?))?,
+            ));
+        }
+        if !run.results.is_empty() {
+            parts.push((
+                RESULTS.to_owned(),
+                blob::pack(|out| Ok(serde_json::to_writer(out, &run.results)?))?,
             ));
         }
         let mut packed = BTreeMap::new();
@@ -166,6 +173,9 @@ impl Sealed {
         let texts = self
             .unpack(TEXTS, |input| Ok(serde_json::from_reader(input)?))?
             .unwrap_or_default();
+        let results = self
+            .unpack(RESULTS, |input| Ok(serde_json::from_reader(input)?))?
+            .unwrap_or_default();
         let readouts = match (
             self.unpack(READOUTS, columns::decode)?,
             self.manifest.blobs.get(READOUTS),
@@ -203,6 +213,7 @@ impl Sealed {
             id,
             manifest,
             readouts,
+            results,
             texts,
             repeats,
         })

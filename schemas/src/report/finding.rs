@@ -29,6 +29,9 @@ pub struct Finding {
     /// What to do next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
+    /// The fact or column that it is about, if it is about one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
 }
 
 impl Finding {
@@ -39,6 +42,7 @@ impl Finding {
             level: Level::Note,
             message: message.into(),
             advice: None,
+            path: None,
         }
     }
 
@@ -55,6 +59,14 @@ impl Finding {
         Self {
             level: Level::Failure,
             ..Self::note(id, message)
+        }
+    }
+
+    /// Names the fact or column that it is about.
+    pub fn about(self, path: impl Into<String>) -> Self {
+        Self {
+            path: Some(path.into()),
+            ..self
         }
     }
 

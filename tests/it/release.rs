@@ -1,0 +1,1 @@
+//! What the first release offered, which every later one must keep.

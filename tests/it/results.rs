@@ -1,0 +1,1 @@
+//! Results and speed, from files and from recorded commands.
