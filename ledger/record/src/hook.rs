@@ -239,5 +239,6 @@ fn finding(level: Level, event: &mut Event) -> Result<Finding, JournalError> {
         level,
         message,
         advice: Some(advice).filter(|advice| !advice.is_empty()),
+        path: None,
     })
 }

@@ -59,7 +59,7 @@ impl Files {
         match self.code.entry(path) {
             Entry::Vacant(entry) => drop(entry.insert(content)),
             Entry::Occupied(entry) if *entry.get() != content => {
-                drop(self.edited.insert(entry.key().clone()))
+                self.edited.insert(entry.key().clone());
             }
             Entry::Occupied(_) => {}
         }
