@@ -1,11 +1,22 @@
 //! What is known about a run, by dotted path. `docs/facts.md` lists the paths.
 
+mod classes;
+mod field;
+mod key;
+pub mod looks;
+mod name;
+
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+pub use self::classes::Classes;
+pub use self::field::{ENVIRONMENT_BLOCKS, Field};
+pub use self::key::{FactKey, FactPath, Group, split_stage};
+pub use self::name::Name;
 
 /// Canonical JSON writes every number as a double, so a larger integer would share its hash with a neighbour.
 const LARGEST_EXACT_INTEGER: u128 = (1 << 53) - 1;
@@ -90,12 +101,13 @@ impl Facts {
     }
 
     /// Records each leaf of a JSON object below `path`. Arrays stay whole.
-    pub fn set_tree(&mut self, path: &str, value: Value) {
-        match value {
-            Value::Object(fields) => fields
-                .into_iter()
-                .for_each(|(k, v)| self.set_tree(&format!("{path}.{k}"), v)),
-            leaf => self.set(path, leaf),
+    pub fn set_tree(&mut self, path: impl FactPath, value: Value) {
+        let path = path.path().into_owned();
+        let Value::Object(fields) = value else {
+            return self.set(path, value);
+        };
+        for (key, child) in fields {
+            self.set_tree(format!("{path}.{key}"), child);
         }
     }
 
@@ -107,48 +119,59 @@ impl Facts {
     }
 
     /// Forgets `path`, and returns its value if it was seen.
-    pub fn remove(&mut self, path: &str) -> Option<Value> {
-        self.unknown.remove(path);
-        self.seen.remove(path)
+    pub fn remove(&mut self, path: impl FactPath) -> Option<Value> {
+        let path = path.path();
+        self.unknown.remove(&*path);
+        self.seen.remove(&*path)
     }
 
     /// Adds the facts of `other`, which win where both have a path.
     pub fn extend(&mut self, other: Facts) {
-        other
-            .unknown
-            .into_iter()
-            .for_each(|(path, reason)| self.set_unknown(path, reason));
-        other
-            .seen
-            .into_iter()
-            .for_each(|(path, value)| self.set(path, value));
+        for (path, reason) in other.unknown {
+            self.set_unknown(path, reason);
+        }
+        for (path, value) in other.seen {
+            self.set(path, value);
+        }
     }
 
     /// What is known about `path`.
-    pub fn get(&self, path: &str) -> Fact<'_> {
-        if let Some(value) = self.seen.get(path) {
+    pub fn get(&self, path: impl FactPath) -> Fact<'_> {
+        let path = path.path();
+        if let Some(value) = self.seen.get(&*path) {
             return Fact::Seen(value);
         }
-        let ancestors = path.rmatch_indices('.').map(|(at, _)| &path[..at]);
-        let reason = std::iter::once(path)
-            .chain(ancestors)
-            .find_map(|path| self.unknown.get(path));
-        reason.map_or(Fact::Absent, |reason| Fact::Unknown(reason))
+        let mut covering: &str = &path;
+        loop {
+            if let Some(reason) = self.unknown.get(covering) {
+                return Fact::Unknown(reason);
+            }
+            match covering.rsplit_once('.') {
+                Some((parent, _)) => covering = parent,
+                None => return Fact::Absent,
+            }
+        }
     }
 
     /// The value at `path`, if it was seen.
-    pub fn value(&self, path: &str) -> Option<&Value> {
-        self.seen.get(path)
+    pub fn value(&self, path: impl FactPath) -> Option<&Value> {
+        self.seen.get(&*path.path())
     }
 
     /// The value at `path`, if it was seen and is a string.
-    pub fn text(&self, path: &str) -> Option<&str> {
+    pub fn text(&self, path: impl FactPath) -> Option<&str> {
         self.value(path)?.as_str()
     }
 
     /// Every observation, in order of path.
     pub fn seen(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.seen.iter().map(|(path, value)| (path.as_str(), value))
+    }
+
+    /// The same, with each path as its key.
+    pub fn keyed(&self) -> impl Iterator<Item = (FactKey, &Value)> {
+        self.seen()
+            .map(|(path, value)| (FactKey::parse(path), value))
     }
 
     /// Every path that could not be observed, with the reason.
@@ -158,13 +181,30 @@ impl Facts {
             .map(|(path, reason)| (path.as_str(), reason.as_str()))
     }
 
-    /// The observations below `parent`, by the rest of their path: `under("packages")` yields `("torch", …)`.
-    pub fn under(&self, parent: &str) -> impl Iterator<Item = (&str, &Value)> + use<'_> {
-        let prefix = format!("{parent}.");
-        let tail = self
-            .seen
-            .range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
-        tail.map_while(move |(path, value)| Some((path.strip_prefix(&prefix)?, value)))
+    /// The observations below `parent`, by the rest of their path: `under(Group::Packages)` yields `("torch", …)`.
+    pub fn under(&self, parent: impl FactPath) -> Under<'_> {
+        let prefix = format!("{}.", parent.path());
+        let from_prefix = (Bound::Included(prefix.as_str()), Bound::Unbounded);
+        Under {
+            rest: self.seen.range::<str, _>(from_prefix),
+            prefix,
+        }
+    }
+}
+
+/// The iterator of [`Facts::under`].
+#[derive(Clone, Debug)]
+pub struct Under<'a> {
+    rest: std::collections::btree_map::Range<'a, String, Value>,
+    prefix: String,
+}
+
+impl<'a> Iterator for Under<'a> {
+    type Item = (&'a str, &'a Value);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (path, value) = self.rest.next()?;
+        Some((path.strip_prefix(&self.prefix)?, value))
     }
 }
 

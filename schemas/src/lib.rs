@@ -3,12 +3,14 @@
 //! The JSON forms of these types are public. Their JSON Schemas lie beside this crate's `Cargo.toml`.
 
 mod alternatives;
+mod combine;
 mod digest;
 mod fact;
 mod manifest;
 mod policy;
 mod precision;
 mod progress;
+mod reading;
 mod readout;
 mod report;
 mod results;
@@ -17,13 +19,15 @@ mod score;
 mod trace;
 
 pub use alternatives::{Alternatives, Token};
+pub use combine::*;
 pub use digest::{Digest, DigestError};
-pub use fact::{Class, Fact, Facts, json_number};
+pub use fact::*;
 pub use manifest::*;
 pub use policy::*;
 pub use precision::*;
 pub use progress::{Progress, Silent, Unit};
-pub use readout::{AlternativesKind, Meaning, Origin, Sampling, Seed, Sequence};
+pub use reading::*;
+pub use readout::{AlternativesKind, Meaning, Origin, Sampling, Seed, Sequence, TOOL_CALLS};
 pub use report::*;
 pub use results::*;
 pub use run::*;

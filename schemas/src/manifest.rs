@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Extra, Facts, Finding, Meaning, ScoreKind, Seed, Sequence};
+use crate::{Digest, Extra, Facts, Finding, Meaning, Reading, ScoreKind, Seed, Sequence};
 
 /// The `producer` of every run whose facts `ledger` gathered around a command.
 pub const PRODUCER_RECORD: &str = "ledger record";
@@ -44,6 +44,9 @@ pub struct Manifest {
     /// Whether this is another program's file, which `ledger` did not watch being made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub imported: bool,
+    /// How a foreign file was read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reading: Option<Reading>,
     /// When the run began, in RFC 3339 and UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started: Option<String>,
@@ -73,7 +76,7 @@ pub struct Manifest {
     /// The runs that this one repeats, replays or merges.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<Link>,
-    /// Which share of a larger run this is.
+    /// Which shard of a larger run this is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
     /// How to run it again.
@@ -85,6 +88,18 @@ pub struct Manifest {
     /// Keys of a later release.
     #[serde(flatten)]
     pub extra: Extra,
+}
+
+impl Manifest {
+    /// The version of the readers that made it, if it is a foreign file.
+    pub fn reader_version(&self) -> Option<u32> {
+        let is_ours = [PRODUCER_RECORD, PRODUCER_ENGINE].contains(&self.producer.as_str());
+        match &self.reading {
+            Some(reading) => Some(reading.version),
+            None if self.imported && !is_ours => Some(1),
+            None => None,
+        }
+    }
 }
 
 /// How a run ended.

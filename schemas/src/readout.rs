@@ -5,6 +5,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{Alternatives, Extra, Score, Scores, Token};
 
+/// The key of [`Sequence::tool_calls`] among the other keys of a sequence.
+pub const TOOL_CALLS: &str = "tool_calls";
+
 /// Stored as a decimal string, because canonical JSON rounds integers above 2^53.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(into = "String")]
@@ -70,7 +73,7 @@ pub struct Sampling {
     /// Only the likeliest tokens up to this total probability could be chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top_p: Option<f64>,
-    /// Only tokens with this share of the best one's probability could be chosen.
+    /// Only tokens with this fraction of the best one's probability could be chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_p: Option<f64>,
     /// Subtracted from the logit of each token already generated.
@@ -91,7 +94,7 @@ pub struct Sampling {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "Readout")]
 pub struct Sequence {
-    /// Joins this sequence to its twin in another run. Without one, the prompt does.
+    /// Joins this sequence to the matching one in another run. Without one, the prompt does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// Which of several samples of one id this is.
@@ -148,7 +151,7 @@ pub struct Sequence {
     /// Why this row has no values, or only some: it counts as missing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// Any other keys. They are kept, and not compared.
+    /// Any other keys. They are kept, and a reader makes facts of them.
     #[serde(flatten)]
     pub extra: Extra,
 }
@@ -166,6 +169,11 @@ impl Sequence {
     pub fn scores(&self) -> impl Iterator<Item = Score> + '_ {
         let sum = self.logprob_sum.filter(|_| self.logprobs.is_none());
         self.logprobs.iter().flat_map(Scores::iter).chain(sum)
+    }
+
+    /// The tools that the model called, with their arguments. A server's logprobs do not cover these.
+    pub fn tool_calls(&self) -> Option<&serde_json::Value> {
+        self.extra.get(TOOL_CALLS).filter(|calls| !calls.is_null())
     }
 
     /// The name that a report uses for this sequence, which is row `index` (from 0) of its run.

@@ -31,6 +31,23 @@ pub use verdict::compare;
 
 use crate::facts::Classes;
 
+/// Each sequence of `a` that has a match in `b`, with its row and that match.
+pub(crate) fn matching_sequences<'a>(
+    a: &'a [ledger_schemas::Sequence],
+    b: &'a [ledger_schemas::Sequence],
+) -> impl Iterator<
+    Item = (
+        usize,
+        &'a ledger_schemas::Sequence,
+        &'a ledger_schemas::Sequence,
+    ),
+> {
+    join::join(a, b)
+        .pairs
+        .into_iter()
+        .map(|pair| (pair.row, pair.a, pair.b))
+}
+
 /// How two runs are to be compared.
 #[derive(Clone, Default)]
 pub struct Options<'a> {

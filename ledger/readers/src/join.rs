@@ -232,6 +232,10 @@ pub(crate) fn finish(part: Part, label: &Path) -> Run {
     run.label = label.display().to_string();
     run.manifest.name = part.name;
     run.manifest.imported = true;
+    run.manifest.reading = Some(ledger_schemas::Reading {
+        version: ledger_schemas::READER_VERSION,
+        tables: Vec::new(),
+    });
     facts::advise(&mut run);
     run.manifest
         .notes

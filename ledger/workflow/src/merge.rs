@@ -1,12 +1,11 @@
 //! `merge`: the shares of a split run, as one run.
 
-mod facts;
-
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use ledger_schemas::{
-    Finding, Link, Manifest, Outcome, PRODUCER_ENGINE, Progress, Readouts, Relation, Run,
+    Conflict, FactKey, Finding, Link, Outcome, PRODUCER_ENGINE, Part, PartKind, Progress, Readouts,
+    Relation, Run, combine,
 };
 
 use crate::{Error, Project};
@@ -81,7 +80,7 @@ fn newest_shares(
         let its_whole = (
             shard.count,
             shard.whole.clone(),
-            entry.manifest().facts.value("model.id").cloned(),
+            entry.manifest().facts.value(FactKey::ModelId).cloned(),
         );
         if *whole.get_or_insert_with(|| its_whole.clone()) == its_whole {
             newest.entry(shard.index).or_insert(head.id);
@@ -101,64 +100,50 @@ pub fn merge(project: &Project, mut shares: Vec<Run>) -> Result<Run, Refusal> {
     shares.sort_by_key(|share| share.manifest.shard.as_ref().map(|shard| shard.index));
     let first = shares.first().ok_or(Refusal::Nothing)?;
     shares.iter().try_for_each(check_complete)?;
-    let mut notes = check_cover(first, &shares)?;
+    let notes = check_cover(first, &shares)?;
     check_apart(&shares)?;
-    let (facts, differences) = facts::merge(&shares, &project.options().classes)?;
-    notes.extend(differences);
 
-    let mut merged = Run {
-        label: first.manifest.name.clone(),
-        ..Run::default()
-    };
-    merged.manifest = Manifest {
-        name: first.manifest.name.clone(),
-        producer: first.manifest.producer.clone(),
-        imported: shares.iter().any(|share| share.manifest.imported),
-        started: shares
-            .iter()
-            .filter_map(|share| share.manifest.started.clone())
-            .min(),
-        outcome: Outcome::succeeded(),
-        expected_sequences: shares
-            .iter()
-            .map(|share| share.manifest.expected_sequences)
-            .sum(),
-        facts,
-        notes,
-        ..Manifest::default()
-    };
-    let mut sequences = Vec::new();
-    for share in shares {
-        let (whole, part) = (&mut merged.manifest, share.manifest);
-        whole.links.extend(share.id.map(|run| Link {
-            relation: Relation::Merges,
-            run,
-        }));
-        whole.capture_failures.extend(
-            part.capture_failures
-                .iter()
-                .map(|why| format!("in {}, {why}", share.label)),
-        );
-        part.claims
-            .into_iter()
-            .for_each(|(claim, holds)| *whole.claims.entry(claim).or_insert(true) &= holds);
-        for note in part.notes {
-            if !whole.notes.contains(&note) {
-                whole.notes.push(note);
-            }
+    let manifests = || shares.iter().map(|share| &share.manifest);
+    let imported = manifests().any(|manifest| manifest.imported);
+    let started = manifests()
+        .filter_map(|manifest| manifest.started.clone())
+        .min();
+    let expected_sequences = manifests()
+        .map(|manifest| manifest.expected_sequences)
+        .sum();
+    let mut links = Vec::new();
+    let mut parts = Vec::new();
+    for (index, run) in shares.into_iter().enumerate() {
+        if let Some(id) = &run.id {
+            links.push(Link {
+                relation: Relation::Merges,
+                run: id.clone(),
+            });
         }
-        merged.texts.extend(
-            share
-                .texts
-                .into_iter()
-                .filter(|(path, _)| whole.facts.value(path).is_some()),
-        );
-        if let Readouts::Held(held) = share.readouts {
-            sequences.extend(held);
+        parts.push(Part {
+            name: format!("shard-{index}"),
+            run,
+        });
+    }
+
+    let mut merged = combine(parts, PartKind::Shards, &project.options().classes)?;
+    let manifest = &mut merged.manifest;
+    manifest.imported = imported;
+    manifest.started = started;
+    manifest.outcome = Outcome::succeeded();
+    manifest.expected_sequences = expected_sequences;
+    manifest.links = links;
+    manifest.notes.splice(..0, notes);
+    Ok(merged)
+}
+
+impl From<Conflict> for Refusal {
+    fn from(conflict: Conflict) -> Self {
+        match conflict {
+            Conflict::Nothing => Self::Nothing,
+            Conflict::Unrelated { a, b, difference } => Self::Unrelated { a, b, difference },
         }
     }
-    merged.readouts = Readouts::Held(sequences);
-    Ok(merged)
 }
 
 fn check_complete(share: &Run) -> Result<(), Refusal> {

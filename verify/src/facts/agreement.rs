@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use ledger_schemas::{FactKey, Group};
 use serde_json::Value;
-
-use super::classes::general_form;
 
 /// A commit is shortened to no fewer digits than this.
 const SHORTEST_COMMIT: usize = 7;
@@ -17,16 +16,16 @@ pub(super) enum Agreement {
     Vague,
 }
 
-/// Compares the two values of the fact at `path`. Two producers may spell one value in two ways; one does not.
-pub(super) fn agreement(path: &str, a: &Value, b: &Value, one_producer: bool) -> Agreement {
+/// Compares the two values of the fact `key`. Two producers may spell one value in two ways; one does not.
+pub(super) fn agreement(key: &FactKey, a: &Value, b: &Value, one_producer: bool) -> Agreement {
     if equal(a, b) {
         return Agreement::Same;
     }
-    let path = general_form(path);
+    let key = key.general();
     match (a, b) {
-        (Value::Array(a), Value::Array(b)) if path == "gpu.names" => gpus(a, b, one_producer),
+        (Value::Array(a), Value::Array(b)) if key == FactKey::GpuNames => gpus(a, b, one_producer),
         (Value::String(a), Value::String(b))
-            if matches!(&*path, "git.commit" | "model.revision") =>
+            if matches!(key, FactKey::GitCommit | FactKey::ModelRevision) =>
         {
             let (short, long) = by_length(a, b);
             let is_hash =
@@ -38,7 +37,7 @@ pub(super) fn agreement(path: &str, a: &Value, b: &Value, one_producer: bool) ->
             }
         }
         _ if one_producer => Agreement::Different,
-        (Value::String(a), Value::String(b)) if is_version(&path) => {
+        (Value::String(a), Value::String(b)) if is_version(&key) => {
             let (short, long) = by_length(a, b);
             let refines = long.strip_prefix(short).is_some_and(|rest| {
                 rest.starts_with('+') || (rest.starts_with('.') && short.matches('.').count() < 2)
@@ -49,7 +48,7 @@ pub(super) fn agreement(path: &str, a: &Value, b: &Value, one_producer: bool) ->
                 Agreement::Different
             }
         }
-        (Value::String(a), Value::String(b)) if path == "settings.device" => {
+        (Value::String(a), Value::String(b)) if key == FactKey::Device => {
             let (short, long) = by_length(a, b);
             if long.split(':').next() == Some(short) {
                 Agreement::Same
@@ -86,17 +85,13 @@ fn by_length<'a>(a: &'a str, b: &'a str) -> (&'a str, &'a str) {
     if a.len() <= b.len() { (a, b) } else { (b, a) }
 }
 
-fn is_version(path: &str) -> bool {
-    [
-        "packages.",
-        "cuda.",
-        "rocm.",
-        "python.version",
-        "gpu.driver",
-        "engine.version",
-    ]
-    .iter()
-    .any(|p| path.starts_with(p))
+fn is_version(key: &FactKey) -> bool {
+    let groups = [Group::Packages, Group::Cuda, Group::Rocm];
+    groups.into_iter().any(|group| key.is_in(group))
+        || matches!(
+            key,
+            FactKey::PythonVersion | FactKey::GpuDriver | FactKey::EngineVersion
+        )
 }
 
 fn gpus(a: &[Value], b: &[Value], one_producer: bool) -> Agreement {

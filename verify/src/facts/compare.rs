@@ -1,14 +1,17 @@
 //! The facts of two runs, side by side.
 
+mod locks;
+mod rows;
+
 use std::collections::BTreeSet;
 
 use ledger_schemas::{
-    Change, Class, Fact, Facts, Finding, Measurement, PRODUCER_LOCK, Run, UnknownFact,
+    Change, Class, Classes, Fact, FactKey, Finding, Group, Measurement, PRODUCER_LOCK, Run,
+    UnknownFact, split_stage,
 };
 use serde_json::Value;
 
 use super::agreement::{Agreement, agreement};
-use super::classes::{Classes, built_in, general_form, without_stage};
 use super::{diff, measurements};
 
 /// How the facts of run B differ from those of run A.
@@ -20,71 +23,108 @@ pub struct FactComparison {
     pub unknown: Vec<UnknownFact>,
     /// Measurements that both give: speeds, then times, then counts.
     pub measurements: Vec<Measurement>,
+    /// Every other difference: incidental facts, and measurements that have no ratio.
+    pub hidden: Vec<Change>,
     /// What the comparison itself shows. The runs' own notes are not among these.
     pub findings: Vec<Finding>,
     /// How many material or minor facts both sides know.
     pub shared: usize,
 }
 
+impl FactComparison {
+    /// The changes in columns of the rows that no reader understood.
+    pub fn changed_residue(&self) -> impl Iterator<Item = &Change> {
+        let is_residue =
+            |change: &&Change| FactKey::parse(&change.path).general().is_in(Group::Residue);
+        self.changes
+            .iter()
+            .filter(|change| change.class.is_material())
+            .filter(is_residue)
+    }
+}
+
 /// Compares every fact of `a` and `b`.
 pub fn compare_facts(a: &Run, b: &Run, classes: &Classes) -> FactComparison {
     let pair = Pair::new(a, b, classes);
     let mut found = FactComparison::default();
-    let paths: BTreeSet<&str> = paths(&a.manifest.facts)
-        .chain(paths(&b.manifest.facts))
-        .collect();
+    let mut paths = BTreeSet::new();
+    for facts in [&a.manifest.facts, &b.manifest.facts] {
+        paths.extend(facts.seen().map(|(path, _)| path));
+        paths.extend(facts.unknown().map(|(path, _)| path));
+    }
     // Where a run's stages differ, each is compared with the other run's common value, which then needs no row.
     let staged: BTreeSet<&str> = paths
         .iter()
-        .filter_map(|path| without_stage(path))
+        .filter_map(|path| Some(split_stage(path)?.1))
         .collect();
     for path in paths {
-        let on_both = [a, b]
+        let is_on_both = [a, b]
             .iter()
             .all(|run| !matches!(run.manifest.facts.get(path), Fact::Absent));
-        if on_both || !staged.contains(path) {
+        if is_on_both || !staged.contains(path) {
             pair.compare(path, &mut found);
         }
     }
+    rows::compare(&pair, &mut found);
+
     found
         .changes
-        .sort_by_cached_key(|change| (change.class, built_in(&change.path).1));
+        .sort_by_cached_key(|change| (change.class, FactKey::parse(&change.path).rank()));
     found
         .unknown
-        .sort_by_cached_key(|fact| (fact.class, built_in(&fact.path).1));
+        .sort_by_cached_key(|fact| (fact.class, FactKey::parse(&fact.path).rank()));
     measurements::sort(&mut found.measurements);
     found
         .findings
         .extend(measurements::caution(&found.measurements, &found.changes));
-    found.findings.extend(pair.lock_summary(&found));
-    found
-        .findings
-        .extend(pair.hidden_by_lock_hash(&found.changes));
+    found.findings.extend(locks::findings(&pair, &found));
+    found.findings.extend(residue_advice(&found));
     found
 }
 
-fn paths(facts: &Facts) -> impl Iterator<Item = &str> {
-    facts
-        .seen()
-        .map(|(path, _)| path)
-        .chain(facts.unknown().map(|(path, _)| path))
+/// Says which line of `ledger.toml` would settle what a changed column is.
+fn residue_advice(found: &FactComparison) -> Option<Finding> {
+    let change = found.changed_residue().next()?;
+    let column = change.path.rsplit('.').next()?;
+    let message = format!("the column `{column}` changed, and it is not known what it holds");
+    let field = Value::from(column);
+    let advice = format!(
+        "under [read] in ledger.toml, add `metrics = [{field}]` if it is a score, `output = [{field}]` if the model \
+         wrote it, or `hidden = [{field}]` if it may differ between honest runs"
+    );
+    Some(
+        Finding::note("unread-column", message)
+            .advise(advice)
+            .about(&change.path),
+    )
 }
 
-/// The fact at `path`; for a stage that does not differ from the others, the one that they share.
+/// The fact at `path`. A stage that does not differ from the others has the one that they share.
 fn lookup<'a>(run: &'a Run, path: &str) -> Fact<'a> {
-    match (run.manifest.facts.get(path), without_stage(path)) {
-        (Fact::Absent, Some(shared)) if !shared.starts_with("measurement.") => {
+    match (run.manifest.facts.get(path), split_stage(path)) {
+        (Fact::Absent, Some((_, shared))) if !Group::Measurement.covers(shared) => {
             run.manifest.facts.get(shared)
         }
         (fact, _) => fact,
     }
 }
 
+fn value_or_null(fact: Fact) -> Value {
+    match fact {
+        Fact::Seen(value) => value.clone(),
+        Fact::Unknown(_) | Fact::Absent => Value::Null,
+    }
+}
+
+/// Two runs, and what about them decides how their facts are compared.
 struct Pair<'a> {
     a: &'a Run,
     b: &'a Run,
     classes: &'a Classes,
+    /// Whether one program wrote both, so that it spells each value in one way.
     one_producer: bool,
+    /// Whether one version of the readers read both, so that each field has one path.
+    one_reader: bool,
     /// Whether digests of the code that ran make the commit a mere label.
     code_is_hashed: bool,
     lists_packages: bool,
@@ -97,115 +137,117 @@ impl<'a> Pair<'a> {
         // A foreign harness hashes the files that its author thought of, which need not be all that ran.
         let is_hashed = |run: &Run| {
             let facts = &run.manifest.facts;
-            let has_digests =
-                facts.under("code").next().is_some() || facts.value("engine.arithmetic").is_some();
+            let has_digests = facts.under(Group::Code).next().is_some()
+                || facts.value(FactKey::Arithmetic).is_some();
             !run.manifest.imported
                 && has_digests
-                && !matches!(facts.get("code.files"), Fact::Unknown(_))
+                && !matches!(facts.get(Group::CodeFiles), Fact::Unknown(_))
         };
+        let lists_packages = |run: &Run| run.manifest.facts.under(Group::Packages).next().is_some();
         let locked = match [a, b].map(|run| run.manifest.producer == PRODUCER_LOCK) {
             [true, false] => Some((a, b)),
             [false, true] => Some((b, a)),
             _ => None,
         };
-        let one_producer = a.manifest.shares_producer_with(&b.manifest);
-        let lists_packages = [a, b]
-            .iter()
-            .all(|run| run.manifest.facts.under("packages").next().is_some());
         Self {
             a,
             b,
             classes,
-            one_producer,
-            lists_packages,
+            one_producer: a.manifest.shares_producer_with(&b.manifest),
+            one_reader: a.manifest.reader_version() == b.manifest.reader_version(),
             code_is_hashed: is_hashed(a) && is_hashed(b),
+            lists_packages: lists_packages(a) && lists_packages(b),
             locked,
         }
     }
 
-    fn class(&self, path: &str) -> Class {
-        self.classes
-            .chosen(path)
-            .unwrap_or_else(|| match built_in(path).0 {
-                Class::Minor if !self.code_is_hashed && general_form(path).starts_with("git.") => {
-                    Class::Code
-                }
-                // With no list of packages, the lock's hash is all that is known of them.
-                Class::Minor
-                    if !self.lists_packages && general_form(path).starts_with("locks.") =>
-                {
-                    Class::Environment
-                }
-                class => class,
-            })
+    fn class(&self, key: &FactKey, facts: [Fact; 2]) -> Class {
+        if let Some(chosen) = self.classes.chosen(key) {
+            return chosen;
+        }
+        // The first readers hid a field for one word of its name, so what they stored is classed again.
+        for (run, fact) in [self.a, self.b].into_iter().zip(facts) {
+            if let (Some(1), Fact::Seen(value)) = (run.manifest.reader_version(), fact)
+                && key.class_afresh(value).is_material()
+            {
+                return key.class_afresh(value);
+            }
+        }
+        match key.class() {
+            Class::Minor if !self.code_is_hashed && key.general().is_in(Group::Git) => Class::Code,
+            // With no list of packages, the lock's hash is all that is known of them.
+            Class::Minor if !self.lists_packages && key.general().is_in(Group::Locks) => {
+                Class::Environment
+            }
+            class => class,
+        }
     }
 
     fn compare(&self, path: &str, found: &mut FactComparison) {
-        let class = self.class(path);
-        match (class, lookup(self.a, path), lookup(self.b, path)) {
-            (Class::Measurement, Fact::Seen(a), Fact::Seen(b)) => {
-                let both = a.as_f64().zip(b.as_f64());
-                found
-                    .measurements
-                    .extend(both.map(|(a, b)| measurements::measurement(path, a, b)));
-            }
-            (Class::Incidental | Class::Measurement, ..) => {}
-            _ if self.locked.is_some()
-                && !general_form(path).starts_with("packages")
-                && !path.starts_with("code.crates") => {}
+        let key = FactKey::parse(path);
+        let is_package = key.general().is_in(Group::Packages);
+        if self.locked.is_some() && !is_package && !key.is_in(Group::Crates) {
+            return;
+        }
+        let (a, b) = (lookup(self.a, path), lookup(self.b, path));
+        let class = self.class(&key, [a, b]);
+        match (a, b) {
             // A null says that something was not in use, as does leaving it out.
-            (_, Fact::Seen(Value::Null) | Fact::Absent, Fact::Seen(Value::Null) | Fact::Absent) => {
+            (Fact::Seen(Value::Null) | Fact::Absent, Fact::Seen(Value::Null) | Fact::Absent) => {}
+            _ if matches!(class, Class::Incidental | Class::Measurement) => {
+                self.compare_aside(path, class, a, b, found)
             }
-            (_, Fact::Seen(a), Fact::Seen(b)) => self.compare_seen(path, class, a, b, found),
-            (_, a, b) => self.compare_one_sided(path, class, a, b, found),
+            (Fact::Seen(a), Fact::Seen(b)) if self.locked.is_some() && is_package => {
+                found.shared += 1;
+                if !locks::allows(&key, a, b) {
+                    let class = self.classes.chosen(&key).unwrap_or(Class::Environment);
+                    found.changes.push(self.change(path, class, a, b));
+                }
+            }
+            (Fact::Seen(a), Fact::Seen(b)) => {
+                found.shared += 1;
+                match agreement(&key, a, b, self.one_producer) {
+                    Agreement::Same => {}
+                    Agreement::Different => found.changes.push(self.change(path, class, a, b)),
+                    Agreement::Vague => {
+                        let reason = "they agree, but one side gives less detail".to_owned();
+                        let (path, a, b) = (path.to_owned(), a.clone(), b.clone());
+                        found.unknown.push(UnknownFact {
+                            path,
+                            class,
+                            a,
+                            b,
+                            reason,
+                        });
+                    }
+                }
+            }
+            _ => self.compare_one_sided(path, class, a, b, found),
         }
     }
 
-    fn compare_seen(
+    /// Gives two measurements their ratio. Any other difference of this class is only listed.
+    fn compare_aside(
         &self,
         path: &str,
         class: Class,
-        a: &Value,
-        b: &Value,
+        a: Fact,
+        b: Fact,
         found: &mut FactComparison,
     ) {
-        found.shared += 1;
-        if self.locked.is_some() && general_form(path).starts_with("packages.") {
-            // A lock may allow several versions, one for each platform. Any package that is off it is material.
-            let versions = |value: &'_ Value| {
-                value
-                    .as_array()
-                    .cloned()
-                    .unwrap_or_else(|| vec![value.clone()])
-            };
-            let fits = |a: &Value| {
-                versions(b)
-                    .iter()
-                    .any(|b| agreement(path, a, b, false) != Agreement::Different)
-            };
-            if !versions(a).iter().any(fits) {
-                found.changes.push(self.change(
-                    path,
-                    self.classes.chosen(path).unwrap_or(Class::Environment),
-                    a,
-                    b,
-                ));
-            }
-            return;
-        }
-        match agreement(path, a, b, self.one_producer) {
-            Agreement::Same => {}
-            Agreement::Different => found.changes.push(self.change(path, class, a, b)),
-            Agreement::Vague => {
-                let reason = "they agree, but one side gives less detail".to_owned();
-                found.unknown.push(UnknownFact {
-                    path: path.to_owned(),
-                    class,
-                    a: a.clone(),
-                    b: b.clone(),
-                    reason,
-                });
-            }
+        let (a, b) = (value_or_null(a), value_or_null(b));
+        match (class, a.as_f64(), b.as_f64()) {
+            (Class::Measurement, Some(a), Some(b)) => found
+                .measurements
+                .push(measurements::measurement(path, a, b)),
+            _ if a != b => found.hidden.push(Change {
+                path: path.to_owned(),
+                class,
+                a,
+                b,
+                diff: None,
+            }),
+            _ => {}
         }
     }
 
@@ -217,26 +259,8 @@ impl<'a> Pair<'a> {
         b: Fact,
         found: &mut FactComparison,
     ) {
-        let value = |fact| {
-            if let Fact::Seen(value) = fact {
-                value.clone()
-            } else {
-                Value::Null
-            }
-        };
-        let (a_value, b_value) = (value(a), value(b));
-        // A foreign harness that leaves a field blank only in one run has recorded a difference.
-        let is_lack = |run: &Run, fact| matches!(fact, Fact::Absent) || run.manifest.imported;
-        let is_change = match (self.locked, a, b) {
-            (Some((lock, _)), ..) => {
-                matches!(lock.manifest.facts.get(path), Fact::Absent)
-                    && path.starts_with("packages.")
-            }
-            (None, Fact::Seen(_), other) => self.one_producer && is_lack(self.b, other),
-            (None, other, Fact::Seen(_)) => self.one_producer && is_lack(self.a, other),
-            _ => false,
-        };
-        if is_change && a_value != b_value {
+        let (a_value, b_value) = (value_or_null(a), value_or_null(b));
+        if a_value != b_value && self.is_lack_a_change(path, a, b) {
             return found
                 .changes
                 .push(self.change(path, class, &a_value, &b_value));
@@ -258,6 +282,22 @@ impl<'a> Pair<'a> {
         });
     }
 
+    /// Whether the side that lacks the fact would have had it, had it applied.
+    fn is_lack_a_change(&self, path: &str, a: Fact, b: Fact) -> bool {
+        if let Some((lock, _)) = self.locked {
+            let is_unlocked = matches!(lock.manifest.facts.get(path), Fact::Absent);
+            return is_unlocked && Group::Packages.member(path).is_some();
+        }
+        let (lacking, fact) = match (a, b) {
+            (Fact::Seen(_), fact) => (self.b, fact),
+            (fact, Fact::Seen(_)) => (self.a, fact),
+            _ => return false,
+        };
+        // A foreign harness that leaves a field blank only in one run has recorded a difference.
+        let is_left_out = matches!(fact, Fact::Absent) || lacking.manifest.imported;
+        is_left_out && self.one_producer && self.one_reader
+    }
+
     fn change(&self, path: &str, class: Class, a: &Value, b: &Value) -> Change {
         let diff = diff::unified(path, (self.a, a), (self.b, b));
         Change {
@@ -268,82 +308,4 @@ impl<'a> Pair<'a> {
             diff,
         }
     }
-
-    /// Says in one sentence whether a run matched the lock file that it is compared with.
-    fn lock_summary(&self, found: &FactComparison) -> Option<Finding> {
-        let (lock, run) = self.locked?;
-        let (lock, run) = (&lock.manifest.facts, &run.manifest.facts);
-        let packages = found
-            .changes
-            .iter()
-            .filter(|change| general_form(&change.path).starts_with("packages."));
-        let (extra, wrong): (Vec<_>, Vec<_>) =
-            packages.partition(|change| change.a.is_null() || change.b.is_null());
-        let listed = run.under("packages").count();
-        let agree = listed.saturating_sub(extra.len() + wrong.len());
-        let unlisted = found
-            .unknown
-            .iter()
-            .filter(|fact| lock.value(&fact.path).is_some())
-            .count();
-        let mut message = format!("{agree} of the run's {listed} packages match the lock");
-        let counts = [
-            (wrong.len(), "at another version"),
-            (extra.len(), "not in it"),
-            (unlisted, "locked but not listed"),
-        ];
-        message.extend(
-            counts
-                .iter()
-                .filter(|(count, _)| *count > 0)
-                .map(|(count, what)| format!("; {count} {what}")),
-        );
-        let recorded = lock_hashes(run);
-        if !recorded.is_empty() {
-            let is_same = !recorded.is_disjoint(&lock_hashes(lock));
-            message += if is_same {
-                "; the run names this lock by its hash"
-            } else {
-                "; the run names another lock"
-            };
-        }
-        let finding = if listed > 0 && agree == listed {
-            Finding::note
-        } else {
-            Finding::warning
-        };
-        Some(finding("lock", message))
-    }
-
-    /// An equal lock hash is often taken for an equal environment.
-    fn hidden_by_lock_hash(&self, changes: &[Change]) -> Option<Finding> {
-        let hashes = lock_hashes(&self.a.manifest.facts);
-        let changed = changes
-            .iter()
-            .filter(|change| change.path.starts_with("packages."))
-            .count();
-        let same_lock = self.locked.is_none()
-            && !hashes.is_empty()
-            && hashes == lock_hashes(&self.b.manifest.facts);
-        (same_lock && changed > 0).then(|| {
-            let packages = if changed == 1 {
-                "package differs"
-            } else {
-                "packages differ"
-            };
-            Finding::warning(
-                "same-lock",
-                format!("both runs name the same lock, yet {changed} installed {packages}"),
-            )
-            .advise("`ledger verify LOCK RUN` shows which run departs from it")
-        })
-    }
-}
-
-fn lock_hashes(facts: &Facts) -> BTreeSet<&str> {
-    facts
-        .under("locks")
-        .filter(|(path, _)| path.ends_with("sha256"))
-        .filter_map(|(_, hash)| hash.as_str())
-        .collect()
 }

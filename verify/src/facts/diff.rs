@@ -1,6 +1,6 @@
 //! Unified diffs of the text behind a changed fact.
 
-use ledger_schemas::Run;
+use ledger_schemas::{FactKey, FactPath, Group, Run};
 use serde_json::Value;
 use similar::TextDiff;
 
@@ -26,10 +26,13 @@ pub(super) fn unified(
         return None;
     }
     // A patch against a clean tree is already the diff that is wanted.
-    if path == "git.patch" && old.is_empty() {
+    if path == FactKey::GitPatch.path() && old.is_empty() {
         return Some(new.to_owned());
     }
-    let name = path.strip_prefix("code.files.").unwrap_or(path);
+    let name = Group::CodeFiles
+        .member(path)
+        .or(Group::InputFiles.member(path))
+        .unwrap_or(path);
     let diff = TextDiff::from_lines(old, new);
     let mut unified = diff.unified_diff();
     unified

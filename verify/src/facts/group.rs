@@ -5,7 +5,6 @@ use std::collections::HashMap;
 
 use ledger_schemas::{Change, Class, Decision, Finding, GroupReport, Report, Run, Stack, Verdict};
 
-use super::classes::general_form;
 use super::{Classes, compare_facts};
 use crate::{Options, compare, judge};
 
@@ -179,7 +178,9 @@ fn describes_stack(run: &Run, classes: &Classes) -> bool {
 fn stack_changes(a: &Run, b: &Run, classes: &Classes) -> Vec<Change> {
     let mut changes = compare_facts(a, b, classes).changes;
     changes.retain(|change| {
-        change.class == Class::Environment && general_form(&change.path) != "engine.name"
+        change.class == Class::Environment
+            && ledger_schemas::FactKey::parse(&change.path).general()
+                != ledger_schemas::FactKey::EngineName
     });
     changes
 }

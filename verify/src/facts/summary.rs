@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use ledger_schemas::{Facts, Readouts, ReadoutsSummary, Run, Side, Summary};
+use ledger_schemas::{FactKey, Facts, Group, Readouts, ReadoutsSummary, Run, Side, Summary};
 use serde_json::Value;
-
-use super::classes::{general_form, without_stage};
 
 /// The label, outcome and main facts of `run`.
 pub fn side(run: &Run) -> Side {
@@ -21,8 +19,7 @@ pub fn side(run: &Run) -> Side {
 
 fn summary(run: &Run) -> Summary {
     let facts = &run.manifest.facts;
-    let text = |path| find(facts, path).and_then(words);
-    let (sequences, (logprobs, non_finite)) = match (&run.readouts, &run.manifest.readouts) {
+    let (sequences, (logprobs, mut non_finite)) = match (&run.readouts, &run.manifest.readouts) {
         (Readouts::Withheld(_), Some(stored)) => {
             (stored.sequences, (stored.logprobs, stored.non_finite))
         }
@@ -31,40 +28,40 @@ fn summary(run: &Run) -> Summary {
             ReadoutsSummary::count(run.sequences()),
         ),
     };
-    let names = find(facts, "gpu.names").and_then(Value::as_array);
-    let paths = facts
-        .seen()
-        .map(|(path, _)| without_stage(path).unwrap_or(path));
-    let packages: BTreeSet<_> = paths.filter(|path| path.starts_with("packages.")).collect();
-    let results = facts
-        .seen()
-        .filter(|(path, _)| general_form(path).starts_with("result."));
+    let mut packages = BTreeSet::new();
+    for (key, value) in facts.keyed() {
+        if let FactKey::Member(Group::Packages, name) = key.unstaged() {
+            packages.insert(name.clone());
+        } else if key.general().is_in(Group::Result) {
+            non_finite += count_non_finite(value);
+        }
+    }
+    let text = |key| find(facts, key).and_then(words);
+    let gpus = find(facts, FactKey::GpuNames).and_then(Value::as_array);
     Summary {
-        model: text("model.id"),
-        revision: text("model.revision"),
-        gpus: names.map(|names| names.iter().filter_map(words).collect()),
-        driver: text("gpu.driver"),
+        model: text(FactKey::ModelId),
+        revision: text(FactKey::ModelRevision),
+        gpus: gpus.map(|names| names.iter().filter_map(words).collect()),
+        driver: text(FactKey::GpuDriver),
         packages: Some(packages.len() as u64).filter(|&count| count > 0),
         sequences,
         logprobs,
-        non_finite: non_finite
-            + results
-                .map(|(_, value)| count_non_finite(value))
-                .sum::<u64>(),
+        non_finite,
     }
 }
 
 /// The server's fact before the client's, since the server did the inference; failing both, the first stage's.
-fn find<'a>(facts: &'a Facts, path: &str) -> Option<&'a Value> {
-    let staged = || {
+fn find(facts: &Facts, wanted: FactKey) -> Option<&Value> {
+    let in_a_stage = || {
         facts
-            .under("stages")
-            .find(|(rest, _)| rest.split_once('.').is_some_and(|(_, rest)| rest == path))
+            .keyed()
+            .find(|(key, _)| *key.unstaged() == wanted)
+            .map(|(_, value)| value)
     };
     facts
-        .value(&format!("server.{path}"))
-        .or_else(|| facts.value(path))
-        .or_else(|| Some(staged()?.1))
+        .value(wanted.clone().on_server())
+        .or_else(|| facts.value(&wanted))
+        .or_else(in_a_stage)
 }
 
 fn words(value: &Value) -> Option<String> {

@@ -198,6 +198,7 @@ fn hints_choose_the_id_and_the_scores() {
     let hints = |id: &str, score: &str| FieldHints {
         id: vec![id.into()],
         scores: vec![score.into()],
+        ..FieldHints::default()
     };
     assert_eq!(
         outline(&try_read_with(rows, &hints("meta.case", "fit")).unwrap()),
