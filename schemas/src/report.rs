@@ -5,7 +5,9 @@ mod detail;
 mod finding;
 mod gate;
 mod group;
+mod metric;
 mod numbers;
+mod speed;
 mod summary;
 
 pub use comparison::*;
@@ -13,5 +15,7 @@ pub use detail::*;
 pub use finding::*;
 pub use gate::*;
 pub use group::*;
+pub use metric::*;
 pub use numbers::*;
+pub use speed::*;
 pub use summary::*;

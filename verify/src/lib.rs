@@ -2,6 +2,8 @@
 
 pub mod facts;
 pub mod render;
+pub mod results;
+pub mod speed;
 mod values;
 
 pub use values::*;

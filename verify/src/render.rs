@@ -10,6 +10,7 @@ mod junit;
 mod markdown;
 mod outline;
 mod printable;
+mod sentences;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -19,6 +20,8 @@ use ledger_schemas::{GateReport, GroupReport, Report};
 
 use outline::Outline;
 pub use printable::printable;
+pub use sentences::{movement, slowdown};
+pub(crate) use wording::distinct_figures;
 pub use wording::{counted, figure};
 
 /// A way to write a report.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Class, Detail, Finding, Limit, Numbers, Side};
+use crate::{Class, Detail, Finding, Limit, Metric, Numbers, Side, Speed};
 
 /// Whether the numbers moved. Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -71,6 +71,10 @@ pub struct Report {
     pub a: Side,
     /// The candidate.
     pub b: Side,
+    /// The results, the worst finding first.
+    pub metrics: Vec<Metric>,
+    /// The timed calls by group, the worst first.
+    pub speed: Vec<Speed>,
     /// How far the values moved.
     pub numbers: Numbers,
     /// How far they were allowed to move, if any were compared.

@@ -64,7 +64,7 @@ fn significant(value: f64, digits: usize) -> String {
 }
 
 /// Two figures, with as many more digits as it takes to tell them apart.
-pub(super) fn distinct_figures(a: f64, b: f64) -> (String, String) {
+pub(crate) fn distinct_figures(a: f64, b: f64) -> (String, String) {
     let spellings = (3..=17).map(|digits| (significant(a, digits), significant(b, digits)));
     spellings
         .into_iter()

@@ -61,6 +61,8 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
         } else {
             values.numbers
         },
+        metrics: Vec::new(),
+        speed: Vec::new(),
         limit: values.limit,
         causes,
         changes: facts.changes,

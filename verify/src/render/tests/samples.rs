@@ -78,6 +78,8 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
             }),
             ..Numbers::default()
         },
+        metrics: Vec::new(),
+        speed: Vec::new(),
         limit: Some(Limit {
             kind: LimitKind::Derived,
             precision: Some(Precision::Float32),
