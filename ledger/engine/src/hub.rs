@@ -32,6 +32,11 @@ fn is_hex(text: &str, len: usize) -> bool {
     text.len() == len && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// Whether a variable has one of the values that huggingface_hub takes as true.
+fn is_on(value: Option<String>) -> bool {
+    value.is_some_and(|value| ["1", "ON", "YES", "TRUE"].contains(&value.to_uppercase().as_str()))
+}
+
 /// Whether every part of this name is safe in a path and in a URL.
 fn is_plain(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.+".contains(c);
@@ -58,9 +63,11 @@ impl Hub {
         });
         let saved_token =
             || fs::read_to_string(path("HF_TOKEN_PATH").unwrap_or(home.join("token"))).ok();
-        let offline = variable("HF_HUB_OFFLINE")
-            .or(variable("TRANSFORMERS_OFFLINE"))
-            .unwrap_or_default();
+        let token = if is_on(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
+            None
+        } else {
+            variable("HF_TOKEN").or_else(saved_token)
+        };
         Self {
             cache: path("HF_HUB_CACHE")
                 .or(path("HUGGINGFACE_HUB_CACHE"))
@@ -70,11 +77,10 @@ impl Hub {
                 .unwrap_or("https://huggingface.co")
                 .trim_end_matches('/')
                 .to_owned(),
-            token: variable("HF_TOKEN")
-                .or_else(saved_token)
+            token: token
                 .map(|token| token.trim().to_owned())
                 .filter(|token| !token.is_empty()),
-            offline: ["1", "ON", "YES", "TRUE"].contains(&offline.to_uppercase().as_str()),
+            offline: is_on(variable("HF_HUB_OFFLINE").or(variable("TRANSFORMERS_OFFLINE"))),
         }
     }
 
@@ -116,6 +122,7 @@ impl Hub {
             id,
             folder,
             commit: String::new(),
+            was_cached: false,
             client,
             progress,
         };
@@ -125,6 +132,7 @@ impl Hub {
             adapter::FILES[0]
         });
         snapshot.resolve(revision, first)?;
+        snapshot.was_cached = snapshot.root().join(first).exists();
         snapshot.need(first)?;
         match (file, wanted) {
             (Some(_), _) => {}
@@ -145,6 +153,8 @@ struct Snapshot<'a> {
     id: &'a str,
     folder: PathBuf,
     commit: String,
+    /// Whether the cache had this commit before this call.
+    was_cached: bool,
     /// `None` when offline, by choice or by failure.
     client: Option<Client>,
     progress: &'a dyn Progress,
@@ -215,26 +225,46 @@ impl Snapshot<'_> {
 
     fn fetch_model(&mut self) -> Result<()> {
         if self.root().join(checkpoint::INDEX).exists() || !self.fetch(checkpoint::SINGLE)? {
-            self.need(checkpoint::INDEX).map_err(|_| {
-                self.error("no safetensors weights were found, in the cache or on the hub")
-            })?;
+            self.fetch(checkpoint::INDEX)?
+                .then_some(())
+                .ok_or_else(|| {
+                    self.error("no safetensors weights were found, in the cache or on the hub")
+                })?;
         }
         checkpoint::weight_files(&self.root())?
             .iter()
             .try_for_each(|file| self.need(file))?;
         for file in text::FILES.into_iter().chain([package::GENERATION_CONFIG]) {
-            // The weights are here, so a hub that cannot be reached need not stop the run.
-            if !self.root().join(file).exists() && !self.absence(file).exists() {
-                match self
-                    .client
-                    .as_ref()
-                    .map(|client| client.describe(&self.commit, file, LONG_PATIENCE))
-                {
-                    Some(Ok(remote)) => self.download(file, &remote)?,
-                    Some(Err(Failure::Missing)) => self.mark_absent(file),
-                    Some(Err(Failure::Unreachable(_))) => self.client = None,
-                    Some(Err(_)) | None => {}
-                }
+            self.fetch_optional(file)?;
+        }
+        Ok(())
+    }
+
+    /// Fetches a file that a model may lack. Only a 404 shows that it does: without its end tokens or its chat
+    /// template, the same model would give another run.
+    fn fetch_optional(&mut self, file: &str) -> Result<()> {
+        if self.root().join(file).exists() || self.absence(file).exists() {
+            return Ok(());
+        }
+        let Some(client) = &self.client else {
+            return Ok(());
+        };
+        match client.describe(&self.commit, file, LONG_PATIENCE) {
+            Ok(remote) => self.download(file, &remote)?,
+            Err(Failure::Missing) => self.mark_absent(file),
+            // A machine with no network must still run a commit that other tools put in its cache.
+            Err(failure @ Failure::Unreachable(_)) if self.was_cached => {
+                self.progress.note(&format!(
+                    "{}: {failure}; going on with the cached files, which lack {file}",
+                    self.id
+                ));
+                self.client = None;
+            }
+            Err(failure) => {
+                return Err(self.error(format!(
+                    "for {file} at {} {failure}; set HF_HUB_OFFLINE=1 to use only what is cached",
+                    self.commit
+                )));
             }
         }
         Ok(())

@@ -9,8 +9,9 @@ use std::time::Duration;
 use ledger_schemas::{Progress, Unit};
 use sha2::Digest;
 use ureq::config::RedirectAuthHeaders;
+use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, RequestBuilder};
+use ureq::{Agent, Body, RequestBuilder};
 
 use super::is_hex;
 
@@ -21,6 +22,12 @@ pub const LONG_PATIENCE: Duration = Duration::from_secs(300);
 /// Tries in a row that bring no new byte.
 const ATTEMPTS: usize = 3;
 const REDIRECTS: usize = 5;
+/// The statuses by which a hub says that it is busy, and may answer later.
+const BUSY: [u16; 6] = [408, 429, 500, 502, 503, 504];
+/// Seconds to wait before each further try, where a busy hub names no time.
+const BACK_OFF: [u64; 5] = [1, 2, 4, 8, 8];
+/// The most seconds of one wait, whatever the hub asks for.
+const LONGEST_WAIT: u64 = 60;
 
 /// What the hub says of a file.
 pub struct Remote {
@@ -42,15 +49,34 @@ pub enum Failure {
     Unreachable(String),
 }
 
-impl From<ureq::Error> for Failure {
-    fn from(error: ureq::Error) -> Self {
-        match error {
-            ureq::Error::StatusCode(404) => Self::Missing,
-            ureq::Error::StatusCode(status @ (401 | 403)) => Self::Refused(status),
-            ureq::Error::StatusCode(status) => Self::Unexpected(status.to_string()),
-            other => Self::Unreachable(other.to_string()),
+/// Sends a request, and again after a wait while the hub is busy. A status of 400 or above is a failure.
+fn send(
+    request: impl Fn() -> Result<Response<Body>, ureq::Error>,
+) -> Result<Response<Body>, Failure> {
+    let mut waits = BACK_OFF.into_iter();
+    loop {
+        let response = request().map_err(|error| Failure::Unreachable(error.to_string()))?;
+        let status = response.status().as_u16();
+        if BUSY.contains(&status)
+            && let Some(usual) = waits.next()
+        {
+            let asked = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());
+            std::thread::sleep(Duration::from_secs(
+                asked.unwrap_or(usual).min(LONGEST_WAIT),
+            ));
+            continue;
         }
+        return match status {
+            404 => Err(Failure::Missing),
+            401 | 403 => Err(Failure::Refused(status)),
+            400.. => Err(Failure::Unexpected(status.to_string())),
+            _ => Ok(response),
+        };
     }
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
 }
 
 pub struct Client {
@@ -71,6 +97,7 @@ impl Client {
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = Agent::config_builder()
             .tls_config(tls.build())
+            .http_status_as_error(false)
             .user_agent(concat!("inference-ledger/", env!("CARGO_PKG_VERSION")))
             // Large files come from another host, which must not see the token.
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
@@ -94,11 +121,19 @@ impl Client {
         )
     }
 
-    fn prepare<Body>(&self, request: RequestBuilder<Body>) -> RequestBuilder<Body> {
+    fn prepare<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
         let request = request.header("Accept-Encoding", "identity");
         self.token.iter().fold(request, |request, token| {
             request.header("Authorization", format!("Bearer {token}"))
         })
+    }
+
+    /// The URL that a redirect leads to, if it stays on the hub's host, and so may be sent the token.
+    fn within_hub(&self, location: &str) -> Option<String> {
+        let origin_end = self.endpoint.match_indices('/').nth(2);
+        let origin = origin_end.map_or(&*self.endpoint, |(at, _)| &self.endpoint[..at]);
+        let path = location.strip_prefix(origin).unwrap_or(location);
+        path.starts_with('/').then(|| format!("{origin}{path}"))
     }
 
     /// The hub gives a large file's hash on the redirect to it, so only redirects within the hub are followed.
@@ -110,29 +145,21 @@ impl Client {
     ) -> Result<Remote, Failure> {
         let mut url = self.url(revision, file);
         for _ in 0..REDIRECTS {
-            let response = self
-                .prepare(self.agent.head(&url))
-                .config()
-                .max_redirects(0)
-                .timeout_global(Some(patience))
-                .build()
-                .call()?;
-            let header = |name| {
-                response
-                    .headers()
-                    .get(name)
-                    .and_then(|value| value.to_str().ok())
-            };
+            let response = send(|| {
+                let request = self.prepare(self.agent.head(&url)).config();
+                request
+                    .max_redirects(0)
+                    .timeout_global(Some(patience))
+                    .build()
+                    .call()
+            })?;
+            let header = |name| header(&response, name);
             let redirects = response.status().is_redirection();
-            if let Some(path) = header("location").filter(|path| {
-                redirects && path.starts_with('/') && header("x-linked-etag").is_none()
-            }) {
-                let origin = self
-                    .endpoint
-                    .match_indices('/')
-                    .nth(2)
-                    .map_or(&*self.endpoint, |(at, _)| &self.endpoint[..at]);
-                url = format!("{origin}{path}");
+            if redirects
+                && header("x-linked-etag").is_none()
+                && let Some(next) = header("location").and_then(|place| self.within_hub(place))
+            {
+                url = next;
                 continue;
             }
             let etag = header("x-linked-etag")
@@ -206,13 +233,14 @@ impl Client {
         if remote.size.is_some_and(|size| had >= size) {
             return Ok(());
         }
-        let mut request = self.prepare(self.agent.get(self.url(&remote.commit, file)));
-        if had > 0 {
-            request = request.header("Range", format!("bytes={had}-"));
-        }
-        let response = request
-            .call()
-            .map_err(|error| io::Error::other(Failure::from(error)))?;
+        let response = send(|| {
+            let mut request = self.prepare(self.agent.get(self.url(&remote.commit, file)));
+            if had > 0 {
+                request = request.header("Range", format!("bytes={had}-"));
+            }
+            request.call()
+        })
+        .map_err(io::Error::other)?;
         if response.status() != 206 {
             out.set_len(0)?;
         }
@@ -244,9 +272,5 @@ fn digest<Hash: Digest>(prefix: &str, path: &Path) -> io::Result<String> {
         hash.update(chunk);
         Ok(())
     })?;
-    Ok(hash
-        .finalize()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect())
+    Ok(hex::encode(hash.finalize()))
 }

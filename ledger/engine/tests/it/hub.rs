@@ -20,6 +20,10 @@ enum Fault {
     Drops,
     Corrupts,
     NeedsToken,
+    /// Answers 429 to this many requests for the tokenizer's options.
+    Busy(usize),
+    /// Redirects to the repository's new name, by a whole URL.
+    Renamed,
 }
 
 /// A hub on loopback that serves the tiny Llama as `org/tiny`, and a home for its client.
@@ -27,10 +31,6 @@ struct TestHub {
     endpoint: String,
     home: TempDir,
     requests: Arc<Mutex<Vec<String>>>,
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn answer(mut stream: TcpStream, fault: Fault, requests: &Mutex<Vec<String>>) {
@@ -42,6 +42,7 @@ fn answer(mut stream: TcpStream, fault: Fault, requests: &Mutex<Vec<String>>) {
     requests.lock().unwrap().push(request.clone());
     let path = request.split(' ').nth(1).unwrap();
     let name = path.rsplit('/').next().unwrap();
+    let address = stream.local_addr().unwrap();
     let mut reply = |head: String, body: &[u8]| {
         let body = if request.starts_with("head") {
             &[]
@@ -61,20 +62,33 @@ fn answer(mut stream: TcpStream, fault: Fault, requests: &Mutex<Vec<String>>) {
     if fault == Fault::NeedsToken && !request.contains("authorization: bearer opensesame") {
         return reply("401 No".to_owned(), b"");
     }
+    let asked = requests.lock().unwrap().join("\n").matches(name).count();
+    if matches!(fault, Fault::Busy(times) if name == "tokenizer_config.json" && asked <= times) {
+        return reply("429 Busy\r\nRetry-After: 0".to_owned(), b"");
+    }
+    if fault == Fault::Renamed && path.starts_with("/org/") {
+        let place = format!("http://{address}{}", path.replace("/org/", "/new/"));
+        return reply(
+            format!("307 Moved\r\nLocation: {place}\r\nContent-Length: 0"),
+            b"",
+        );
+    }
     let Ok(mut bytes) = fs::read(fixture("llama").join(name)) else {
         return reply("404 No".to_owned(), b"");
     };
     let (size, commit) = (bytes.len(), format!("X-Repo-Commit: {COMMIT}"));
     if name == WEIGHTS && path.contains("/resolve/") {
-        let etag = hex(&sha2::Sha256::digest(&bytes));
+        let etag = hex::encode(sha2::Sha256::digest(&bytes));
         let head = format!(
             "302 Found\r\n{commit}\r\nX-Linked-Etag: \"{etag}\"\r\nX-Linked-Size: {size}\r\nLocation: /cdn/{name}"
         );
         return reply(format!("{head}\r\nContent-Length: 0"), b"");
     }
-    let etag = hex(&sha1::Sha1::new_with_prefix(format!("blob {size}\0"))
-        .chain_update(&bytes)
-        .finalize());
+    let etag = hex::encode(
+        sha1::Sha1::new_with_prefix(format!("blob {size}\0"))
+            .chain_update(&bytes)
+            .finalize(),
+    );
     if fault == Fault::Corrupts && name == WEIGHTS {
         bytes[size / 2] ^= 1;
     }
@@ -204,7 +218,36 @@ fn a_gated_model_needs_the_token() {
             .to_string()
             .contains("HF_TOKEN")
     );
-    hub.find("org/tiny", &[("HF_TOKEN", "opensesame")]).unwrap();
+    let (token, withheld) = (
+        ("HF_TOKEN", "opensesame"),
+        ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"),
+    );
+    hub.find("org/tiny", &[token, withheld]).unwrap_err();
+    assert!(!hub.take_requests().concat().contains("opensesame"));
+    hub.find("org/tiny", &[token]).unwrap();
+}
+
+#[test]
+fn a_busy_hub_is_waited_for_and_never_taken_to_lack_a_file() {
+    let hub = TestHub::start(Fault::Busy(3));
+    let snapshot = hub.find("org/tiny", &[]).unwrap().path.unwrap();
+    assert!(snapshot.join("tokenizer_config.json").exists());
+
+    let hub = TestHub::start(Fault::Busy(usize::MAX));
+    for _ in 0..2 {
+        let error = hub.find("org/tiny", &[]).unwrap_err().to_string();
+        assert!(
+            error.contains("tokenizer_config.json") && error.contains("429"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_redirect_within_the_hub_is_followed() {
+    let hub = TestHub::start(Fault::Renamed);
+    let snapshot = hub.find("org/tiny", &[]).unwrap().path.unwrap();
+    assert!(snapshot.join(WEIGHTS).exists());
 }
 
 #[test]

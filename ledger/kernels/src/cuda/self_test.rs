@@ -1,8 +1,8 @@
 //! Compares every kernel with the CPU before a GPU's first use, and remembers a pass.
 
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
-use std::{env, fs};
 
 use super::device::{Device, PTX};
 use super::{Cuda, CudaError, Tuning};
@@ -45,10 +45,7 @@ pub(super) fn ensure_passed(cuda: &mut Cuda) -> Result<(), CudaError> {
 
 /// The file that exists once this GPU, driver, PTX and release have passed together.
 fn receipt(device: &Device) -> Option<PathBuf> {
-    let named = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|folder| folder.is_absolute());
-    let cache = named.or_else(|| Some(env::home_dir()?.join(".cache")))?;
+    let cache = dirs::cache_dir()?;
     // The driver's API gives only its CUDA version, which several of its builds share.
     let build = fs::read("/proc/driver/nvidia/version").ok();
     let mut hasher = DefaultHasher::new();
