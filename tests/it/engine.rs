@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use crate::project::{TestProject, fixture};
 
-/// A project with the tiny checkpoints under `tiny/`, and their input as `in.jsonl`.
+/// A project with the tiny checkpoints under `tiny/` and `models/`, and their input as `in.jsonl`.
 fn project() -> TestProject {
     let project = TestProject::new();
     std::os::unix::fs::symlink(fixture("tiny"), project.path("tiny")).unwrap();
+    std::os::unix::fs::symlink(fixture("models"), project.path("models")).unwrap();
     project.write("in.jsonl", project.read("tiny/input.jsonl"));
     project
 }
@@ -43,6 +44,7 @@ fn pinned_digests_hold() {
     let project = project();
     let pins = project.read("tiny/digests.txt");
     assert_eq!(pins.lines().count(), 14);
+    let pins = pins + &project.read("models/digests.txt");
     for (pinned, arguments) in pins.lines().map(|line| line.split_once(' ').unwrap()) {
         assert_eq!(
             digest(&project, &format!("{arguments} in.jsonl --device cpu")),

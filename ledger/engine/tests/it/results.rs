@@ -252,3 +252,19 @@ fn every_model_keeps_its_bits() {
         "9fdccf3dbbb9da5f"
     );
 }
+
+/// The limits of `replay` come from these passes.
+#[test]
+fn a_rounded_pass_keeps_its_bits() {
+    let mut all = String::new();
+    for name in MODELS.into_iter().chain(["../models/llama.gguf"]) {
+        for dtype in [Dtype::Bf16, Dtype::F16] {
+            let engine = load(name, Cpu::new(2), Some(dtype));
+            all += &bits(&run(&*engine, &inputs(), Batching::CPU)).concat();
+        }
+    }
+    assert_eq!(
+        &blake3::hash(all.as_bytes()).to_hex()[..16],
+        "937484d5d6a4a61a"
+    );
+}
