@@ -1,5 +1,6 @@
 //! The report as one page, with no script and nothing to fetch.
 
+mod flips;
 mod plots;
 mod tokens;
 
@@ -23,6 +24,7 @@ const MOST_ILLUSTRATED: usize = 8;
 /// What is drawn for one comparison.
 #[derive(Default, Serialize)]
 struct Pictures {
+    flips: Vec<flips::Flips>,
     plots: Vec<plots::Plot>,
     strips: Vec<tokens::Strip>,
 }
@@ -39,7 +41,7 @@ pub(super) fn render(document: Document, style: &Style) -> String {
     };
     let of_parts = outline.parts.iter().enumerate().map(|(index, part)| {
         if index < illustrated {
-            pictures(part)
+            pictures(part, style)
         } else {
             Pictures::default()
         }
@@ -48,7 +50,7 @@ pub(super) fn render(document: Document, style: &Style) -> String {
         command => if matches!(document, Document::Gate(_)) { "gate" } else { "verify" },
         version => env!("CARGO_PKG_VERSION"),
         whole => Serde(&outline),
-        pictures => Serde(pictures(&outline)),
+        pictures => Serde(pictures(&outline, style)),
         pictures_of_parts => Serde(of_parts.collect::<Vec<_>>()),
     };
     let page = || {
@@ -61,8 +63,9 @@ pub(super) fn render(document: Document, style: &Style) -> String {
     page().expect("the template is embedded, and tested on every kind of document") + "\n"
 }
 
-fn pictures(outline: &Outline) -> Pictures {
+fn pictures(outline: &Outline, style: &Style) -> Pictures {
     let of_report = |report| Pictures {
+        flips: flips::of(report, style.all),
         plots: plots::of(report),
         strips: tokens::of(report),
     };

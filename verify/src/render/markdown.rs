@@ -69,7 +69,8 @@ fn blocks(outline: &Outline, is_top: bool) -> Vec<String> {
 
     let is_folded = |section: &&Section| match section.topic {
         Topic::Failures | Topic::Accepted | Topic::Warnings => false,
-        Topic::Minor | Topic::Unknown | Topic::Notes | Topic::Outputs => true,
+        Topic::Minor | Topic::Unknown | Topic::Notes | Topic::Outputs | Topic::Flips => true,
+        Topic::Results | Topic::Speed if section.stands_out() => false,
         _ => !is_top && outline.tone == Tone::Good,
     };
     let (folded, open): (Vec<_>, Vec<_>) = outline.sections.iter().partition(is_folded);
@@ -161,10 +162,12 @@ fn table(table: &Table) -> String {
     for row in &table.rows {
         let [name, a, b, standing] = &row.cells;
         let mark = if row.tone == Tone::Bad { "❌ " } else { "" };
-        lines.push(format!(
-            "| {} | {a} | {b} | {mark}{standing} |",
-            prose(name)
-        ));
+        let detail = match row.detail.is_empty() {
+            true => String::new(),
+            false => format!(": {}", words(&row.detail)),
+        };
+        let name = prose(name);
+        lines.push(format!("| {name} | {a} | {b} | {mark}{standing}{detail} |"));
     }
     lines.join("\n")
 }

@@ -5,6 +5,9 @@ mod comparison;
 mod facts;
 mod gate;
 mod group;
+mod results;
+mod speed;
+mod whisker;
 
 use ledger_schemas::{Class, Decision, Finding, Level, Report, Side};
 use serde::Serialize;
@@ -53,6 +56,9 @@ pub(super) enum Topic {
     Runs,
     Failures,
     Accepted,
+    Results,
+    Flips,
+    Speed,
     Numbers,
     Limit,
     Causes,
@@ -117,6 +123,10 @@ pub(super) struct Table {
 pub(super) struct Row {
     pub tone: Tone,
     pub cells: [Safe; 4],
+    /// What else there is to say of it, in a line.
+    pub detail: Safe,
+    /// Its change and interval, for a format that can draw.
+    pub whisker: Option<whisker::Whisker>,
 }
 
 /// A fact's two values.
@@ -191,6 +201,14 @@ impl From<Decision> for Tone {
 }
 
 impl Section {
+    /// Whether it is a table with a row that is not neutral.
+    pub fn stands_out(&self) -> bool {
+        let Body::Table(table) = &self.body else {
+            return false;
+        };
+        table.rows.iter().any(|row| row.tone != Tone::Neutral)
+    }
+
     fn new(topic: Topic, title: &str, body: Body) -> Self {
         Self {
             topic,
@@ -244,6 +262,17 @@ impl Body {
             Self::Table(table) => table.rows.len(),
             Self::Changes(changes) => changes.len(),
             Self::Lists(lists) => lists.iter().map(|list| list.items.len()).sum(),
+        }
+    }
+}
+
+impl Row {
+    fn new(tone: Tone, cells: [String; 4]) -> Self {
+        Self {
+            tone,
+            cells: cells.map(Into::into),
+            detail: Safe::default(),
+            whisker: None,
         }
     }
 }

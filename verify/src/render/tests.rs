@@ -74,6 +74,55 @@ fn the_markdown_of_a_gate_leads_with_its_failures() {
 }
 
 #[test]
+fn results_and_speed_come_before_the_numbers() {
+    let text = plain(Document::Comparison(&samples::graded(str::to_owned)), &ALL);
+    insta::assert_snapshot!(text.split_once("\nNumbers").unwrap().0);
+}
+
+#[test]
+fn every_format_shows_results_and_speed_even_when_crowded() {
+    let report = samples::crowded(samples::graded(str::to_owned));
+    each_document(&report, 1, |document| {
+        for format in [Format::Text, Format::Markdown, Format::Junit, Format::Html] {
+            let text = render(document, format, &Style::default());
+            for wanted in [
+                "accuracy",
+                "50 broke, 0 fixed",
+                "-0.31 to -0.19",
+                "short, warm",
+                "1.55 to 1.64",
+            ] {
+                assert!(text.contains(wanted), "{wanted} is not in\n{text}");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_command_is_never_wrapped_or_cut() {
+    let command = format!(
+        "`ledger record --name eval -- python eval.py{}`",
+        " --flag a/b".repeat(12)
+    );
+    let mut report = drift();
+    report.causes[0].next_step =
+        format!("record it again with {command}, or else {command}; then {command}");
+    for width in [60, 80, 100, 250] {
+        let text = plain(Document::Comparison(&report), &Style { all: false, width });
+        assert_eq!(text.matches(&command).count(), 3, "{text}");
+    }
+    report.causes[0].next_step = report.causes[0].next_step.repeat(9);
+    for format in [Format::Text, Format::Markdown] {
+        let text = render(Document::Comparison(&report), format, &Style::default());
+        assert_eq!(
+            text.matches("ledger record").count(),
+            text.matches(&command).count(),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn a_crowded_report_fits_one_screen_and_keeps_what_matters() {
     let report = samples::crowded(drift());
     let text = plain(Document::Comparison(&report), &Style::default());
@@ -194,7 +243,7 @@ fn junit_passes_only_what_passed() {
 
 #[test]
 fn hostile_text_stays_text_in_every_format() {
-    let report = samples::drift(|text| format!("{HOSTILE}{text}"));
+    let report = samples::graded(|text| format!("{HOSTILE}{text}"));
     each_document(&report, 2, |document| {
         for style in [Style::default(), ALL] {
             assert_inert(&plain(document, &style));
@@ -235,7 +284,7 @@ fn hostile_text_stays_text_in_every_format() {
 
 #[test]
 fn json_parses_to_the_exact_text() {
-    let report = samples::drift(|_| format!("{HOSTILE}\u{e0041}\\##["));
+    let report = samples::graded(|_| format!("{HOSTILE}\u{e0041}\\##["));
     let json = render(
         Document::Comparison(&report),
         Format::Json,
@@ -249,7 +298,7 @@ fn json_parses_to_the_exact_text() {
 
 #[test]
 fn github_gets_no_more_than_it_accepts() {
-    let report = samples::drift(|text| format!("{text}{}", "|<&".repeat(400)));
+    let report = samples::graded(|text| format!("{text}{}", "|<&".repeat(400)));
     each_document(&report, 12, |document| {
         assert!(step_summary(document).len() < 65_536);
         let annotations = annotations(document);
@@ -273,8 +322,9 @@ proptest! {
         number in proptest::num::f64::ANY,
         width in 60..140usize,
     ) {
-        let mut report = samples::drift(|text| format!("{noise}{text}{noise}"));
+        let mut report = samples::graded(|text| format!("{noise}{text}{noise}"));
         (report.numbers.mean_abs_delta, report.detail.mean_limit, report.measurements[0].b) = (Some(number), Some(number), number);
+        (report.metrics[1].a, report.metrics[1].delta, report.speed[0].slowdown) = (Some(number), Some(number), number);
         each_document(&report, 3, |document| {
             let text = plain(document, &Style { all: false, width });
             assert_fits(&text, width);

@@ -1,11 +1,26 @@
 //! Numbers and values in words.
 
+use std::ops::Range;
+
 use serde_json::Value;
 
 /// Digests are cut to the length of a run's short id.
 const SHORT_DIGEST: usize = 12;
 /// MD5's length; nothing shorter is taken for a digest.
 const SHORTEST_DIGEST: usize = 32;
+
+/// Anything longer between backticks is no command of ours.
+const LONGEST_COMMAND: usize = 4096;
+
+/// The command, with its backticks, that a break at the byte `at` of `text` would split.
+pub(super) fn command_at(text: &str, at: usize) -> Option<Range<usize>> {
+    let (before, after) = text.split_at(at);
+    if before.matches('`').count().is_multiple_of(2) {
+        return None;
+    }
+    let command = before.rfind('`')?..at + after.find('`')? + 1;
+    (command.len() <= LONGEST_COMMAND).then_some(command)
+}
 
 /// `1234567` as `1,234,567`.
 pub(super) fn grouped(number: u64) -> String {

@@ -3,6 +3,7 @@
 use super::{Body, Outline, Section};
 use crate::render::diff;
 use crate::render::printable::Safe;
+use crate::render::wording::command_at;
 
 /// The most that is kept of each kind of thing.
 #[derive(Clone, Copy)]
@@ -52,10 +53,10 @@ impl Section {
             }
             Body::Table(table) => {
                 self.omitted += keep(&mut table.rows, bounds.entries);
-                table
-                    .rows
-                    .iter_mut()
-                    .for_each(|row| cut(&mut row.cells[0], bounds.value));
+                for row in &mut table.rows {
+                    cut(&mut row.cells[0], bounds.value);
+                    cut(&mut row.detail, bounds.sentence);
+                }
             }
             Body::Changes(changes) => {
                 self.omitted += keep(changes, bounds.entries);
@@ -90,6 +91,13 @@ fn keep<T>(items: &mut Vec<T>, most: usize) -> usize {
     items.drain(most.min(items.len())..).count()
 }
 
+/// Cuts `text` short. A command that would be cut is left out whole, so that no part of one is ever pasted.
 fn cut(text: &mut Safe, characters: usize) {
-    *text = diff::focus(text, "", characters).into();
+    let Some((end, _)) = text.char_indices().nth(characters - 1) else {
+        return;
+    };
+    if text[end..].chars().count() > 1 {
+        let end = command_at(text, end).map_or(end, |command| command.start);
+        *text = format!("{}…", &text[..end]).into();
+    }
 }

@@ -4,7 +4,10 @@ use ledger_schemas::{
     Cause, Decision, Finding, Level, Limit, LimitKind, LimitTest, Numbers, Report, Side, Verdict,
 };
 
-use super::{Body, Note, Outline, Row, Section, Table, Tone, Topic, describe, facts, identify};
+use super::{
+    Body, Note, Outline, Row, Section, Table, Tone, Topic, describe, facts, identify, results,
+    speed,
+};
 use crate::render::diff;
 use crate::render::wording::{
     counted, distinct_figures, figure, grouped, percent, quoted, some_of,
@@ -44,6 +47,8 @@ pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
     let mut sections = vec![
         runs(&report.a, &report.b),
         of_level(Level::Failure),
+        results::metrics(report),
+        speed::section(&report.speed),
         numbers(&report.numbers),
     ];
     // A limit that decided nothing would only mislead.
@@ -56,9 +61,10 @@ pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
             Body::Notes(report.causes.iter().map(cause).collect()),
         ),
         facts::material(&report.changes),
+        results::flipped_rows(report),
         outputs(report),
         of_level(Level::Warning),
-        facts::measurements(&report.measurements),
+        facts::measurements(&report.measurements, &report.speed),
         facts::minor(&report.changes),
         facts::unknown(&report.unknown),
         of_level(Level::Note),
@@ -207,10 +213,7 @@ fn limit_test(test: &LimitTest) -> Row {
         false if test.value > test.limit => (Tone::Doubtful, "not decisive".to_owned()),
         false => (Tone::Good, "within".to_owned()),
     };
-    Row {
-        tone,
-        cells: [test.what.clone(), value, limit, standing].map(Into::into),
-    }
+    Row::new(tone, [test.what.clone(), value, limit, standing])
 }
 
 fn cause(cause: &Cause) -> Note {

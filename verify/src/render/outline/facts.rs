@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schemas::{Change, Class, Measurement, UnknownFact};
+use ledger_schemas::{Change, Class, FactKey, Group, Measurement, Speed, UnknownFact};
 
 use super::{Body, ChangedFact, List, Row, Section, Table, Tone, Topic};
 use crate::render::diff;
@@ -38,7 +38,7 @@ pub(super) fn changed_facts<'a>(changes: impl IntoIterator<Item = &'a Change>) -
             .filter(|line| lines_given.insert(format!("{}{}", line.kind.marker(), line.text)))
             .count();
         // A dirty tree's patch often holds just the edit that a file's own diff has shown.
-        if change.path == "git.patch" && news == 0 {
+        if FactKey::parse(&change.path) == FactKey::GitPatch && news == 0 {
             diff.clear();
         }
         ChangedFact {
@@ -102,23 +102,29 @@ pub(super) fn unknown(facts: &[UnknownFact]) -> Section {
     Section::new(Topic::Unknown, "Unknown", Body::Lists(lists)).captioned(caption)
 }
 
-pub(super) fn measurements(measurements: &[Measurement]) -> Section {
+/// The measurements that moved, but for the times and rates that the section on `speed` gives with intervals.
+pub(super) fn measurements(measurements: &[Measurement], speed: &[Speed]) -> Section {
+    let judged: BTreeSet<&str> = speed.iter().map(|one| one.name.as_str()).collect();
+    let is_judged = |measurement: &&Measurement| {
+        let path = measurement.path.trim_end_matches("_spread");
+        let mut tails = path.match_indices('.').map(|(at, _)| &path[at + 1..]);
+        tails.any(|tail| judged.contains(tail))
+    };
     let (equal, moved): (Vec<_>, Vec<_>) = measurements
         .iter()
+        .filter(|measurement| !is_judged(measurement))
         .partition(|measurement| measurement.a == measurement.b);
     let row = |measurement: &Measurement| {
-        let name = measurement
-            .path
-            .strip_prefix("measurement.")
-            .unwrap_or(&measurement.path)
-            .to_owned();
-        let ratio = measurement
-            .ratio
-            .map_or("–".to_owned(), |ratio| format!("{}×", figure(ratio)));
-        Row {
-            tone: Tone::Neutral,
-            cells: [name, figure(measurement.a), figure(measurement.b), ratio].map(Into::into),
-        }
+        let path = &measurement.path;
+        let name = Group::Measurement.member(path).unwrap_or(path).to_owned();
+        let ratio = match measurement.ratio {
+            Some(ratio) => format!("{}×", figure(ratio)),
+            None => "–".to_owned(),
+        };
+        Row::new(
+            Tone::Neutral,
+            [name, figure(measurement.a), figure(measurement.b), ratio],
+        )
     };
     let table = Table {
         columns: ["measurement", "A", "B", "B ÷ A"],

@@ -242,3 +242,79 @@ pub fn group(report: &Report, copies: usize) -> GroupReport {
         findings: report.findings.clone(),
     }
 }
+
+/// The same comparison, with a result of each kind and a slow group of calls.
+pub fn graded(text: impl Fn(&str) -> String) -> Report {
+    let rows = Metric {
+        name: text("correct"),
+        a: Some(0.75),
+        b: Some(0.5),
+        n: Some(200),
+        questions: Some(25),
+        delta: Some(-0.25),
+        interval: Some([-0.31, -0.19]),
+        broke: Some(50),
+        fixed: Some(0),
+        binary: true,
+        finding: MetricFinding::Moved,
+        why: text("the model's values are equal"),
+        ..Metric::default()
+    };
+    let flip = Flip {
+        row: text("q7"),
+        a: 1.0,
+        b: 0.0,
+        output_a: Some(text("It is Paris.")),
+        output_b: Some(text("It is Lyon.")),
+    };
+    let aggregate = |name: &str, b, finding, why: &str| Metric {
+        name: text(name),
+        a: Some(12.5),
+        b,
+        finding,
+        why: text(why),
+        ..Metric::default()
+    };
+    let slow = Speed {
+        name: text("total_ms"),
+        group: text("short, warm"),
+        statistic: Statistic::Median,
+        calls: [40, 40],
+        a: 250.0,
+        b: 400.0,
+        ratio: 1.6,
+        interval: Some([1.55, 1.64]),
+        slowdown: 1.6,
+        finding: SpeedFinding::Slower,
+        bound: Some(1.2),
+        decision: Some(Decision::Fail),
+    };
+    let cold = Speed {
+        group: text("short, cold"),
+        calls: [1, 1],
+        b: 275.0,
+        ratio: 1.1,
+        interval: None,
+        slowdown: 1.1,
+        finding: SpeedFinding::Undecided,
+        decision: None,
+        ..slow.clone()
+    };
+    Report {
+        metrics: vec![
+            Metric {
+                flips: vec![flip],
+                ..rows.clone()
+            },
+            Metric {
+                name: text("accuracy"),
+                follows: Some(text("correct")),
+                ..rows
+            },
+            aggregate("bleu", None, MetricFinding::Unknown, "only A has it"),
+            aggregate("perplexity", Some(12.5), MetricFinding::Equal, ""),
+        ],
+        speed: vec![slow, cold],
+        ..drift(text)
+    }
+}

@@ -9,6 +9,9 @@ const EXTRA_DELAY: usize = 5;
 /// The closing remark, and the blank line before it.
 const FOOTER_HEIGHT: usize = 2;
 
+/// The index of the panel that is the whole document's headline.
+pub(super) const TOP: usize = 0;
+
 /// A headline or a section. It appears if any of its entries does.
 pub(super) struct Panel {
     /// The headline that must be shown for this panel to make sense.
@@ -28,6 +31,16 @@ pub(super) struct Entry {
     pub extra: Vec<String>,
 }
 
+impl Entry {
+    pub fn new(rank: usize, lines: Vec<String>) -> Self {
+        Self {
+            rank,
+            lines,
+            extra: Vec::new(),
+        }
+    }
+}
+
 /// How much of an entry is shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Shown {
@@ -38,88 +51,112 @@ enum Shown {
 
 /// The panels as at most `height` lines.
 pub(super) fn fill(panels: &[Panel], height: usize, page: Page) -> Vec<String> {
-    let whole = |panel: &Panel| vec![Shown::Everything; panel.entries.len()];
-    let lines = write(panels, &panels.iter().map(whole).collect::<Vec<_>>());
+    let lines = write(panels, &every_entry(panels, Shown::Everything));
     if lines.len() <= height {
         return lines;
     }
     let chosen = choose(panels, height - FOOTER_HEIGHT);
     let mut lines = write(panels, &chosen);
-    let hidden: Vec<_> = panels
-        .iter()
-        .zip(&chosen)
-        .filter(|(_, shown)| shown.iter().all(|&shown| shown == Shown::Nothing))
-        .collect();
-    let verdicts = hidden
-        .iter()
-        .filter(|(panel, _)| panel.name.is_none())
-        .count() as u64;
-    let sections = hidden
-        .iter()
-        .filter(|(panel, _)| panel.parent == Some(0))
-        .filter_map(|(panel, _)| panel.name.clone());
-    let names: Vec<_> = (verdicts > 0)
-        .then(|| counted(verdicts, "more verdict"))
-        .into_iter()
-        .chain(sections)
-        .collect();
-    let with = if names.is_empty() { "" } else { ", with " };
-    let footer = format!("--all shows the rest{with}{}", names.join(", "));
-    lines.extend([String::new(), paint(DIM, &cut_end(&footer, page.width))]);
+    let footer = cut_end(&footer(panels, &chosen), page.width);
+    lines.extend([String::new(), paint(DIM, &footer)]);
     lines
 }
 
-/// Gives room to entries in order of rank. Once one does not fit, its panel takes no later one.
-fn choose(panels: &[Panel], mut room: usize) -> Vec<Vec<Shown>> {
-    let mut turns = Vec::new();
+fn every_entry(panels: &[Panel], shown: Shown) -> Vec<Vec<Shown>> {
+    panels
+        .iter()
+        .map(|panel| vec![shown; panel.entries.len()])
+        .collect()
+}
+
+/// Names the verdicts and the sections that were left out.
+fn footer(panels: &[Panel], chosen: &[Vec<Shown>]) -> String {
+    let (mut verdicts, mut names) = (0, Vec::new());
+    for (panel, shown) in panels.iter().zip(chosen) {
+        if shown.iter().any(|&shown| shown != Shown::Nothing) {
+            continue;
+        }
+        match &panel.name {
+            None => verdicts += 1,
+            Some(name) if panel.parent == Some(TOP) => names.push(name.clone()),
+            Some(_) => {}
+        }
+    }
+    if verdicts > 0 {
+        names.insert(0, counted(verdicts, "more verdict"));
+    }
+    let with = if names.is_empty() { "" } else { ", with " };
+    format!("--all shows the rest{with}{}", names.join(", "))
+}
+
+/// A claim on room: an entry's lines, or its extra lines. The fields are in the order that sorts the claims.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Claim {
+    rank: usize,
+    panel: usize,
+    entry: usize,
+    wanted: Shown,
+}
+
+/// Every claim, in the order of rank. No entry comes before its panel's headline.
+fn claims(panels: &[Panel]) -> Vec<Claim> {
+    let mut claims = Vec::new();
     for (at, panel) in panels.iter().enumerate() {
         let earliest = panel
             .parent
             .map_or(0, |parent| panels[parent].entries[0].rank);
         for (index, entry) in panel.entries.iter().enumerate() {
-            let rank = entry.rank.max(earliest);
-            turns.extend([
-                (rank, at, index, Shown::Lines),
-                (rank + EXTRA_DELAY, at, index, Shown::Everything),
-            ]);
+            for (delay, wanted) in [(0, Shown::Lines), (EXTRA_DELAY, Shown::Everything)] {
+                claims.push(Claim {
+                    rank: entry.rank.max(earliest) + delay,
+                    panel: at,
+                    entry: index,
+                    wanted,
+                });
+            }
         }
     }
-    turns.sort_unstable();
+    claims.sort_unstable();
+    claims
+}
 
-    let mut chosen: Vec<_> = panels
-        .iter()
-        .map(|panel| vec![Shown::Nothing; panel.entries.len()])
-        .collect();
+/// Gives room to entries in order of rank. Once one does not fit, its panel takes no later one.
+fn choose(panels: &[Panel], mut room: usize) -> Vec<Vec<Shown>> {
+    let mut chosen = every_entry(panels, Shown::Nothing);
     let mut taken = vec![0; panels.len()];
     let mut is_full = vec![false; panels.len()];
-    for (_, at, index, wanted) in turns {
-        let (panel, entry) = (&panels[at], &panels[at].entries[index]);
-        let cost = match (chosen[at][index], wanted) {
-            (Shown::Lines, Shown::Everything) => entry.extra.len(),
-            (_, Shown::Lines)
-                if !is_full[at] && panel.parent.is_none_or(|parent| taken[parent] > 0) =>
-            {
-                let opening = if taken[at] == 0 {
-                    panel.heading.len()
-                } else {
-                    0
-                };
-                let count_of_rest =
-                    |taken: usize| usize::from(taken > 0 && taken < panel.entries.len());
-                opening + entry.lines.len() + count_of_rest(taken[at] + 1)
-                    - count_of_rest(taken[at])
+    for claim in claims(panels) {
+        let at = claim.panel;
+        let (panel, shown) = (&panels[at], &mut chosen[at][claim.entry]);
+        let entry = &panel.entries[claim.entry];
+        if claim.wanted == Shown::Everything {
+            if *shown == Shown::Lines && entry.extra.len() <= room {
+                room -= entry.extra.len();
+                *shown = Shown::Everything;
             }
-            _ => continue,
-        };
+            continue;
+        }
+        if is_full[at] || panel.parent.is_some_and(|parent| taken[parent] == 0) {
+            continue;
+        }
+        let cost = entry.lines.len() + overhead(panel, taken[at] + 1) - overhead(panel, taken[at]);
         if cost <= room {
             room -= cost;
-            chosen[at][index] = wanted;
-            taken[at] += usize::from(wanted == Shown::Lines);
-        } else if wanted == Shown::Lines {
+            *shown = Shown::Lines;
+            taken[at] += 1;
+        } else {
             is_full[at] = true;
         }
     }
     chosen
+}
+
+/// The lines that a panel needs beside `taken` of its entries: its heading, and the count of the rest.
+fn overhead(panel: &Panel, taken: usize) -> usize {
+    match taken {
+        0 => 0,
+        _ => panel.heading.len() + usize::from(taken < panel.entries.len()),
+    }
 }
 
 fn write(panels: &[Panel], chosen: &[Vec<Shown>]) -> Vec<String> {
@@ -134,23 +171,21 @@ fn write(panels: &[Panel], chosen: &[Vec<Shown>]) -> Vec<String> {
         }
         lines.extend_from_slice(&panel.heading);
         for (entry, &shown) in panel.entries.iter().zip(shown) {
-            lines.extend_from_slice(if shown >= Shown::Lines {
-                &entry.lines
-            } else {
-                &[]
-            });
-            lines.extend_from_slice(if shown == Shown::Everything {
-                &entry.extra
-            } else {
-                &[]
-            });
+            if shown >= Shown::Lines {
+                lines.extend_from_slice(&entry.lines);
+            }
+            if shown == Shown::Everything {
+                lines.extend_from_slice(&entry.extra);
+            }
         }
-        let indent = if panel.parent == Some(0) {
-            "  "
-        } else {
-            "    "
-        };
-        lines.extend((hidden > 0).then(|| paint(DIM, &format!("{indent}… and {hidden} more"))));
+        if hidden > 0 {
+            let indent = if panel.parent == Some(TOP) {
+                "  "
+            } else {
+                "    "
+            };
+            lines.push(paint(DIM, &format!("{indent}… and {hidden} more")));
+        }
     }
     lines
 }
