@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ledger_schemas::Precision;
-use ledger_verify::Options;
+use ledger_schemas::{LimitFlags, Precision};
 use ledger_verify::render::Document;
 use ledger_workflow::endpoint::{self, Limits};
 use ledger_workflow::engine::ReplayRequest;
@@ -38,6 +37,10 @@ pub struct ReplayArgs {
     /// Allow the noise of this precision: float32, float16 or bfloat16 [default: the run's]
     #[arg(long, value_name = "TYPE")]
     dtype: Option<Precision>,
+
+    /// Allow the noise of a mixture of experts [default: if the model is one]
+    #[arg(long)]
+    experts: bool,
 
     /// Replace the noise limit by this bound on each scored token
     #[arg(long, value_name = "NATS", value_parser = nats)]
@@ -76,45 +79,31 @@ struct ServerArgs {
 pub fn cmd_replay(ui: &Ui, args: ReplayArgs) -> CommandResult {
     let project = ui.project()?;
     let original = project.resolve(&args.run, ui)?;
+    let flags = LimitFlags {
+        dtype: args.dtype,
+        experts: args.experts,
+        tolerance: args.tolerance,
+    };
     let Some(url) = &args.server.endpoint else {
-        let ReplayArgs {
-            model,
-            dtype,
-            tolerance,
-            out,
-            ..
-        } = args;
         let request = ReplayRequest {
-            model,
-            dtype,
-            tolerance,
-            out,
+            model: args.model,
+            flags,
+            out: args.out,
             ..args.engine.into()
         };
         return engine::replay(ui, &project, &original, &request, &args.report);
     };
-    let (model, out) = (args.model.as_deref(), args.out.as_deref());
-    let ServerArgs {
-        concurrency,
-        timeout,
-        ..
-    } = args.server;
-    let limits = Limits {
-        concurrency: concurrency.into(),
-        timeout: Duration::from_secs(timeout.into()),
-    };
     let request = endpoint::Request {
         endpoint: &url.parse()?,
-        model,
-        limits,
-        out,
+        model: args.model.as_deref(),
+        limits: Limits {
+            concurrency: args.server.concurrency.into(),
+            timeout: Duration::from_secs(args.server.timeout.into()),
+        },
+        flags,
+        out: args.out.as_deref(),
     };
-    let options = Options {
-        dtype: args.dtype,
-        tolerance: args.tolerance,
-        ..project.options()
-    };
-    let (run, report) = endpoint::replay(&project, &original, &request, &options, ui)?;
+    let (run, report) = endpoint::replay(&project, &original, &request, ui)?;
     ui.say(&format!("recorded {}", describe(&run)));
     args.report.print(ui, Document::Comparison(&report))
 }

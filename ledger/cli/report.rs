@@ -26,7 +26,7 @@ pub struct ReportArgs {
 
     /// Leave nothing out to fit one screen
     #[arg(long)]
-    all: bool,
+    pub all: bool,
 }
 
 impl ReportArgs {

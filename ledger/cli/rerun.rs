@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
+use ledger_schemas::FactKey;
 use ledger_verify::render::Document;
 use ledger_workflow::rerun::Plan;
 
@@ -42,7 +43,10 @@ pub fn cmd_rerun(ui: &Ui, args: RerunArgs) -> CommandResult {
     let original = project.resolve(&args.run, ui)?;
     let plan = Plan::new(&original)?;
     let facts = &original.manifest.facts;
-    let tree = match (facts.text("git.commit"), facts.text("git.patch")) {
+    let tree = match (
+        facts.text(FactKey::GitCommit),
+        facts.text(FactKey::GitPatch),
+    ) {
         (Some(commit), Some(_)) => format!("commit {commit:.12} and its recorded patch"),
         (Some(commit), None) => format!("commit {commit:.12}"),
         (None, _) => "its recorded source".to_owned(),

@@ -17,6 +17,7 @@ Examples:
   ledger verify eval                      a name's newest run against its baseline
   ledger verify results/                  do these runs share one stack?
   ledger verify base.json lora.json --expect-change
+  ledger verify old.jsonl new.jsonl --max-slowdown 1.2
 
 Exit codes: 0 identical or consistent, 1 drift or invalid, 2 error, 3 inconclusive.";
 
@@ -32,6 +33,10 @@ pub struct VerifyArgs {
     #[arg(long, value_name = "TYPE")]
     dtype: Option<Precision>,
 
+    /// Allow the noise of a mixture of experts [default: if the baseline records one]
+    #[arg(long)]
+    experts: bool,
+
     /// Replace the noise limit by this bound on each scored token
     #[arg(long, value_name = "NATS", value_parser = nats)]
     tolerance: Option<f64>,
@@ -40,11 +45,19 @@ pub struct VerifyArgs {
     #[arg(long, value_name = "RUN")]
     noise: Vec<String>,
 
+    /// Pass two random samplings if each result's mean surely moved by less than this
+    #[arg(long, value_name = "X", value_parser = nats)]
+    margin: Option<f64>,
+
+    /// Fail if calls surely take more than this many times as long, as in 1.2
+    #[arg(long, value_name = "X", value_parser = ratio)]
+    max_slowdown: Option<f64>,
+
     /// Pass only if every value is equal
     #[arg(long, conflicts_with = "expect_change")]
     exact: bool,
 
-    /// Also fail on any material change of facts
+    /// Also fail on any material change of facts, and do not pass a fact that one side lacks
     #[arg(long)]
     strict: bool,
 
@@ -102,22 +115,18 @@ pub fn cmd_verify(ui: &Ui, args: VerifyArgs) -> CommandResult {
         .map(|spec| project.resolve_all(spec, ui))
         .collect::<Result<Vec<_>, _>>()?;
     let noise: Vec<_> = noise.into_iter().flatten().collect();
-    let VerifyArgs {
-        dtype,
-        tolerance,
-        exact,
-        strict,
-        expect_change,
-        ..
-    } = args;
     let options = Options {
-        dtype,
-        tolerance,
+        dtype: args.dtype,
+        experts: args.experts,
+        tolerance: args.tolerance,
         noise: &noise,
-        exact,
-        strict,
-        expect_change,
-        ..project.options()
+        margin: args.margin,
+        max_slowdown: args.max_slowdown,
+        exact: args.exact,
+        strict: args.strict,
+        expect_change: args.expect_change,
+        all: args.report.all,
+        ..project.verify_options()
     };
     match verify(&project, &args.runs, &options, ui)? {
         Verified::Pair(report) => args.report.print(ui, Document::Comparison(&report)),
@@ -131,6 +140,13 @@ pub fn nats(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|nats: &f64| nats.is_finite() && *nats >= 0.0)
         .ok_or("it must be a number, 0 or more")
+}
+
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    match text.parse::<f64>() {
+        Ok(ratio) if ratio.is_finite() && ratio >= 1.0 => Ok(ratio),
+        _ => Err("it must be a ratio of 1 or more: 1.2 allows a fifth more time"),
+    }
 }
 
 fn class_rule(text: &str) -> Result<(String, Class), String> {

@@ -1,8 +1,11 @@
 //! A run in memory, whoever made it.
 
+mod replay;
+
 use std::collections::BTreeMap;
 
-use crate::{Digest, Manifest, Results, Sequence};
+pub use self::replay::*;
+use crate::{Digest, Group, Manifest, Results, Sequence};
 
 /// Facts and readouts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +24,37 @@ pub struct Run {
     pub texts: BTreeMap<String, String>,
     /// Under `record --repeat`, the earlier runs whose values differ from this one's. They measure its noise.
     pub repeats: Vec<Run>,
+    /// If it replays another run, what it found beside its values.
+    pub replay: Option<Box<Replay>>,
+}
+
+/// What makes a run the replay of another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replay {
+    /// What it found.
+    pub evidence: ReplayEvidence,
+    /// The same tokens, scored by a pass that rounds as the original's precision does. It may have no sequence.
+    pub calibration: Run,
+}
+
+impl Replay {
+    /// The replay of which these are the shards; `None` if they replay different runs.
+    pub fn join(shards: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut shards = shards.into_iter();
+        let mut whole = shards.next()?;
+        for shard in shards {
+            if shard.evidence.original != whole.evidence.original {
+                return None;
+            }
+            whole.evidence.absorb(shard.evidence);
+            if let (Readouts::Held(ours), Readouts::Held(theirs)) =
+                (&mut whole.calibration.readouts, shard.calibration.readouts)
+            {
+                ours.extend(theirs);
+            }
+        }
+        Some(whole)
+    }
 }
 
 /// The values of a run.
@@ -45,5 +79,21 @@ impl Run {
             Readouts::Held(sequences) => sequences,
             Readouts::Withheld(_) => &[],
         }
+    }
+
+    /// A digest of all that a replay reads of the sequences: their order, their values, and how they were sampled.
+    ///
+    /// Stored replays hold digests made this way: the bytes hashed here are a format.
+    pub fn replay_digest(&self) -> Digest {
+        let mut hasher = blake3::Hasher::new();
+        for row in self.sequences() {
+            hasher.update(row.values_hash().as_bytes());
+            let how = serde_json::json!([row.origin, row.meaning, row.sampling]);
+            hasher.update(how.to_string().as_bytes());
+        }
+        for setting in self.manifest.facts.under(Group::Sampling) {
+            hasher.update(serde_json::json!(setting).to_string().as_bytes());
+        }
+        hasher.finalize().into()
     }
 }

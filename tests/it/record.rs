@@ -216,7 +216,10 @@ fn repeats_tell_whether_a_run_repeats_and_measure_its_noise() {
         (&report["verdict"], &report["limit"]["kind"]),
         (&json!("consistent"), &json!("measured"))
     );
-    assert_eq!(project.json("verify b.json a.json", 1)["verdict"], "drift");
+    assert_eq!(
+        project.json("verify b.json a.json --dtype float32", 1)["verdict"],
+        "drift"
+    );
 }
 
 #[test]

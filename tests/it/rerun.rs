@@ -97,3 +97,20 @@ fn a_file_with_no_command_points_to_replay() {
         .exits(2)
         .says("ledger replay");
 }
+
+#[test]
+fn verify_says_of_the_saved_pair_what_rerun_said() {
+    let project = project();
+    project
+        .write("shift.py", "SHIFT = float(open('data.json').read())\n")
+        .write("data.json", "0");
+    project
+        .run("record --out a.json -- python3 eval.py")
+        .exits(0);
+    for (shift, code) in [("0", 0), ("-5", 1)] {
+        project.write("data.json", shift);
+        let mut said = project.json("rerun a.json --out b.json", code);
+        said["b"]["label"] = json!("b.json");
+        assert_eq!(project.json("verify a.json b.json", code), said);
+    }
+}

@@ -1,9 +1,10 @@
 //! Internal to `ledger`, with no stable interface: the comparison of two runs.
 
 pub mod facts;
+mod judge;
 pub mod render;
 pub mod results;
 pub mod speed;
 mod values;
 
-pub use values::*;
+pub use judge::*;

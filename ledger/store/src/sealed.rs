@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ledger_schemas::{
-    Digest, Manifest, RUN_SCHEMA, Readouts, ReadoutsSummary, Run, StorePolicy, StoredRun,
+    CALIBRATION_BLOB, Digest, Manifest, REPLAY_BLOB, RUN_SCHEMA, Readouts, ReadoutsSummary, Replay,
+    Run, StorePolicy, StoredRun,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -73,6 +74,19 @@ impl Sealed {
                 RESULTS.to_owned(),
                 blob::pack(|out| Ok(serde_json::to_writer(out, &run.results)?))?,
             ));
+        }
+        if let Some(replay) = &run.replay {
+            parts.push((
+                REPLAY_BLOB.to_owned(),
+                blob::pack(|out| Ok(serde_json::to_writer(out, &replay.evidence)?))?,
+            ));
+            let rounded = replay.calibration.sequences();
+            if !rounded.is_empty() {
+                parts.push((
+                    CALIBRATION_BLOB.to_owned(),
+                    blob::pack(|out| columns::encode(rounded, out))?,
+                ));
+            }
         }
         let mut packed = BTreeMap::new();
         for (name, (mut blob, bytes)) in parts {
@@ -216,7 +230,29 @@ impl Sealed {
             results,
             texts,
             repeats,
+            replay: self.open_replay()?.map(Box::new),
         })
+    }
+
+    /// `None` if the run is no replay, or if any of what it found is not at hand.
+    fn open_replay(&self) -> Result<Option<Replay>, StoreError> {
+        let Some(evidence) =
+            self.unpack(REPLAY_BLOB, |input| Ok(serde_json::from_reader(input)?))?
+        else {
+            return Ok(None);
+        };
+        let rounded = self.unpack(CALIBRATION_BLOB, columns::decode)?;
+        if rounded.is_none() && self.manifest.blobs.contains_key(CALIBRATION_BLOB) {
+            return Ok(None);
+        }
+        let calibration = Run {
+            readouts: Readouts::Held(rounded.unwrap_or_default()),
+            ..Run::default()
+        };
+        Ok(Some(Replay {
+            evidence,
+            calibration,
+        }))
     }
 
     fn unpack<T>(

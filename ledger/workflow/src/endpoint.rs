@@ -4,8 +4,11 @@ use std::path::Path;
 
 use ledger_record::server;
 pub use ledger_record::server::{Endpoint, Limits};
-use ledger_schemas::{Link, Manifest, Outcome, Progress, Readouts, Relation, Report, Run};
-use ledger_verify::Options;
+use ledger_schemas::{
+    FactKey, LimitFlags, Link, Manifest, Outcome, Progress, Readouts, Relation, Replay,
+    ReplayEvidence, Report, Run,
+};
+use ledger_verify::compare;
 
 use crate::{Error, Project, history, now};
 
@@ -20,6 +23,8 @@ pub struct Request<'a> {
     pub model: Option<&'a str>,
     /// How hard to press it.
     pub limits: Limits,
+    /// The limit that the user asked for.
+    pub flags: LimitFlags,
     /// Where to write a portable file too.
     pub out: Option<&'a Path>,
 }
@@ -29,7 +34,6 @@ pub fn replay(
     project: &Project,
     original: &Run,
     request: &Request,
-    options: &Options,
     progress: &dyn Progress,
 ) -> Result<(Run, Report), Error> {
     history::readouts(original)?;
@@ -60,22 +64,28 @@ pub fn replay(
         request.endpoint.to_string(),
         Readouts::Held(replayed.sequences),
     );
+    let evidence = ReplayEvidence {
+        original: original.replay_digest(),
+        flags: request.flags,
+        findings: Vec::new(),
+        engine: None,
+    };
     let mut run = Run {
         label,
         manifest,
         readouts,
+        replay: Some(Box::new(Replay {
+            evidence,
+            calibration: Run::default(),
+        })),
         ..Run::default()
     };
     replayed.observations.add_to(&mut run);
     run.manifest
         .facts
-        .set("server.host.url", run.label.as_str());
+        .set(FactKey::HostUrl.on_server(), run.label.as_str());
     project.save(&mut run, request.out)?;
 
-    let mut report = ledger_verify::compare(original, &run, options);
-    // No client ran this time, so the facts of the recorded one are beside the point.
-    report
-        .unknown
-        .retain(|fact| fact.path.starts_with("server."));
+    let report = compare(original, &run, &project.verify_options());
     Ok((run, report))
 }

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use ledger_probe::git::{self, Worktree};
 use ledger_readers::secrets;
-use ledger_schemas::{Finding, Link, Progress, Recipe, Relation, Report, Run};
+use ledger_schemas::{FactKey, Finding, Group, Link, Progress, Recipe, Relation, Report, Run};
 
 use crate::record::{self, Recorded, Recorder, Request, Site, own_runs};
 use crate::{Error, Project};
@@ -74,8 +74,11 @@ impl<'a> Plan<'a> {
                 folder: stored.folder.clone(),
             });
         }
-        let (mut recipe, mut patch) = (stored.clone(), original.texts.get("git.patch").cloned());
-        if original.texts.is_empty() && original.manifest.facts.text("git.patch").is_some() {
+        let (mut recipe, mut patch) = (
+            stored.clone(),
+            original.texts.get(&FactKey::GitPatch.to_string()).cloned(),
+        );
+        if original.texts.is_empty() && original.manifest.facts.text(FactKey::GitPatch).is_some() {
             return Err(RerunError::PatchWithheld { run: run() });
         }
 
@@ -194,7 +197,7 @@ impl<'a> Plan<'a> {
         );
         let recorded = Recorder::new(project, &request, &site, progress)
             .run(draft, |run| carry_over(original, run))?;
-        let report = ledger_verify::compare(original, &recorded.run, &project.options());
+        let report = ledger_verify::compare(original, &recorded.run, &project.verify_options());
         Ok((recorded, report))
     }
 
@@ -266,21 +269,21 @@ fn move_paths(text: &str, recorded_root: &str, tree: &Path) -> String {
 /// The probes see the variables and paths of this process, and the command was given the recorded ones.
 fn carry_over(original: &Run, run: &mut Run) {
     let (recorded, facts) = (&original.manifest.facts, &mut run.manifest.facts);
-    let restored = |(name, _): (&str, _)| is_restored(name).then(|| format!("env.{name}"));
-    let paths: Vec<String> = facts
-        .under("env")
-        .chain(recorded.under("env"))
+    let restored = |(name, _): (&str, _)| is_restored(name).then(|| Group::Variables.key(name));
+    let keys: Vec<FactKey> = facts
+        .under(Group::Variables)
+        .chain(recorded.under(Group::Variables))
         .filter_map(restored)
         .collect();
-    for path in paths.iter().map(String::as_str).chain(["settings.command"]) {
-        match recorded.value(path) {
-            Some(value) => facts.set(path, value.clone()),
-            None => drop(facts.remove(path)),
+    for key in keys.iter().chain([&FactKey::Command]) {
+        match recorded.value(key) {
+            Some(value) => facts.set(key, value.clone()),
+            None => drop(facts.remove(key)),
         }
     }
     let has_gpu = |facts: &ledger_schemas::Facts| {
         facts
-            .value("gpu.names")?
+            .value(FactKey::GpuNames)?
             .as_array()
             .map(|gpus| !gpus.is_empty())
     };

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::thread;
 
 use ledger_schemas::{GroupReport, Progress, Report, Run, Silent};
-use ledger_verify::facts::{Classes, compare_by_name, compare_folder, compare_many};
-use ledger_verify::{Options, compare};
+use ledger_verify::facts::Classes;
+use ledger_verify::{Options, compare, compare_by_name, compare_folder, compare_many};
 
 use crate::resolve::Target;
 use crate::{Error, Project};
@@ -20,11 +20,20 @@ pub enum Verified {
 }
 
 impl Project {
-    /// The options of a comparison for which the user gave no flags.
+    /// What the policy says of every comparison.
     pub fn options<'a>(&self) -> Options<'a> {
         Options {
             classes: Classes::new(&self.policy().classes),
+            optional: self.policy().results.optional.clone(),
             ..Options::default()
+        }
+    }
+
+    /// The options of `verify` with no flags. `replay` and `rerun` judge by them too, so that the three agree.
+    pub fn verify_options<'a>(&self) -> Options<'a> {
+        Options {
+            use_replay_flags: true,
+            ..self.options()
         }
     }
 }

@@ -85,6 +85,9 @@ pub struct Report {
     pub changes: Vec<Change>,
     /// The facts that could not be compared.
     pub unknown: Vec<UnknownFact>,
+    /// Under `--all`, the incidental facts that differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<Vec<Change>>,
     /// Latencies and speeds that both runs give.
     pub measurements: Vec<Measurement>,
     /// Faults, warnings and notes, worst first.

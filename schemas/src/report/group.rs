@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Change, Decision, Finding, Manifest, Report, Verdict};
+use crate::{Change, Decision, FactKey, Finding, Manifest, Report, Verdict};
 
 /// The `producer` of a lock file that is read as a run.
 pub const PRODUCER_LOCK: &str = "lock file";
@@ -23,7 +23,7 @@ impl Manifest {
         fn keys(manifest: &Manifest) -> BTreeSet<&str> {
             let layout = manifest
                 .facts
-                .value(LAYOUT)
+                .value(FactKey::Layout)
                 .and_then(|keys| keys.as_array());
             layout
                 .into_iter()

@@ -26,9 +26,33 @@ fn replay_edited(
     let mut rows = readouts(project, run);
     rows.iter_mut()
         .for_each(|row| edit(row.as_object_mut().unwrap()));
-    project
-        .write("edited.jsonl", jsonl(&rows))
-        .json("replay edited.jsonl --model tiny/llama", code)
+    project.write("edited.jsonl", jsonl(&rows));
+    replay(project, "edited.jsonl", "--model tiny/llama", code)
+}
+
+/// Replays `run`, and checks that `verify` then says all the same of the saved pair.
+#[track_caller]
+fn replay(project: &TestProject, run: &str, flags: &str, code: i32) -> Value {
+    let mut said = project.json(&format!("replay {run} {flags} --out again.json"), code);
+    said["b"]["label"] = json!("again.json");
+    assert_eq!(
+        project.json(&format!("verify {run} again.json"), code),
+        said
+    );
+    said
+}
+
+/// Saves a copy of a.json as changed.json, with one more fact, as if another engine had made it.
+fn with_fact(project: &TestProject, path: &str, value: Value) {
+    let home = ledger_workflow::Project::without_policy(&project.root());
+    let file = project.path("a.json");
+    let mut run = home
+        .resolve(file.to_str().unwrap(), &ledger_schemas::Silent)
+        .unwrap();
+    run.manifest.facts.remove("engine.arithmetic");
+    run.manifest.facts.set(path, value);
+    home.save(&mut run, Some(&project.path("changed.json")))
+        .unwrap();
 }
 
 #[test]
@@ -49,10 +73,7 @@ fn our_own_runs_replay_identically_however_the_work_is_done() {
         .exits(0);
     project.set("LEDGER_ISA", "portable");
     for run in ["a.json", "b.json", "c.json"] {
-        let report = project.json(
-            &format!("replay {run} --threads 3 --batch-size 1 --out again.json"),
-            0,
-        );
+        let report = replay(&project, run, "--threads 3 --batch-size 1", 0);
         assert_eq!(
             (&report["verdict"], &report["changes"]),
             (&json!("identical"), &json!([])),
@@ -64,7 +85,7 @@ fn our_own_runs_replay_identically_however_the_work_is_done() {
         );
     }
     assert_eq!(
-        project.json("replay b.json --no-adapter", 1)["verdict"],
+        replay(&project, "b.json", "--no-adapter", 1)["verdict"],
         "drift"
     );
 }
@@ -86,7 +107,7 @@ fn a_model_that_changed_or_is_gone_is_refused_unless_it_is_named() {
         .run("replay a.json")
         .exits(2)
         .says("model.safetensors is not the file that it recorded");
-    let report = project.json("replay a.json --model model", 1);
+    let report = replay(&project, "a.json", "--model model", 1);
     assert_eq!(
         (&report["verdict"], &report["changes"][0]["path"]),
         (&json!("drift"), &json!("model.files.model.safetensors"))
@@ -109,18 +130,9 @@ fn an_arithmetic_that_this_release_does_not_know_is_refused() {
     project
         .run("score --model tiny/qwen3 in.jsonl --out a.json")
         .exits(0);
-    let home = ledger_workflow::Project::without_policy(&project.root());
-    let mut run = home
-        .resolve(
-            project.path("a.json").to_str().unwrap(),
-            &ledger_schemas::Silent,
-        )
-        .unwrap();
-    run.manifest.facts.set("engine.arithmetic", 2);
-    home.save(&mut run, Some(&project.path("later.json")))
-        .unwrap();
+    with_fact(&project, "engine.arithmetic", json!(2));
     project
-        .run("replay later.json")
+        .run("replay changed.json")
         .exits(2)
         .says("version 2 of the arithmetic");
 }
@@ -203,7 +215,7 @@ fn rows_of_other_forms_are_replayed_or_counted_as_missing() {
         replay_edited(&project, "a.json", 0, summed(0.0))["numbers"]["compared"],
         4
     );
-    replay_edited(&project, "a.json", 1, summed(0.5));
+    replay_edited(&project, "a.json", 1, summed(5.0));
 
     let echoed = replay_edited(&project, "a.json", 0, |row| {
         if row["id"] == "short" {
@@ -238,8 +250,10 @@ fn a_half_precision_run_gets_a_limit_measured_on_its_own_tokens() {
     project.run(&format!("{GENERATE} --out a.json")).exits(0);
     project.write("bare.jsonl", jsonl(&readouts(&project, "a.json")));
     let limit = |dtype: &str| {
-        project.json(
-            &format!("replay bare.jsonl --model tiny/llama --dtype {dtype}"),
+        replay(
+            &project,
+            "bare.jsonl",
+            &format!("--model tiny/llama --dtype {dtype}"),
             0,
         )["limit"]
             .clone()
@@ -252,5 +266,72 @@ fn a_half_precision_run_gets_a_limit_measured_on_its_own_tokens() {
     assert!(
         brain["tests"][0]["limit"].as_f64().unwrap()
             > 3.0 * half["tests"][0]["limit"].as_f64().unwrap()
+    );
+}
+
+#[test]
+fn a_run_that_more_than_files_and_tokens_decided_is_refused() {
+    let project = project();
+    project
+        .run("score --model tiny/llama in.jsonl --out a.json")
+        .exits(0);
+    let cases = [
+        ("input.images", json!(2), "held images"),
+        ("input.past_key_values", json!(true), "given a cache"),
+        (
+            "model.config_overrides.sliding_window",
+            json!(null),
+            "--model",
+        ),
+        (
+            "settings.engine.hf_overrides.rope_theta",
+            json!(5e5),
+            "config",
+        ),
+        ("model.adapter.in_process", json!(true), "--adapter"),
+    ];
+    for (path, value, cause) in cases {
+        with_fact(&project, path, value);
+        project
+            .run("replay changed.json")
+            .exits(2)
+            .says(path)
+            .says(cause);
+    }
+    // The user may say what to replay it on.
+    replay(&project, "changed.json", "--no-adapter", 0);
+    with_fact(&project, "settings.engine.hf_overrides", json!(null));
+    replay(&project, "changed.json", "", 0);
+}
+
+#[test]
+fn logprobs_that_sglang_took_after_a_temperature_are_not_compared_as_raw() {
+    let project = project();
+    project
+        .run(&format!("{GENERATE} --temperature 0.5 --out a.json"))
+        .exits(0);
+    let mut rows = readouts(&project, "a.json");
+    for row in &mut rows {
+        row.as_object_mut()
+            .unwrap()
+            .retain(|key, _| key != "meaning" && key != "top_logprobs");
+        let scaled = row["logprobs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|logprob| logprob.as_f64().unwrap() / 2.0);
+        row["logprobs"] = scaled.collect();
+    }
+    project.write("scaled.jsonl", jsonl(&rows));
+    replay(&project, "scaled.jsonl", "--model tiny/llama", 1);
+    project.run("import scaled.jsonl").exits(0);
+    project.write(
+        "a.json",
+        project.run("export @ --format run").exits(0).stdout.clone(),
+    );
+    with_fact(&project, "engine.name", json!("sglang"));
+    finding(
+        &replay(&project, "changed.json", "--model tiny/llama", 3),
+        "processed",
     );
 }

@@ -49,10 +49,10 @@ fn an_old_baseline_passes_against_a_new_run() {
 #[test]
 fn an_old_baseline_still_catches_drift() {
     let edits = [
-        "s/-1.1 /-1.6 / scoring.py",
-        "s/-0.51/-0.91/ eval.sh",
-        "s/-0.37/-0.47/ grade.py",
-        "s/-2.93/-3.93/ results.json",
+        "s/-1.1 /-9.6 / scoring.py",
+        "s/-0.51/-9.91/ eval.sh",
+        "s/-0.37/-9.47/ grade.py",
+        "s/-2.93/-9.93/ results.json",
     ];
     let project = repository("project");
     project.git(["checkout", "-qb", "work"]);

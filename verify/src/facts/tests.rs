@@ -1,10 +1,7 @@
-use ledger_schemas::{
-    Class, Decision, LAYOUT, PRODUCER_LOCK, PRODUCER_RECORD, Readouts, Run, Sequence, Verdict,
-};
+use ledger_schemas::{Class, LAYOUT, PRODUCER_LOCK, PRODUCER_RECORD, Run};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::Options;
 
 /// A run of `producer` with these facts. A value that starts with `?` is the reason why its fact is unknown.
 fn run(producer: &str, facts: Value) -> Run {
@@ -277,71 +274,5 @@ fn a_ratio_that_invites_a_wrong_conclusion_has_a_warning() {
     assert_eq!(
         [ids(at("2", 90.0)), ids(at("1", 20.0)), ids(at("1", 52.0))],
         ["stack-changed", "unexplained-speed", ""]
-    );
-}
-
-fn member(label: &str, model: &str, driver: &str, logprob: Option<f64>) -> Run {
-    let mut run = run("x", json!({"model.id": model, "gpu.driver": driver}));
-    (run.label, run.manifest.name) = (label.to_owned(), label.to_owned());
-    let sequence = |value| Sequence {
-        logprobs: Some([value].into_iter().collect()),
-        ..Sequence::default()
-    };
-    Run {
-        readouts: Readouts::Held(logprob.map(sequence).into_iter().collect()),
-        ..run
-    }
-}
-
-#[test]
-fn a_folder_of_different_models_passes_if_it_has_one_stack() {
-    let folder = |stale: &str| {
-        [
-            member("a", "m", stale, None),
-            member("b", "n", "570", None),
-            member("c", "o", "570", None),
-        ]
-    };
-    assert_eq!(
-        compare_folder(&folder("570"), &Options::default()).decision,
-        Decision::Pass
-    );
-    let report = compare_folder(&folder("550"), &Options::default());
-    assert_eq!(
-        (report.verdict, report.odd_ones_out),
-        (Verdict::Drift, vec!["a".to_owned()])
-    );
-    assert_eq!(
-        compare_many(&folder("570"), &Options::default()).verdict,
-        Verdict::Drift
-    );
-}
-
-#[test]
-fn the_odd_one_out_may_be_the_baseline() {
-    for (values, odd) in [([-1.1, -1.1, -9.1], "c"), ([-9.1, -1.1, -1.1], "a")] {
-        let runs: Vec<Run> = ["a", "b", "c"]
-            .iter()
-            .zip(values)
-            .map(|(label, v)| member(label, "m", "570", Some(v)))
-            .collect();
-        assert_eq!(compare_many(&runs, &Options::default()).odd_ones_out, [odd]);
-        assert_eq!(
-            compare_folder(&runs, &Options::default()).decision,
-            Decision::Fail
-        );
-    }
-}
-
-#[test]
-fn a_run_with_no_partner_is_not_a_pass() {
-    let runs = ["a", "b", "c"].map(|label| member(label, label, "570", None));
-    assert_eq!(
-        compare_by_name(&runs, &runs, &Options::default()).decision,
-        Decision::Pass
-    );
-    assert_eq!(
-        compare_by_name(&runs, &runs[1..], &Options::default()).verdict,
-        Verdict::Inconclusive
     );
 }

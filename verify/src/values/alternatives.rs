@@ -13,6 +13,10 @@ const SHORT_LIST: usize = 32;
 const MOST_FREEDOM: usize = 4;
 /// Below this logprob, a float32 probability is 0.
 const UNDERFLOW: f64 = -104.0;
+/// If the unlisted tokens have less probability than this, it is lost in the rounding of the listed ones.
+const LEAST_REST: f64 = 1e-6;
+/// Below this, a short series gives `e^x - 1`.
+const SMALL: f64 = 0.5;
 
 /// A token as a number: its id, or a hash of its text.
 pub(super) type Key = u64;
@@ -46,10 +50,11 @@ pub(super) fn scored_key(sequence: &Sequence, position: usize) -> Option<Key> {
 }
 
 pub(super) fn keyed_by_text(sequence: &Sequence) -> bool {
-    sequence
-        .top_logprobs
-        .as_ref()
-        .is_some_and(|all| !all.columns().3.is_empty())
+    let Some(alternatives) = &sequence.top_logprobs else {
+        return false;
+    };
+    let (_, _, _, texts) = alternatives.columns();
+    !texts.is_empty()
 }
 
 /// The finite alternatives at one position. It is reused from one position to the next.
@@ -87,6 +92,11 @@ impl List {
                 .sort_unstable_by(|x, y| x.0.cmp(&y.0).then(y.1.total_cmp(&x.1)));
             self.entries.dedup_by_key(|entry| entry.0);
         }
+    }
+
+    #[inline]
+    pub fn entries(&self) -> &[(Key, f64)] {
+        &self.entries
     }
 
     #[inline]
@@ -160,8 +170,10 @@ pub(super) struct Difference {
     pub freedom: usize,
     /// The sum of squares of the centred values, each the mean of its two sides.
     pub spread: f64,
+    /// Their mean square.
+    pub mean_square: f64,
     /// The sum of the centred values times their centred differences.
-    pub stretch: f64,
+    pub covariation: f64,
     /// The sum of squares of the centred differences.
     pub scatter: f64,
     /// The probability of the tokens in both lists, in A and in B.
@@ -188,21 +200,22 @@ impl Lists {
         self.b.load(b, position);
     }
 
-    /// `None` if the lists have nothing to compare. `scored` gives each side's scored token, and `slack` is how far
-    /// the normaliser alone may move.
+    /// `None` if the lists have nothing to compare. `scored` gives each side's scored token, and `floor` is how
+    /// far the normaliser alone may move.
     #[inline]
     pub fn difference(
         &mut self,
         scored: impl Fn() -> [Option<Key>; 2],
-        slack: f64,
+        floor: f64,
     ) -> Option<Difference> {
         let (a, b) = (&self.a, &self.b);
         let (best_a, best_b) = (a.best()?, b.best()?);
         self.shared.clear();
         for (index, &(key, value)) in a.entries.iter().enumerate() {
             match b.entries.get(index) {
-                Some(twin) if twin.0 == key => self.shared.push((value, twin.1)),
-                _ => self.shared.extend(b.get(key).map(|twin| (value, twin))),
+                // The lists are mostly in one order, which spares the search.
+                Some(&(same, in_b)) if same == key => self.shared.push((value, in_b)),
+                _ => self.shared.extend(b.get(key).map(|in_b| (value, in_b))),
             }
         }
         if self.shared.is_empty() && !(a.is_top && b.is_top) {
@@ -215,11 +228,13 @@ impl Lists {
         };
         found.same_best = best_a.0 == best_b.0 || b.get(best_a.0) == Some(best_b.1);
         found.freedom = (a.entries.len().min(b.entries.len()) - 1).clamp(1, MOST_FREEDOM);
+        // Lists of one length differ if one masks more entries.
         found.moved =
             a.masked != b.masked && a.entries.len() + a.masked == b.entries.len() + b.masked;
+        // With fewer than two tokens in common there is no gap. A logprob's error is then that of two logits.
         match self.shared[..] {
-            [] => found.gap = ((best_b.1 - best_a.1).abs() - slack).max(0.0) / 2.0,
-            [(a, b)] => found.gap = ((b - a).abs() - slack).max(0.0) / 2.0,
+            [] => found.gap = ((best_b.1 - best_a.1).abs() - floor).max(0.0) / 2.0,
+            [(a, b)] => found.gap = ((b - a).abs() - floor).max(0.0) / 2.0,
             _ => found.add_gaps(&self.shared),
         }
         found.add_masses(&self.shared);
@@ -230,7 +245,7 @@ impl Lists {
                 .fallen_out_of(b, [in_a, in_b])
                 .max(b.fallen_out_of(a, [in_b, in_a]));
             // A fall is the error of two logits, the one that left and the one that took its place.
-            found.gap = found.gap.max((fallen - slack) / 2.0);
+            found.gap = found.gap.max((fallen - floor) / 2.0);
             found.moved |= fallen > 0.0;
         }
         Some(found)
@@ -249,9 +264,10 @@ impl Difference {
             let (level, error) = ((a + b) / 2.0 - mean, b - a - shift);
             self.gap += error.abs();
             self.spread += level * level;
-            self.stretch += level * error;
+            self.covariation += level * error;
             self.scatter += error * error;
         }
+        self.mean_square = self.spread / count;
         // Centring takes away one of the errors.
         self.gap /= (count * (count - 1.0)).sqrt();
     }
@@ -272,8 +288,7 @@ impl Difference {
         }
         self.mass.1 = self.mass.0 + gained;
         let rest = 1.0 - self.mass.0;
-        // A rest this small is lost in the rounding of the probabilities.
-        self.kl += if rest.min(rest - gained) > 1e-6 {
+        self.kl += if rest.min(rest - gained) > LEAST_REST {
             -rest * (-gained / rest).ln_1p()
         } else {
             gained
@@ -281,8 +296,6 @@ impl Difference {
         self.kl = self.kl.max(0.0);
     }
 }
-
-const SMALL: f64 = 0.5;
 
 /// The series of `e^x - 1`, good to five digits below [`SMALL`], and several times as fast as the library's.
 #[inline]

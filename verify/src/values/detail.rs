@@ -6,68 +6,72 @@ use ledger_schemas::{
 };
 
 use super::join::{Joined, Pair};
-use super::rows::value_at;
-use super::tally::{Row, Tally};
+use super::rows::{tool_calls, value_at};
+use super::statistics::{SequenceDeltas, Statistics};
 
 const LISTED_SEQUENCES: usize = 200;
 const SHOWN_SEQUENCES: usize = 5;
 const SHOWN_TOKENS: usize = 64;
-/// The characters of each output that a diff shows, around the place where they part.
-const SHOWN_CHARACTERS: usize = 2000;
+/// The bytes of each output that a diff shows, and how many of them precede the place where the outputs part.
+const DIFF_BYTES: usize = 2000;
+const DIFF_LEAD: usize = 200;
+/// The bytes of an output that stand for the token at which it diverges.
+const QUOTED_BYTES: usize = 24;
 
-/// `available` is how many values A holds. Reorders `tally.deltas`.
-pub(super) fn numbers(tally: &mut Tally<'_>, joined: &Joined<'_>, available: usize) -> Numbers {
-    let (scored, listed) = (tally.total.scored, tally.total.gaps.count);
-    let compared = scored.count as usize;
-    let per_list = |sum: f64| (listed > 0).then(|| sum / listed as f64);
-    // The rank is counted from the top, so that the differences of zero need not be kept.
-    let above = compared - (0.99 * compared as f64).ceil() as usize;
-    let p99 = match above < tally.deltas.len() {
-        true => f64::from(
-            *tally
-                .deltas
-                .select_nth_unstable_by(above, |a, b| b.total_cmp(a))
-                .1,
-        ),
-        false => 0.0,
-    };
+/// `available` is how many values A holds. Reorders `all.sizes`.
+pub(super) fn numbers(all: &mut Statistics<'_>, joined: &Joined<'_>, available: usize) -> Numbers {
+    let compared = all.total.scored.count;
+    let p99 = percentile_99(&mut all.sizes, compared as usize).min(all.total.largest);
+    let if_compared = |value: f64| (compared > 0).then_some(value);
+    let lists = all.total.gaps.count;
+    let per_list = |sum: f64| (lists > 0).then(|| sum / lists as f64);
     Numbers {
-        compared: scored.count,
-        differing: tally.deltas.len() as u64,
-        mean_abs_delta: (compared > 0).then(|| scored.mean()),
-        p99_abs_delta: (compared > 0).then(|| p99.min(tally.total.largest)),
-        max_abs_delta: (compared > 0).then_some(tally.total.largest),
-        top1_agreement: per_list(tally.same_best as f64),
-        topk_kl: per_list(tally.kl),
+        compared,
+        differing: all.sizes.len() as u64,
+        mean_abs_delta: if_compared(all.total.scored.mean()),
+        p99_abs_delta: if_compared(p99),
+        max_abs_delta: if_compared(all.total.largest),
+        top1_agreement: per_list(all.same_best as f64),
+        topk_kl: per_list(all.kl),
         coverage: (available > 0).then(|| (compared as f64 / available as f64).min(1.0)),
         sequences: SequenceCounts {
             joined: joined.pairs.len() as u64,
             only_a: joined.only_a.len() as u64,
             only_b: joined.only_b.len() as u64,
-            forked: tally.forks().count() as u64,
+            forked: all.divergences().count() as u64,
         },
-        first_divergence: tally
-            .forks()
-            .min_by_key(|(_, fork)| fork.position)
-            .map(|(row, fork)| {
-                let Pair { a, b, .. } = row.pair;
-                let [a, b] = [(a, b), (b, a)].map(|(own, other)| {
-                    match own.token_ids.is_some() || own.tokens.is_some() {
-                        true => {
-                            token(own, other, fork.position).unwrap_or_else(|| "(end)".to_owned())
-                        }
-                        false => excerpt(own, other, 0, 24).to_owned(),
-                    }
-                });
-                Divergence {
-                    sequence: row.pair.label(),
-                    position: fork.position as u64,
-                    a,
-                    b,
-                    margin: fork.margin,
-                }
-            }),
+        first_divergence: first_divergence(all),
     }
+}
+
+/// The rank is counted from the top, so that `sizes` need not hold the differences of zero.
+fn percentile_99(sizes: &mut [f32], compared: usize) -> f64 {
+    let above = compared - (0.99 * compared as f64).ceil() as usize;
+    if above >= sizes.len() {
+        return 0.0;
+    }
+    let (_, size, _) = sizes.select_nth_unstable_by(above, |a, b| b.total_cmp(a));
+    f64::from(*size)
+}
+
+fn first_divergence(all: &Statistics<'_>) -> Option<Divergence> {
+    let (pair, first) = all
+        .divergences()
+        .min_by_key(|(_, divergence)| divergence.position)?;
+    let choice = |own: &Sequence, other: &Sequence| {
+        if has_tokens(own) {
+            return token(own, other, first.position).unwrap_or_else(|| "(end)".to_owned());
+        }
+        let (own, other) = differing_outputs(own, other).unwrap_or_default();
+        excerpt(own, other, 0, QUOTED_BYTES).to_owned()
+    };
+    Some(Divergence {
+        sequence: pair.label(),
+        position: first.position as u64,
+        a: choice(pair.a, pair.b),
+        b: choice(pair.b, pair.a),
+        margin: first.margin,
+    })
 }
 
 /// How one sequence stands against its limits.
@@ -80,63 +84,67 @@ pub(super) struct Standing {
 }
 
 pub(super) fn detail(
-    tally: &Tally<'_>,
+    all: &Statistics<'_>,
     mean_limit: Option<f64>,
-    standing: impl Fn(&Row<'_>) -> Standing,
+    standing: impl Fn(&SequenceDeltas<'_>) -> Standing,
 ) -> Detail {
-    let mut rows: Vec<_> = tally.rows.iter().map(|row| (standing(row), row)).collect();
-    let rank = |(standing, row): &(Standing, &Row<'_>)| {
-        (standing.ratio > 1.0, row.fork.is_some(), standing.ratio)
+    let mut ranked: Vec<_> = all
+        .sequences
+        .iter()
+        .map(|sequence| (standing(sequence), sequence))
+        .collect();
+    // Those past their limit, then those that diverge, then the rest; in each, the worst first.
+    let tier = |(standing, sequence): &(Standing, &SequenceDeltas<'_>)| {
+        (standing.ratio > 1.0, sequence.divergence.is_some())
     };
-    rows.sort_by(|a, b| {
-        rank(b)
-            .partial_cmp(&rank(a))
-            .unwrap_or(std::cmp::Ordering::Equal)
-    });
+    ranked.sort_by(|a, b| tier(b).cmp(&tier(a)).then(b.0.ratio.total_cmp(&a.0.ratio)));
 
-    let scored = rows
-        .iter()
-        .filter(|(_, row)| row.moves.scored.count > 0)
-        .take(LISTED_SEQUENCES);
-    let by_sequence = scored.map(|(standing, row)| SequenceDelta {
-        sequence: row.pair.label(),
-        compared: row.moves.scored.count,
-        mean_abs_delta: row.moves.scored.mean(),
-        limit: Some(standing.mean_limit),
-    });
-    let bands = tally
-        .bands
-        .iter()
-        .enumerate()
-        .filter(|(_, moves)| moves.scored.count > 0);
-    let by_position = bands.map(|(index, moves)| Band {
-        from: (index * tally.band_width) as u64,
-        to: ((index + 1) * tally.band_width) as u64,
-        count: moves.scored.count,
-        mean_abs_delta: moves.scored.mean(),
-        max_abs_delta: moves.largest,
-    });
-    let moved = rows
-        .iter()
-        .filter(|(standing, row)| standing.ratio > 0.0 || row.fork.is_some());
-    Detail {
+    let mut detail = Detail {
         mean_limit,
-        histogram: histogram(&tally.deltas),
-        by_position: by_position.collect(),
-        by_sequence: by_sequence.collect(),
-        worst: moved
-            .take(SHOWN_SEQUENCES)
-            .map(|(standing, row)| stretch(row, standing))
-            .collect(),
+        histogram: histogram(&all.sizes),
+        by_position: bands(all),
+        ..Detail::default()
+    };
+    for (standing, sequence) in &ranked {
+        let scored = sequence.deltas.scored;
+        if scored.count > 0 && detail.by_sequence.len() < LISTED_SEQUENCES {
+            detail.by_sequence.push(SequenceDelta {
+                sequence: sequence.pair.label(),
+                compared: scored.count,
+                mean_abs_delta: scored.mean(),
+                limit: Some(standing.mean_limit),
+            });
+        }
+        let moved = standing.ratio > 0.0 || sequence.divergence.is_some();
+        if moved && detail.worst.len() < SHOWN_SEQUENCES {
+            detail.worst.push(close_up(sequence, standing));
+        }
     }
+    detail
+}
+
+fn bands(all: &Statistics<'_>) -> Vec<Band> {
+    let mut bands = Vec::new();
+    for (index, deltas) in all.bands.iter().enumerate() {
+        if deltas.scored.count > 0 {
+            bands.push(Band {
+                from: (index * all.band_width) as u64,
+                to: ((index + 1) * all.band_width) as u64,
+                count: deltas.scored.count,
+                mean_abs_delta: deltas.scored.mean(),
+                max_abs_delta: deltas.largest,
+            });
+        }
+    }
+    bands
 }
 
 /// One bin for each power of two. The outermost bins also take whatever lies beyond them.
-fn histogram(deltas: &[f32]) -> Vec<Bin> {
+fn histogram(sizes: &[f32]) -> Vec<Bin> {
     const LOWEST: i32 = -40;
     let mut counts = [0u64; 56];
-    for delta in deltas {
-        let exponent = (delta.to_bits() >> 23) as i32 - 127;
+    for size in sizes {
+        let exponent = (size.to_bits() >> 23) as i32 - 127;
         counts[((exponent - LOWEST).max(0) as usize).min(counts.len() - 1)] += 1;
     }
     let filled = |count: &u64| *count > 0;
@@ -157,61 +165,84 @@ fn histogram(deltas: &[f32]) -> Vec<Bin> {
         .collect()
 }
 
+fn has_tokens(row: &Sequence) -> bool {
+    row.token_ids.is_some() || row.tokens.is_some()
+}
+
 /// The token's text, which `other` may lend if it has the same token; else its id.
 fn token(own: &Sequence, other: &Sequence, position: usize) -> Option<String> {
     let text = |row: &Sequence| row.tokens.as_ref()?.get(position).cloned();
     let id = |row: &Sequence| row.token_ids.as_ref()?.get(position).copied();
-    text(own).or_else(|| {
-        id(own).map(|own| {
-            text(other)
-                .filter(|_| id(other) == Some(own))
-                .unwrap_or(own.to_string())
-        })
-    })
+    if let Some(text) = text(own) {
+        return Some(text);
+    }
+    let own_id = id(own)?;
+    let lent = text(other).filter(|_| id(other) == Some(own_id));
+    Some(lent.unwrap_or_else(|| own_id.to_string()))
 }
 
-fn stretch(row: &Row<'_>, standing: &Standing) -> WorstSequence {
-    let Pair { a, b, .. } = row.pair;
-    let fork = row.fork.map(|(fork, _)| fork.position);
-    let centre = fork
-        .filter(|_| standing.ratio <= 1.0 || row.moves.scored.count == 0)
-        .unwrap_or(standing.position);
-
-    let positions = (centre.saturating_sub(SHOWN_TOKENS / 2)..).take(SHOWN_TOKENS);
-    let tokens = positions.map(|position| TokenPair {
-        position: position as u64,
-        token_a: token(a, b, position),
-        token_b: token(b, a, position),
-        a: value_at(a, position),
-        b: value_at(b, position),
-    });
-    let tokens = tokens.filter(|pair| {
-        pair.token_a.is_some() || pair.token_b.is_some() || pair.a.or(pair.b).is_some()
-    });
-    let text_diff = (a.text.is_some() && b.text.is_some() && a.text != b.text).then(|| {
-        let [a, b] = [(a, b), (b, a)]
-            .map(|(own, other)| excerpt(own, other, 200, SHOWN_CHARACTERS).to_owned() + "\n");
-        similar::TextDiff::from_lines(&a, &b)
-            .unified_diff()
-            .context_radius(1)
-            .to_string()
-    });
-    let has_tokens = a.token_ids.is_some() || a.tokens.is_some();
-    let fork = fork.filter(|_| has_tokens).map(|position| position as u64);
+/// The tokens around a sequence's worst difference, or around its divergence if nothing is past the limit.
+fn close_up(sequence: &SequenceDeltas<'_>, standing: &Standing) -> WorstSequence {
+    let Pair { a, b, .. } = sequence.pair;
+    let divergence = sequence.divergence.map(|divergence| divergence.position);
+    let is_past_limit = standing.ratio > 1.0 && sequence.deltas.scored.count > 0;
+    let centre = match divergence {
+        Some(position) if !is_past_limit => position,
+        _ => standing.position,
+    };
+    let first = centre.saturating_sub(SHOWN_TOKENS / 2);
+    let mut tokens = Vec::new();
+    for position in first..first + SHOWN_TOKENS {
+        let pair = TokenPair {
+            position: position as u64,
+            token_a: token(a, b, position),
+            token_b: token(b, a, position),
+            a: value_at(a, position),
+            b: value_at(b, position),
+        };
+        if pair.token_a.is_some() || pair.token_b.is_some() || pair.a.is_some() || pair.b.is_some()
+        {
+            tokens.push(pair);
+        }
+    }
     WorstSequence {
-        sequence: row.pair.label(),
-        fork,
-        tokens: tokens.collect(),
-        text_diff,
+        sequence: sequence.pair.label(),
+        fork: divergence
+            .filter(|_| has_tokens(a))
+            .map(|position| position as u64),
+        tokens,
+        text_diff: text_diff(a, b),
     }
 }
 
-/// At most `length` bytes of `own`'s text, from `before` bytes before it parts from `other`'s.
-fn excerpt<'a>(own: &'a Sequence, other: &Sequence, before: usize, length: usize) -> &'a str {
-    let (own, other) = (
-        own.text.as_deref().unwrap_or_default(),
-        other.text.as_deref().unwrap_or_default(),
+/// The two texts if they differ, else the two lists of tool calls if those do.
+fn differing_outputs<'a>(a: &'a Sequence, b: &'a Sequence) -> Option<(&'a str, &'a str)> {
+    if let (Some(a), Some(b)) = (&a.text, &b.text)
+        && a != b
+    {
+        return Some((a, b));
+    }
+    let (a, b) = (
+        tool_calls(a).unwrap_or_default(),
+        tool_calls(b).unwrap_or_default(),
     );
+    (a != b).then_some((a, b))
+}
+
+fn text_diff(a: &Sequence, b: &Sequence) -> Option<String> {
+    let (a, b) = differing_outputs(a, b)?;
+    let old = format!("{}\n", excerpt(a, b, DIFF_LEAD, DIFF_BYTES));
+    let new = format!("{}\n", excerpt(b, a, DIFF_LEAD, DIFF_BYTES));
+    Some(
+        similar::TextDiff::from_lines(&old, &new)
+            .unified_diff()
+            .context_radius(1)
+            .to_string(),
+    )
+}
+
+/// At most `length` bytes of `own`, from `before` bytes before it parts from `other`.
+fn excerpt<'a>(own: &'a str, other: &str, before: usize, length: usize) -> &'a str {
     let common = own
         .bytes()
         .zip(other.bytes())

@@ -1,24 +1,34 @@
 //! How far honest rounding moves a value, and a sum of values. `docs/statistics.md` has the derivation.
 
-use std::f64::consts::{PI, SQRT_2};
-use std::ops::AddAssign;
+use std::f64::consts::SQRT_2;
 
 use ledger_schemas::Precision;
 
-use super::alternatives::Lists;
+use super::alternatives::{List, Lists};
+use super::join::Pair;
 use super::rounding::{Rounding, significant_bits};
 
-/// The chance that one test takes noise for drift, were noise exactly as large as the model allows.
-const FALSE_ALARM: f64 = 1e-3;
 /// The error that a forward pass leaves in a logit, in units of roundoff. Measured: 11 to 14, in both half formats.
 const PASS_ERROR: f64 = 15.0;
+/// That was measured on contexts up to this long. Beyond it, the error grows as the fourth root of the context,
+/// which was fitted to one model at 10,000 tokens.
+const SHORT_CONTEXT: f64 = 2048.0;
+/// The length of a prompt that a sequence gives no sign of.
+const ASSUMED_PROMPT: usize = 8192;
+/// The variance that a mixture of experts adds to a logit, for each nat of the pass's error. A near-tie in routing
+/// flips with a chance in proportion to that error, and then moves the logit by an amount that does not depend on
+/// it. Measured on one model in bfloat16: 0.5.
+const ROUTING_VARIANCE: f64 = 0.6;
+/// Another expert also changes the length of the last hidden state, which scales all the gaps of one position. This is
+/// the variance of that factor, for each nat of the pass's error. On the same model its deviation was 2%.
+const ROUTING_GAIN_VARIANCE: f64 = 0.005;
 /// In float32 the order of long sums outweighs the roundoff. Engines differ by up to a tenth of this.
 const FLOAT32_ERROR: f64 = 1.0 / 8192.0;
 /// A float32 rotary angle loses precision in proportion to its position.
 const ERROR_PER_POSITION: f64 = 1.0 / (1u64 << 26) as f64;
 /// The bias of a float32 softmax that adds a large vocabulary in order. llama.cpp's is 1.2e-4 at 49,152 tokens.
 const NORMALISER_ERROR: f64 = 4e-4;
-/// Large logits come from a large last hidden state, whose own rounding adds this share of a step.
+/// Large logits come from a large last hidden state, whose own rounding adds this fraction of a step.
 const STATE_ERROR_PER_STEP: f64 = 0.28;
 /// Where no grid can be read, logits are taken to be below this.
 const ASSUMED_LOGIT: f64 = 64.0;
@@ -26,260 +36,240 @@ const ASSUMED_LOGIT: f64 = 64.0;
 const COARSEST_BFLOAT16_STEP: f64 = 1.0;
 /// The step of logits below 128. The next would be that of most models in bfloat16.
 const COARSEST_FLOAT16_STEP: f64 = 1.0 / 16.0;
-/// The mean of `|x|` for a standard Gaussian.
-pub(super) const MEAN_OF_SIZE: f64 = 0.797_884_560_802_865_4;
-/// The deviation of `|x|`. A Gaussian's is 0.6; real errors vary in scale from one position to the next.
-const DEVIATION_OF_SIZE: f64 = 0.8;
-/// A longer sequence is several passages, whose scales of noise average out.
-const PASSAGE: f64 = 256.0;
+/// At one position the step may seem this many times the run's median, by large logits. More is chance.
+const STEP_OVER_MEDIAN: f64 = 4.0;
+/// Improbable tokens are unlike the rest, and err more: by this fraction for each nat, up to the most.
+const ERROR_PER_NAT: f64 = 0.02;
+const MOST_FOR_IMPROBABILITY: f64 = 0.5;
+/// `(1 - p)²` is at most this times `|ln p|`.
+const DOUBT_PER_NAT: f64 = 0.41;
+/// Two kernels of one precision differ in the variance of their error by up to this fraction.
+const VARIANCE_BETWEEN_KERNELS: f64 = 1.0 / 3.0;
+
+/// What is known or assumed of how the baseline was computed.
+#[derive(Clone, Copy)]
+pub(super) struct Conditions {
+    pub precision: Precision,
+    /// Whether the model is a mixture of experts.
+    pub experts: bool,
+    /// Whether to assume a grid and a long prompt where the values show neither. A measured limit needs no such
+    /// allowance.
+    pub cautious: bool,
+    /// Whether the limit is already widened for a server of which nothing is known, its prompts included.
+    pub unknown_server: bool,
+}
 
 /// The noise between two runs.
 #[derive(Clone, Copy)]
 pub(super) struct NoiseModel {
     precision: Precision,
     sides: [Rounding; 2],
-    /// The deviation that two independent forward passes leave in a logit's difference.
-    passes: f64,
+    /// The deviation that two independent forward passes leave in a logit's difference, in a short context.
+    pass_error: f64,
+    routing_variance: f64,
+    /// The variance of the factor by which all the gaps of one position are scaled.
+    pub gain_variance: f64,
     /// The coarsest step that each side is credited with.
     step_caps: [f64; 2],
     assumed_step: f64,
+    assumed_prompt: usize,
     /// What any value may move by, however small the logits' error.
-    pub slack: f64,
+    pub floor: f64,
+}
+
+/// The variance of the difference in one logit, by its source.
+struct Variances {
+    forward_pass: f64,
+    last_rounding: f64,
 }
 
 impl NoiseModel {
-    pub fn new(precision: Precision, a: Rounding, b: Rounding) -> Self {
-        let half = precision > Precision::Float32;
-        let roundoff = if half {
-            0.5f64.powi(significant_bits(precision) as i32)
+    pub fn new(conditions: Conditions, sides: [Rounding; 2]) -> Self {
+        let Conditions {
+            precision,
+            experts,
+            cautious,
+            unknown_server,
+        } = conditions;
+        let [a, b] = sides;
+        let (roundoff, coarsest_step) = match precision {
+            Precision::Bfloat16 => (unit_roundoff(precision), COARSEST_BFLOAT16_STEP),
+            Precision::Float16 => (unit_roundoff(precision), COARSEST_FLOAT16_STEP),
+            Precision::Float32 | Precision::Float64 => (0.0, 0.0),
+        };
+        let is_half = roundoff > 0.0;
+        // A candidate cannot buy itself a wider limit by rounding more coarsely than its precision explains.
+        let most = if is_half {
+            coarsest_step.max(2.0 * a.step.unwrap_or(0.0))
         } else {
             0.0
         };
-        // A candidate cannot buy itself a wider limit by rounding more coarsely than its precision explains.
-        let baseline = 2.0 * a.step.unwrap_or(0.0);
-        let most = match precision {
-            Precision::Bfloat16 => baseline.max(COARSEST_BFLOAT16_STEP),
-            Precision::Float16 => baseline.max(COARSEST_FLOAT16_STEP),
-            Precision::Float32 | Precision::Float64 => 0.0,
-        };
+        let step_caps = sides.map(|side| (STEP_OVER_MEDIAN * side.step.unwrap_or(0.0)).min(most));
+
+        let raw_error = (SQRT_2 * PASS_ERROR * roundoff).max(FLOAT32_ERROR);
+        let routed_error = if experts { raw_error } else { 0.0 };
         let decimal_place = a.decimal_place.max(b.decimal_place);
+        // An assumed grid widens the limit as much as an assumed prompt would, so only one is allowed for.
+        let shows_grid = a.step.is_some() || b.step.is_some();
+        let assumes_step = cautious && !shows_grid;
+        let assumes_prompt = cautious && is_half && shows_grid && !unknown_server;
         Self {
             precision,
-            sides: [a, b],
-            passes: (SQRT_2 * PASS_ERROR * roundoff)
-                .max(FLOAT32_ERROR)
-                .hypot(decimal_place),
-            step_caps: [a, b].map(|side| side.step.map_or(0.0, |step| (4.0 * step).min(most))),
-            assumed_step: ASSUMED_LOGIT * roundoff,
-            slack: NORMALISER_ERROR + decimal_place,
-        }
-    }
-
-    /// The model to scale by a measurement, which covers whatever rounding does not show.
-    pub fn unassuming(self) -> Self {
-        Self {
-            assumed_step: 0.0,
-            ..self
+            sides,
+            pass_error: (raw_error * a.magnification).hypot(decimal_place),
+            routing_variance: ROUTING_VARIANCE * routed_error * a.magnification.powi(2),
+            gain_variance: ROUTING_GAIN_VARIANCE * routed_error,
+            step_caps,
+            assumed_step: if assumes_step {
+                ASSUMED_LOGIT * roundoff * a.magnification
+            } else {
+                0.0
+            },
+            assumed_prompt: if assumes_prompt { ASSUMED_PROMPT } else { 0 },
+            floor: NORMALISER_ERROR + decimal_place,
         }
     }
 
     /// The least that a measurement may scale the model by: however alike repeats are, two float32 engines differ.
     pub fn least_scale(&self) -> f64 {
-        FLOAT32_ERROR / 4.0 / self.passes
+        FLOAT32_ERROR / 4.0 / self.pass_error.hypot(self.routing_variance.sqrt())
     }
 
-    /// Whether the grid of the logits had to be assumed, in a precision where it matters.
+    /// The step of the logits' grid, if it had to be assumed in a precision where it matters.
     pub fn assumed_step(&self) -> Option<f64> {
-        (self.assumed_step > 0.0 && self.sides.iter().all(|side| side.step.is_none()))
-            .then_some(self.assumed_step)
+        (self.assumed_step > 0.0).then_some(self.assumed_step)
     }
 
-    /// The share of a typical logit's variance that the forward passes cause. It varies with the model, the text and
-    /// the token, whereas the last rounding is known.
-    pub fn share_of_passes(&self) -> f64 {
-        let (passes, rounding) = self.variances(&Lists::default(), 0);
-        passes / (passes + rounding)
+    /// The length that is assumed of an unknown prompt, in a precision where it matters.
+    pub fn assumed_prompt(&self) -> Option<usize> {
+        (self.assumed_prompt > 0).then_some(self.assumed_prompt)
     }
 
-    /// The deviation of the difference in one logit, at this position of the context.
+    /// How many tokens precede the first scored one, known or assumed.
+    pub fn prompt_length(&self, pair: Pair<'_>) -> usize {
+        pair.prompt_length().unwrap_or(self.assumed_prompt)
+    }
+
+    /// The fraction of a typical logit's variance that the forward passes cause. It varies with the model, the text
+    /// and the token, whereas the last rounding is known.
+    pub fn fraction_from_passes(&self) -> f64 {
+        let variances = self.variances(&Lists::default(), 0);
+        variances.forward_pass / (variances.forward_pass + variances.last_rounding)
+    }
+
+    /// The deviation of the difference in one logit, after `context` tokens. `lists` holds the alternatives there.
     #[inline]
-    pub fn logit(&self, lists: &Lists, position: usize) -> f64 {
-        let (passes, rounding) = self.variances(lists, position);
-        (passes + rounding).sqrt()
+    pub fn logit(&self, lists: &Lists, context: usize) -> f64 {
+        let variances = self.variances(lists, context);
+        (variances.forward_pass + variances.last_rounding).sqrt()
     }
 
     #[inline]
-    fn variances(&self, lists: &Lists, position: usize) -> (f64, f64) {
-        let step = |side: usize, list| {
-            let (rounding, cap) = (&self.sides[side], self.step_caps[side]);
-            let typical = rounding.step?;
-            let seen = if cap > 0.0 {
-                rounding.step_at(list).filter(|step| step.is_finite())
+    fn variances(&self, lists: &Lists, context: usize) -> Variances {
+        let [step_a, step_b] = self.steps(lists);
+        let context = context as f64;
+        let mut pass_error = self.pass_error;
+        if self.precision > Precision::Float32 && context > SHORT_CONTEXT {
+            pass_error *= (context / SHORT_CONTEXT).sqrt().sqrt();
+        }
+        let state_error = STATE_ERROR_PER_STEP * step_a.max(step_b);
+        let error = pass_error.max(state_error) + ERROR_PER_POSITION * context;
+        Variances {
+            forward_pass: error * error + self.routing_variance,
+            last_rounding: rounding_variance(step_a) + rounding_variance(step_b),
+        }
+    }
+
+    /// The step of each side's logits at one position.
+    #[inline]
+    fn steps(&self, lists: &Lists) -> [f64; 2] {
+        // A side whose grid could not show is taken to have the other's.
+        let unseen = |side: usize, other: f64| {
+            if self.sides[side].grid_is_detectable {
+                0.0
             } else {
-                None
-            };
-            Some(seen.unwrap_or(typical).min(cap))
+                other
+            }
         };
-        let hidden = |side: usize, other: f64| if self.sides[side].legible { 0.0 } else { other };
-        let (a, b) = match (step(0, &lists.a), step(1, &lists.b)) {
-            (Some(a), Some(b)) => (a, b),
-            (Some(a), None) => (a, hidden(1, a)),
-            (None, Some(b)) => (hidden(0, b), b),
-            (None, None) => (self.assumed_step, self.assumed_step),
-        };
-        let passes =
-            self.passes.max(STATE_ERROR_PER_STEP * a.max(b)) + ERROR_PER_POSITION * position as f64;
-        (passes * passes, (a * a + b * b) / 12.0)
+        match (self.step(0, &lists.a), self.step(1, &lists.b)) {
+            (Some(a), Some(b)) => [a, b],
+            (Some(a), None) => [a, unseen(1, a)],
+            (None, Some(b)) => [unseen(0, b), b],
+            (None, None) => [self.assumed_step; 2],
+        }
+    }
+
+    #[inline]
+    fn step(&self, side: usize, list: &List) -> Option<f64> {
+        let (rounding, cap) = (&self.sides[side], self.step_caps[side]);
+        let median = rounding.step?;
+        if cap == 0.0 {
+            return Some(0.0);
+        }
+        let here = rounding.step_at(list).filter(|step| step.is_finite());
+        Some(here.unwrap_or(median).min(cap))
     }
 
     /// The deviation of the difference in a token's logprob, given that of a logit.
     ///
     /// The error of a logprob is its logit's, less the probability-weighted mean of all logits' errors. That has
-    /// a deviation of at most `√2 (1 - p)` logit errors. Improbable tokens are unlike the rest, and err a little more.
+    /// a deviation of at most `√2 (1 - p)` logit errors.
     #[inline]
     pub fn token(&self, logit: f64, logprob: f64) -> f64 {
-        let size = -logprob.min(0.0);
-        let improbability = if size < 1e-3 {
-            size
+        let nats = -logprob.min(0.0);
+        // float32's `exp` is faster, but cannot give `1 - p` for a nearly certain token.
+        let doubt = if nats < 1e-3 {
+            nats
         } else {
-            1.0 - f64::from((-size as f32).exp())
+            1.0 - f64::from((-nats as f32).exp())
         };
-        self.with_storage(
-            logit * SQRT_2 * improbability * (1.0 + size.min(25.0) / 50.0),
-            size,
-        )
+        let for_improbability = 1.0 + (ERROR_PER_NAT * nats).min(MOST_FOR_IMPROBABILITY);
+        self.with_storage(logit * SQRT_2 * doubt * for_improbability, nats)
     }
 
-    /// The same for a sum of logprobs, over `tokens` tokens if their number is known.
-    pub fn sum(&self, logit: f64, sum: f64, tokens: Option<usize>) -> f64 {
-        // (1 - p)² is at most 0.41 |ln p|, which bounds the sum of squares even where the length is unknown.
-        let squares =
-            (0.41 * sum.abs()).min(tokens.map_or(f64::INFINITY, |tokens| tokens as f64 * 1.5));
+    /// The same for a sum of logprobs, whose tokens have this much [`doubt`].
+    pub fn sum(&self, logit: f64, sum: f64, doubt: f64) -> f64 {
         // Noise lowers each logprob by half its variance, and that adds up in a line, not as a root.
-        self.with_storage(
-            logit * (2.0 * squares).sqrt() + logit * logit * squares / 2.0,
-            sum.abs(),
-        )
+        let loss = logit * logit * doubt / 2.0;
+        self.with_storage(logit * (2.0 * doubt).sqrt() + loss, sum.abs())
+    }
+
+    /// How far a sum may move in one direction between two runs of one precision. Both lose about as much to noise.
+    pub fn bias_at_one_precision(&self, context: usize, doubt: f64) -> f64 {
+        let variance_of_one_run = self.variances(&Lists::default(), context).forward_pass / 2.0;
+        doubt * (VARIANCE_BETWEEN_KERNELS * variance_of_one_run / 2.0 + self.floor)
     }
 
     /// Adds the rounding of the value itself, where it is stored in a half format that the precision allows.
     #[inline]
-    fn with_storage(&self, deviation: f64, size: f64) -> f64 {
-        let formats = self
-            .sides
-            .iter()
-            .filter_map(|side| side.stored_as)
-            .filter(|&format| format <= self.precision);
-        formats.fold(deviation, |deviation, format| {
-            let step = size * 0.5f64.powi(significant_bits(format) as i32 - 1);
-            deviation.hypot(step / 12f64.sqrt())
-        })
+    fn with_storage(&self, mut deviation: f64, size: f64) -> f64 {
+        for side in &self.sides {
+            if let Some(format) = side.stored_as
+                && format <= self.precision
+            {
+                let step = 2.0 * unit_roundoff(format) * size;
+                deviation = deviation.hypot(rounding_variance(step).sqrt());
+            }
+        }
+        deviation
     }
 }
 
-/// Why errors average out more slowly than independent ones would.
-#[derive(Clone, Copy)]
-pub(super) struct Dependence {
-    /// How many times each context occurs.
-    pub repeats: f64,
-    /// The relative deviation of the scale of noise, from one passage to the next.
-    pub by_passage: f64,
-    /// The relative deviation of its mean over all positions, which is large if they are all alike.
-    pub overall: f64,
-}
-
-/// A sum of absolute differences, beside the noise that the model expects of them.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Sizes {
-    pub count: u64,
-    pub observed: f64,
-    /// The sum of the model's deviations.
-    pub expected: f64,
-    /// The same, over the positions at which anything moved.
-    pub expected_where_moved: f64,
-    /// The sum of the variances of the sizes.
-    variance: f64,
-    largest_variance: f64,
-    /// The sum over passages of their `expected`, squared.
-    sequence_squares: f64,
-}
-
-impl Sizes {
-    /// Adds a size that averages `freedom` independent errors of the given deviation.
-    #[inline]
-    pub fn add(&mut self, size: f64, deviation: f64, freedom: usize, moved: bool) {
-        let variance = deviation * deviation / freedom as f64;
-        self.count += 1;
-        self.observed += size;
-        self.expected += deviation;
-        self.expected_where_moved += if moved { deviation } else { 0.0 };
-        self.variance += variance;
-        self.largest_variance = self.largest_variance.max(variance);
-    }
-
-    /// Marks all that was added as one sequence.
-    pub fn close_sequence(&mut self) {
-        self.sequence_squares =
-            self.expected * self.expected * (PASSAGE / self.count.max(1) as f64).min(1.0);
-    }
-
-    pub fn mean(&self) -> f64 {
-        self.observed / self.count.max(1) as f64
-    }
-
-    /// The largest mean that the model explains, when `trials` such means are tested.
-    ///
-    /// A sum of heavy-tailed terms is large either because many are a little large, or because one is very large.
-    /// The bound allows for whichever reaches further.
-    pub fn bound(&self, trials: usize, dependence: Dependence) -> f64 {
-        let Dependence {
-            repeats,
-            by_passage,
-            overall,
-        } = dependence;
-        let of_scale = (by_passage.powi(2) * self.sequence_squares * repeats)
-            .max((overall * self.expected).powi(2));
-        let variance =
-            DEVIATION_OF_SIZE.powi(2) * self.variance * repeats + MEAN_OF_SIZE.powi(2) * of_scale;
-        let many = gaussian_reach(trials as f64) * variance.sqrt();
-        let one = repeats
-            * tail_reach(trials as f64 * self.count as f64 / repeats)
-            * self.largest_variance.sqrt();
-        (MEAN_OF_SIZE * self.expected + many.max(one)) / self.count.max(1) as f64
-    }
-
-    /// How many times the model's noise was seen where anything moved, and the relative error of that estimate.
-    pub fn measured_scale(&self) -> Option<(f64, f64)> {
-        let expected = MEAN_OF_SIZE * self.expected_where_moved;
-        let variance = self.variance * self.expected_where_moved / self.expected;
-        (self.observed > 0.0 && expected > 0.0).then(|| {
-            (
-                self.observed / expected,
-                DEVIATION_OF_SIZE * variance.sqrt() / expected,
-            )
-        })
+/// A bound on the sum of `(1 - p)²` over the tokens of a summed score, which holds even if their number is unknown.
+pub(super) fn doubt(sum: f64, tokens: Option<usize>) -> f64 {
+    let by_size = DOUBT_PER_NAT * sum.abs();
+    match tokens {
+        Some(tokens) => by_size.min(tokens as f64 * (1.0 + MOST_FOR_IMPROBABILITY)),
+        None => by_size,
     }
 }
 
-impl AddAssign for Sizes {
-    fn add_assign(&mut self, other: Self) {
-        self.count += other.count;
-        self.observed += other.observed;
-        self.expected += other.expected;
-        self.expected_where_moved += other.expected_where_moved;
-        self.variance += other.variance;
-        self.largest_variance = self.largest_variance.max(other.largest_variance);
-        self.sequence_squares += other.sequence_squares;
-    }
+fn unit_roundoff(precision: Precision) -> f64 {
+    0.5f64.powi(significant_bits(precision) as i32)
 }
 
-/// The deviations that the largest of `trials` Gaussian draws exceeds with chance [`FALSE_ALARM`].
-pub(super) fn gaussian_reach(trials: f64) -> f64 {
-    let twice_log = 2.0 * (trials.max(1.0) / FALSE_ALARM).ln();
-    (twice_log - (2.0 * PI * twice_log).ln()).sqrt()
-}
-
-/// The same for Student's t with six degrees of freedom, whose tail is `20 / x⁶` at unit variance.
-pub(super) fn tail_reach(trials: f64) -> f64 {
-    (20.0 * trials.max(1.0) / FALSE_ALARM).powf(1.0 / 6.0)
+/// The variance of rounding to a grid.
+#[inline]
+fn rounding_variance(step: f64) -> f64 {
+    step * step / 12.0
 }

@@ -1,9 +1,14 @@
 //! Which precision the noise limit follows.
 
-use ledger_schemas::{PRODUCER_REPLY, Precision, Run};
-use serde_json::Value;
+use ledger_schemas::{Precision, Run};
 
+use super::recorded;
 use super::rounding::Rounding;
+
+/// bfloat16's steps are this many times float16's.
+const BFLOAT16_OVER_FLOAT16: f64 = 8.0;
+/// A grid this many times as coarse as another is of another format, and not of larger logits.
+const COARSER_FORMAT: f64 = 4.0;
 
 /// A precision, and the clause that says why it was chosen.
 pub(super) struct Choice {
@@ -16,115 +21,87 @@ pub(super) struct Choice {
 }
 
 /// `--dtype`, else the baseline's as recorded, else as its rounding shows, else what such a file usually holds.
-pub(super) fn choose(asked: Option<Precision>, baseline: &Run, [a, b]: &[Rounding; 2]) -> Choice {
-    let (recorded, facts) = (recorded(baseline), &baseline.manifest.facts);
-    let is_named = facts
-        .value("engine.name")
-        .or(facts.value("server.engine.name"))
-        .is_some();
-    let unknown_server = is_reply(baseline) && !is_named && asked.is_none() && recorded.is_none();
-    let known = |precision, why| Choice {
+pub(super) fn choose(
+    asked: Option<Precision>,
+    baseline: &Run,
+    roundings: &[Rounding; 2],
+) -> Choice {
+    let recorded = recorded::precision(baseline);
+    let is_reply = recorded::is_server_reply(baseline);
+    let unknown_server =
+        is_reply && !recorded::names_engine(baseline) && asked.is_none() && recorded.is_none();
+    let choice = |precision, why: String, assumed| Choice {
         precision,
         why,
-        assumed: false,
+        assumed,
         unknown_server,
     };
-    let assumed = |precision, why: &str| Choice {
-        precision,
-        why: why.to_owned(),
-        assumed: true,
-        unknown_server,
-    };
+
+    if let Some(precision) = asked {
+        return choice(precision, "as asked".to_owned(), false);
+    }
+    let shown = shown_by_baseline(roundings);
+    // Visible rounding outranks a recorded float32: something narrower is in the pipeline.
+    if let Some((precision, fact)) = recorded
+        && (precision > Precision::Float32 || shown.is_none())
+    {
+        return choice(precision, format!("since A records {fact}"), false);
+    }
+    if let Some((precision, evidence)) = shown {
+        return choice(precision, format!("inferred because A's {evidence}"), false);
+    }
+    if is_reply {
+        return choice(
+            Precision::Bfloat16,
+            "assumed because A is a server's reply".to_owned(),
+            true,
+        );
+    }
+    let why = "assumed because A records no precision and shows no rounding";
+    choice(Precision::Float32, why.to_owned(), true)
+}
+
+fn shown_by_baseline([a, b]: &[Rounding; 2]) -> Option<(Precision, String)> {
+    let (precision, evidence) = a.precision()?;
     // Large float16 logits look like small bfloat16 ones, but nothing is far coarser than bfloat16.
-    let outdone = a.step.zip(b.step).is_some_and(|(a, b)| b >= 8.0 * a);
-    let shown = a.precision().map(|(precision, evidence)| {
-        (
-            if outdone {
-                Precision::Float16
-            } else {
-                precision
-            },
-            evidence,
-        )
-    });
-    match (asked, recorded, shown) {
-        (Some(precision), ..) => known(precision, "as asked".to_owned()),
-        // Visible rounding outranks a recorded float32: something narrower is in the pipeline.
-        (_, Some((precision, fact)), shown)
-            if precision > Precision::Float32 || shown.is_none() =>
-        {
-            known(precision, format!("since A records {fact}"))
+    match (a.raw_step(), b.raw_step()) {
+        (Some(a), Some(b)) if b >= BFLOAT16_OVER_FLOAT16 * a => {
+            Some((Precision::Float16, evidence))
         }
-        (.., Some((precision, evidence))) => {
-            known(precision, format!("inferred because A's {evidence}"))
-        }
-        _ if is_reply(baseline) => {
-            assumed(Precision::Bfloat16, "assumed because A is a server's reply")
-        }
-        _ => assumed(
-            Precision::Float32,
-            "assumed because A records no precision and shows no rounding",
-        ),
+        _ => Some((precision, evidence)),
     }
 }
 
-/// The narrowest precision that the run records, and the fact that says so.
-pub(super) fn recorded(run: &Run) -> Option<(Precision, String)> {
-    let facts = run.manifest.facts.seen();
-    let settings = facts.filter(|(path, _)| {
-        ["settings.", "server.", "models."]
-            .iter()
-            .any(|top| path.starts_with(top))
-    });
-    let found = settings.filter_map(|(path, value)| Some((implied_by(path, value)?, path, value)));
-    // Of equals the last wins, so the shortest path goes last.
-    let (precision, path, value) =
-        found.max_by_key(|&(precision, path, _)| (precision, std::cmp::Reverse(path.len())))?;
-    Some((
-        precision,
-        format!(
-            "{path} = {}",
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), str::to_owned)
-        ),
-    ))
+/// Whether B's logits lie on a grid that is coarser than A's, or where A's can be seen to lie on none.
+pub(super) fn grid_got_coarser([a, b]: &[Rounding; 2]) -> bool {
+    match (a.raw_step(), b.raw_step()) {
+        (Some(a), Some(b)) => b >= COARSER_FORMAT * a,
+        (None, Some(_)) => a.grid_is_detectable,
+        (_, None) => false,
+    }
 }
 
-fn implied_by(path: &str, value: &Value) -> Option<Precision> {
-    let name = path.rsplit('.').next()?;
-    // TF32 keeps float16's 11 bits. cuDNN's switch is on by default, and governs only convolutions.
-    let tf32 = match value {
-        Value::Bool(on) => *on && name.contains("tf32") && !path.contains("cudnn"),
-        Value::String(mode) => {
-            name.ends_with("matmul_precision")
-                && matches!(mode.as_str(), "high" | "medium" | "tf32")
-        }
+/// The evidence that B ran in a coarser precision than `limit`, and that precision.
+pub(super) fn coarser_candidate(
+    candidate: &Run,
+    roundings: &[Rounding; 2],
+    limit: Precision,
+) -> Option<(Precision, String)> {
+    if let Some((precision, fact)) = recorded::precision(candidate)
+        && precision > limit
+    {
+        return Some((precision, format!("B records {fact}")));
+    }
+    let [a, b] = roundings;
+    let (precision, seen) = b.precision()?;
+    let is_coarser = grid_got_coarser(roundings) || b.stored_as > a.stored_as;
+    (is_coarser && precision > limit).then(|| (precision, format!("B's {seen}, as in {precision}")))
+}
+
+/// Whether both runs are known to have one precision.
+pub(super) fn is_shared(runs: [&Run; 2]) -> bool {
+    match runs.map(recorded::precision) {
+        [Some((a, _)), Some((b, _))] => a == b,
         _ => false,
-    };
-    if tf32 {
-        return Some(Precision::Float16);
     }
-    let text = value.as_str()?;
-    if name.contains("dtype") || name == "autocast" {
-        // An 8-bit cache rounds afresh in each run, so it is at least as noisy as the coarsest format here.
-        return text
-            .parse()
-            .ok()
-            .or(text.contains('8').then_some(Precision::Bfloat16));
-    }
-    // So do the activations that quantised kernels take.
-    let quantised = name == "quantization"
-        && !matches!(text.to_lowercase().as_str(), "" | "none" | "null" | "false");
-    quantised.then(|| text.parse().unwrap_or(Precision::Bfloat16))
-}
-
-fn is_reply(run: &Run) -> bool {
-    let facts = &run.manifest.facts;
-    let mut paths = facts
-        .seen()
-        .map(|(path, _)| path)
-        .chain(facts.unknown().map(|(path, _)| path));
-    run.manifest.producer == PRODUCER_REPLY
-        || paths.any(|path| path.split('.').next() == Some("server"))
 }

@@ -2,13 +2,14 @@
 
 use ledger_schemas::{Finding, Precision, Run};
 
-use super::Options;
+use super::bounds::Bounds;
 use super::join::join;
-use super::limit::Bounds;
-use super::noise::NoiseModel;
+use super::metrics::MetricNoise;
+use super::noise::{Conditions, NoiseModel};
+use super::pass::gather;
 use super::rounding::Rounding;
 use super::rows::is_metric;
-use super::tally::Tally;
+use super::statistics::Statistics;
 use super::validity::inspect;
 use super::wording::count;
 use crate::render::figure;
@@ -17,94 +18,129 @@ use crate::render::figure;
 const REPEAT_MARGIN: f64 = 1.1;
 /// A calibration pass rounds in fewer places than a real engine, and in another order.
 const CALIBRATION_MARGIN: f64 = 1.25;
-/// Repeats that differ by this many times the model's noise differ by more than rounding.
+/// Repeats that differ by this many times the model's noise deserve a warning.
 const SUSPICIOUS_SCALE: f64 = 3.0;
 
-/// The bounds that measurement gives, and a sentence on how; `None` if nothing was measured.
-pub(super) fn measure_noise(
-    baseline: &Run,
-    precision: Precision,
-    model: &NoiseModel,
-    options: &Options<'_>,
-    findings: &mut Vec<Finding>,
-) -> Option<(Bounds, String)> {
-    let model = model.unassuming();
-    if options.tolerance.is_some() {
-        return None;
-    }
-    if let Some((exact, rounded)) = options.calibration {
-        let sample = noise_between([exact, rounded], precision);
-        let mean = figure(sample.total.scored.mean());
-        let why = format!(
-            "rounding as {precision} does moves this model's logprobs on these tokens by {mean} on average"
-        );
-        return Some((
-            Bounds::measured(&model, &[sample], CALIBRATION_MARGIN)?,
-            why,
-        ));
-    }
-
-    let mut samples = Vec::new();
-    for repeat in if options.noise.is_empty() {
-        &baseline.repeats
-    } else {
-        options.noise
-    } {
-        let sample = noise_between([baseline, repeat], precision);
-        let unused = |flaw: &str| {
-            Finding::warning(
-                "noise",
-                format!("the repeat {} was not used: {flaw}", repeat.label),
-            )
-        };
-        match inspect(repeat).fault() {
-            Some(fault) => findings.push(unused(&fault.message)),
-            None if !sample.has_numbers() => {
-                findings.push(unused("it shares no scored token with A"))
-            }
-            None => samples.push(sample),
-        }
-    }
-    let Some(bounds) = Bounds::measured(&model, &samples, REPEAT_MARGIN) else {
-        let identical = Finding::note(
-            "noise",
-            "the repeats are bit-identical, so they measure no noise",
-        );
-        findings.extend((!samples.is_empty()).then_some(identical));
-        return None;
-    };
-    if bounds.scale() > SUSPICIOUS_SCALE {
-        let message =
-            format!("A's repeats differ far more than {precision} explains, so the limit is wide");
-        findings
-            .push(Finding::warning("noise", message).advise("check that they are true repeats"));
-    }
-    let mean = figure(
-        samples
-            .iter()
-            .map(|sample| sample.total.scored.mean())
-            .fold(0.0, f64::max),
-    );
-    Some((
-        bounds,
-        format!(
-            "{} of A moved its logprobs by {mean} on average",
-            count(samples.len(), "repeat")
-        ),
-    ))
+/// Bounds that were measured, and a sentence on how.
+pub(super) struct Measurement {
+    pub bounds: Bounds,
+    pub why: String,
 }
 
-fn noise_between(runs: [&Run; 2], precision: Precision) -> Tally<'_> {
-    let model =
-        NoiseModel::new(precision, Rounding::of(runs[0]), Rounding::of(runs[1])).unassuming();
-    let joined = join(runs[0].sequences(), runs[1].sequences());
-    Tally::new(
-        runs,
-        joined
-            .pairs
-            .iter()
-            .copied()
-            .filter(|pair| !is_metric(pair.a)),
-        &model,
-    )
+/// What a measurement rescales.
+pub(super) struct Gauge<'a> {
+    pub model: &'a NoiseModel,
+    pub conditions: Conditions,
+    /// Whether nothing showed the precision.
+    pub precision_is_assumed: bool,
+}
+
+impl Gauge<'_> {
+    /// From an exact pass, and a pass on the same tokens that rounds as the baseline's precision does.
+    pub fn by_calibration(&self, exact: &Run, rounded: &Run) -> Option<Measurement> {
+        let (sample, _) = differences([exact, rounded], self.conditions);
+        let why = format!(
+            "rounding as {} does moves this model's logprobs on these tokens by {} on average",
+            self.conditions.precision,
+            figure(sample.total.scored.mean())
+        );
+        let bounds = Bounds::measured(self.model, &[sample], CALIBRATION_MARGIN)?;
+        Some(Measurement { bounds, why })
+    }
+
+    /// From those of `repeats` that differ from the baseline by noise alone. `findings` learns of the others.
+    pub fn by_repeats(
+        &self,
+        baseline: &Run,
+        repeats: &[Run],
+        optional: &[String],
+        findings: &mut Vec<Finding>,
+    ) -> Option<Measurement> {
+        let mut samples = Vec::new();
+        for repeat in repeats {
+            let (sample, _) = differences([baseline, repeat], self.conditions);
+            match self.flaw([baseline, repeat], &sample, optional) {
+                Some(flaw) => {
+                    let message = format!("the repeat {} was not used: {flaw}", repeat.label);
+                    findings.push(Finding::warning("noise", message));
+                }
+                None => samples.push(sample),
+            }
+        }
+        let Some(bounds) = Bounds::measured(self.model, &samples, REPEAT_MARGIN) else {
+            if !samples.is_empty() {
+                findings.push(Finding::note(
+                    "noise",
+                    "the repeats are bit-identical, so they measure no noise",
+                ));
+            }
+            return None;
+        };
+        if bounds.scale() > SUSPICIOUS_SCALE {
+            let precision = self.conditions.precision;
+            let message = format!(
+                "A's repeats differ far more than {precision} explains, so the limit is wide"
+            );
+            findings.push(
+                Finding::warning("noise", message).advise("check that they are true repeats"),
+            );
+        }
+        let means = samples.iter().map(|sample| sample.total.scored.mean());
+        let why = format!(
+            "{} of A moved its logprobs by {} on average",
+            count(samples.len(), "repeat"),
+            figure(means.fold(0.0, f64::max))
+        );
+        Some(Measurement { bounds, why })
+    }
+
+    /// Why the second of `runs` is no measure of the first's noise.
+    fn flaw(
+        &self,
+        runs: [&Run; 2],
+        sample: &Statistics<'_>,
+        optional: &[String],
+    ) -> Option<String> {
+        if let Some(fault) = inspect(runs[1], optional).fault() {
+            return Some(fault.message.clone());
+        }
+        if sample.number_count() == 0 {
+            return Some("it shares no scored token with A".to_owned());
+        }
+        if !sample.moved {
+            return None;
+        }
+        // The most that rounding could do: a mixture of experts, in a coarser precision than was recorded.
+        let is_fine = self.conditions.precision <= Precision::Float32 && !self.precision_is_assumed;
+        let precision = if is_fine {
+            Precision::Float16
+        } else {
+            Precision::Bfloat16
+        };
+        let noisiest = Conditions {
+            precision,
+            experts: true,
+            cautious: true,
+            unknown_server: false,
+        };
+        let (all, model) = differences(runs, noisiest);
+        let bounds = Bounds::derived(&model);
+        let mut worst = bounds.run_means(&all.total, &all).worst_ratio();
+        for sequence in &all.sequences {
+            worst = worst.max(bounds.worst_ratio(sequence, &all));
+        }
+        (worst > 1.0).then(|| {
+            let (mean, largest) = (figure(all.total.scored.mean()), figure(all.total.largest));
+            format!(
+                "it differs from A by {mean} on average and by up to {largest}, too far to be noise"
+            )
+        })
+    }
+}
+
+fn differences(runs: [&Run; 2], conditions: Conditions) -> (Statistics<'_>, NoiseModel) {
+    let model = NoiseModel::new(conditions, runs.map(Rounding::of));
+    let mut pairs = join(runs).pairs;
+    pairs.retain(|pair| !is_metric(pair.a));
+    (gather(runs, &pairs, &model, &MetricNoise::default()), model)
 }

@@ -1,51 +1,34 @@
-//! Scores a run's recorded tokens again, and verifies the run against the result.
+//! Scores a run's recorded tokens again, and saves the values with all else that the judge needs.
 
 mod choices;
+mod limits;
+mod request;
 mod rows;
 mod source;
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
-use ledger_engine::Output;
-use ledger_engine::kernels::{ARITHMETIC, Dtype};
+use ledger_engine::kernels::Dtype;
+use ledger_engine::{Output, Task};
 use ledger_schemas::{
-    Finding, Link, Precision, Progress, Readouts, ReadoutsSummary, Relation, Report, Run, Sequence,
+    EngineEvidence, FactKey, Group, Link, Precision, Progress, Readouts, ReadoutsSummary, Relation,
+    Replay, ReplayEvidence, ReplayedRow, Report, Run,
 };
-use ledger_verify::{Options, compare};
+use ledger_verify::{compare, replay_precision};
 
 use self::choices::Choices;
+use self::limits::cannot;
+pub use self::request::ReplayRequest;
+use self::source::Finder;
 use super::execute::Work;
 use super::model::Model;
-use super::{Compute, Error, Item, share};
+use super::{Error, Item, share};
 use crate::Project;
 
 /// Facts about where the tokens came from, which hold for the replay of one of the engine's own runs too.
-const CARRIED: [&str; 4] = [
-    "input.",
-    "settings.seed",
-    "settings.sampling.",
-    "settings.engine.",
-];
-
-/// A call of `replay`.
-#[derive(Clone, Debug, Default)]
-pub struct ReplayRequest {
-    /// In place of the recorded model.
-    pub model: Option<String>,
-    /// In place of the recorded adapter.
-    pub adapter: Option<String>,
-    /// Whether to leave the recorded adapter out.
-    pub no_adapter: bool,
-    /// The run's precision, in place of the recorded one.
-    pub dtype: Option<Precision>,
-    /// A plain bound on each token, in place of the noise limit.
-    pub tolerance: Option<f64>,
-    /// A portable file to write as well.
-    pub out: Option<PathBuf>,
-    /// How the work is done.
-    pub compute: Compute,
+fn is_carried(key: &FactKey) -> bool {
+    let groups = [Group::Input, Group::Sampling, Group::EngineArguments];
+    *key == FactKey::Seed || groups.into_iter().any(|group| key.is_in(group))
 }
 
 /// The saved run of a replay.
@@ -64,262 +47,218 @@ struct Part {
     rows: Vec<usize>,
 }
 
-/// A replay in the making.
-struct Replay<'a> {
-    project: &'a Project,
-    original: &'a Run,
-    request: &'a ReplayRequest,
-    progress: &'a dyn Progress,
-    is_own: bool,
-    /// The new run.
-    run: Run,
-    /// What the report should add to those of `verify`.
-    findings: Vec<Finding>,
-}
+/// What a pass gave for each row of the original that it finished.
+type Outputs<'a> = BTreeMap<usize, (&'a Item, Output)>;
 
-/// Replays `original`, saves the result, and compares the two.
+/// Replays `original`, saves the result, and compares the two as `verify` does.
 pub fn replay(
     project: &Project,
     original: &Run,
     request: &ReplayRequest,
     progress: &dyn Progress,
 ) -> Result<Replayed, Error> {
-    let mut replay = Replay::begin(project, original, request, progress)?;
-    let baseline = replay.baseline()?;
-    let (recorded, choices) = (baseline.sequences(), Choices::new(original, replay.is_own));
-    let parts = replay.parts(recorded, &choices)?;
-    let Replay {
-        is_own,
-        mut run,
-        findings,
-        ..
-    } = replay;
+    let is_own = limits::is_own(original)?;
+    limits::check_repeatable(original, request)?;
+    let mut run = begin(original, is_own);
+    let mut findings = Vec::new();
+    let mut rows = rows::survey(original, &mut findings)?;
+    if let Some(share) = request.compute.share {
+        let shard = share.resolve(ReadoutsSummary::of(original.sequences()).digest.to_string())?;
+        rows = share::take(rows, &shard, |row| {
+            rows::cost(&original.sequences()[row.index])
+        });
+        run.manifest.shard = Some(shard);
+    }
+    let choices = Choices::new(original, is_own);
+    let finder = Finder {
+        project,
+        original,
+        request,
+        progress,
+        run: &mut run,
+        findings: &mut findings,
+    };
+    let mut parts = parts(finder, &rows, &choices, is_own)?;
+    run.manifest.expected_sequences = Some(parts.iter().map(|part| part.rows.len() as u64).sum());
 
     let mut work = Work::new(project, &request.compute, progress);
     let exact = pass(&mut work, &parts, None)?;
-    run.readouts = rows::filled(&parts, &exact, recorded);
-    let mut options = Options {
-        dtype: request.dtype,
-        tolerance: request.tolerance,
-        ..project.options()
-    };
-    if is_own && request.tolerance.is_none() {
-        (options.exact, options.tolerance) = (true, Some(0.0));
+    run.readouts = readouts(original, &exact);
+    for row in &mut rows {
+        note_choices(row, original, &choices, &exact);
     }
-    let precision = if is_own {
-        Precision::Float32
-    } else {
-        precision(&baseline, &run, &options)
+    let engine = EngineEvidence {
+        exact: is_own,
+        quantised_activations: limits::quantised_by_settings(original).filter(|_| !is_own),
+        sampling_may_be_partial: choices.may_be_partial,
+        rows,
+        ..EngineEvidence::default()
     };
-    let rounded = match (precision, request.tolerance) {
-        (Precision::Bfloat16, None) => Some(pass(&mut work, &parts, Some(Dtype::Bf16))?),
-        (Precision::Float16, None) => Some(pass(&mut work, &parts, Some(Dtype::F16))?),
-        _ => None,
+    let evidence = ReplayEvidence {
+        original: original.replay_digest(),
+        flags: request.flags,
+        findings,
+        engine: Some(engine),
     };
+    run.replay = Some(Box::new(Replay {
+        evidence,
+        calibration: Run::default(),
+    }));
+    if !is_own && request.flags.tolerance.is_none() {
+        calibrate(&mut work, &mut parts, original, &mut run)?;
+    }
 
     // Scoring is other work than the original did, so their speeds must not be compared.
-    work.describe(&mut run, "measurement.replay");
+    work.describe(&mut run, &Group::Measurement.key("replay").to_string());
     project.save(&mut run, request.out.as_deref())?;
     work.close();
-    if run.manifest.outcome.status.is_failure() {
-        return Ok(Replayed { run, report: None });
-    }
-
-    // A pass that overflowed measures nothing.
-    let is_finite = |output: &Output| output.logprobs.iter().all(|value| value.is_finite());
-    let rounded = rounded.filter(|outputs| outputs.iter().flatten().all(is_finite));
-    let as_run = |outputs| Run {
-        readouts: rows::filled(&parts, outputs, recorded),
-        ..Run::default()
-    };
-    let calibration = rounded.as_deref().map(as_run);
-    rows::drop_unmatched_values(&parts, recorded, &mut run);
-    options.calibration = calibration.as_ref().map(|calibration| (&run, calibration));
-    let mut report = compare(&baseline, &run, &options);
-
-    let replayed = parts
-        .iter()
-        .flat_map(|part| &part.rows)
-        .zip(exact.iter().flatten());
-    let replayed: Vec<_> = replayed
-        .map(|(&row, output)| (row, &recorded[row], output))
-        .collect();
-    choices.judge(
-        &replayed,
-        choices.slack(precision, &exact, rounded.as_deref()),
-        &mut report,
-    );
-    report.findings.extend(findings);
-    report
-        .findings
-        .sort_by_key(|finding| Reverse(finding.level));
-    Ok(Replayed {
-        run,
-        report: Some(report),
-    })
+    let is_complete = !run.manifest.outcome.status.is_failure();
+    let report = is_complete.then(|| compare(original, &run, &project.verify_options()));
+    Ok(Replayed { run, report })
 }
 
-impl<'a> Replay<'a> {
-    fn begin(
-        project: &'a Project,
-        original: &'a Run,
-        request: &'a ReplayRequest,
-        progress: &'a dyn Progress,
-    ) -> Result<Self, Error> {
-        let is_own = is_own(original)?;
-        let mut run = super::begin(super::fitted_name(&original.manifest.name, ".replay"));
-        run.label = "the exact engine".to_owned();
-        run.manifest
-            .links
-            .extend(original.id.clone().map(|run| Link {
-                relation: Relation::Replays,
-                run,
-            }));
-        run.manifest.shard = original.manifest.shard.clone();
-        for (path, value) in original.manifest.facts.seen() {
-            if is_own && CARRIED.iter().any(|start| path.starts_with(start)) {
-                run.manifest.facts.set(path, value.clone());
+/// The new run, before it has a model or values.
+fn begin(original: &Run, is_own: bool) -> Run {
+    let mut run = super::begin(super::fitted_name(&original.manifest.name, ".replay"));
+    run.label = "the exact engine".to_owned();
+    if let Some(id) = &original.id {
+        run.manifest.links.push(Link {
+            relation: Relation::Replays,
+            run: id.clone(),
+        });
+    }
+    run.manifest.shard = original.manifest.shard.clone();
+    for (path, value) in original.manifest.facts.seen() {
+        if is_own && is_carried(&FactKey::parse(path)) {
+            run.manifest.facts.set(path, value.clone());
+        }
+    }
+    run
+}
+
+/// Finds each model that made rows, and makes the jobs for those of them that are `wanted`.
+fn parts(
+    mut finder: Finder<'_>,
+    wanted: &[ReplayedRow],
+    choices: &Choices,
+    is_own: bool,
+) -> Result<Vec<Part>, Error> {
+    let original = finder.original;
+    let recorded = original.sequences();
+    // Every shard names every model, even one that has none of its rows.
+    let mut rows_by_model: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+    for (index, row) in recorded.iter().enumerate() {
+        if rows::tokens(row).is_some() {
+            let rows = rows_by_model.entry(rows::model_number(row)).or_default();
+            if wanted.binary_search_by_key(&index, |row| row.index).is_ok() {
+                rows.push(index);
             }
         }
-        Ok(Self {
-            project,
-            original,
-            request,
-            progress,
-            is_own,
-            run,
-            findings: Vec::new(),
-        })
     }
 
-    /// The original as far as it is compared: this share of it, with no values that the engine cannot mirror.
-    fn baseline(&mut self) -> Result<Run, Error> {
-        let Run {
-            label,
-            id,
-            manifest,
-            texts,
-            ..
-        } = self.original;
-        let (mut manifest, all) = (manifest.clone(), self.original.sequences());
-        let mut rows = rows::comparable(self.original, &mut self.findings)?;
-        if let Some(share) = self.request.compute.share {
-            let shard = share.resolve(ReadoutsSummary::of(all).digest.to_string())?;
-            rows = share::take(rows, &shard, rows::cost);
-            self.run.manifest.shard = Some(shard);
-        }
-        if rows.len() < all.len() {
-            let left_out = (all.len() - rows.len()) as u64;
-            manifest.expected_sequences = manifest
-                .expected_sequences
-                .map(|count| count.saturating_sub(left_out));
-            manifest.readouts = None;
-        }
-        let (label, id, texts) = (label.clone(), id.clone(), texts.clone());
-        Ok(Run {
-            label,
-            id,
-            manifest,
-            texts,
-            readouts: Readouts::Held(rows),
-            ..Run::default()
-        })
-    }
-
-    /// Finds each model that made rows, and makes their jobs.
-    fn parts(&mut self, recorded: &[Sequence], choices: &Choices) -> Result<Vec<Part>, Error> {
-        // Every share names every model, even one that has none of its rows.
-        let all = self
-            .original
-            .sequences()
-            .iter()
-            .filter(|row| rows::tokens(row).is_some());
-        let mut by_model: BTreeMap<u64, Vec<usize>> = all
-            .map(|row| (rows::model_number(row), Vec::new()))
-            .collect();
-        for (index, row) in recorded
-            .iter()
-            .enumerate()
-            .filter(|(_, row)| rows::tokens(row).is_some())
-        {
-            by_model
-                .entry(rows::model_number(row))
-                .or_default()
-                .push(index);
-        }
-        self.run.manifest.expected_sequences =
-            Some(by_model.values().map(|rows| rows.len() as u64).sum());
-
-        let part = |(number, rows): (u64, Vec<usize>)| {
-            let model = self.model(number)?;
-            let maybe_banned = if self.is_own {
-                Vec::new()
-            } else {
-                model.package.end_tokens()?
-            };
-            let item = |&index: &usize| {
-                let row = &recorded[index];
-                let item = rows::item(row, choices.sampler(row), &maybe_banned);
-                let fault = |error| cannot(self.original, format!("{}: {error}", row.label(index)));
-                model.package.check(&item.job).map_err(fault).map(|()| item)
-            };
-            Ok(Part {
-                items: rows.iter().map(item).collect::<Result<_, _>>()?,
-                model,
-                rows,
-            })
+    let mut parts = Vec::new();
+    for (number, rows) in rows_by_model {
+        let model = finder.model(number)?;
+        // Other engines hold back the end of a sequence without recording that they did.
+        let maybe_banned = if is_own {
+            Vec::new()
+        } else {
+            model.package.end_tokens()?
         };
-        by_model.into_iter().map(part).collect()
+        let mut items = Vec::new();
+        for &index in &rows {
+            let row = &recorded[index];
+            let item = rows::item(row, choices.sampler(row), &maybe_banned);
+            if let Err(error) = model.package.check(&item.job) {
+                return Err(cannot(original, format!("{}: {error}", row.label(index))));
+            }
+            items.push(item);
+        }
+        parts.push(Part { model, items, rows });
     }
+    Ok(parts)
 }
 
-fn cannot(run: &Run, cause: impl Into<String>) -> Error {
-    Error::CannotReplay {
-        run: run.label.clone(),
-        cause: cause.into(),
-    }
-}
-
-/// Whether the exact engine made `run`, in which case its bits must come out again.
-fn is_own(run: &Run) -> Result<bool, Error> {
-    match run.manifest.facts.value("engine.arithmetic") {
-        None => Ok(false),
-        Some(version) if *version == ARITHMETIC => Ok(true),
-        Some(version) => Err(cannot(
-            run,
-            format!(
-                "it used version {version} of the arithmetic, and this release knows version {ARITHMETIC}"
-            ),
-        )),
-    }
-}
-
-/// The precision that `verify` would hold the run to.
-fn precision(baseline: &Run, exact: &Run, options: &Options<'_>) -> Precision {
-    let stated = || {
-        options
-            .dtype
-            .or_else(|| baseline.manifest.facts.text("settings.dtype")?.parse().ok())
-    };
-    let without_tolerance = Options {
-        tolerance: None,
-        ..options.clone()
-    };
-    let judged = compare(baseline, exact, &without_tolerance)
-        .limit
-        .and_then(|limit| limit.precision);
-    judged.or_else(stated).unwrap_or(Precision::Bfloat16)
-}
-
-/// The outputs of all parts, one after another.
-fn pass(
+fn pass<'a>(
     work: &mut Work<'_>,
-    parts: &[Part],
+    parts: &'a [Part],
     rounding: Option<Dtype>,
-) -> Result<Vec<Option<Output>>, Error> {
-    let mut outputs = Vec::new();
+) -> Result<Outputs<'a>, Error> {
+    let mut outputs = Outputs::new();
     for part in parts {
-        outputs.extend(work.execute(&part.model, &part.items, rounding)?);
+        let finished = work.execute(&part.model, &part.items, rounding)?;
+        for ((&index, item), output) in part.rows.iter().zip(&part.items).zip(finished) {
+            outputs.extend(output.map(|output| (index, (item, output))));
+        }
     }
     Ok(outputs)
+}
+
+/// The outputs as rows, in the order and form of the original's.
+fn readouts(original: &Run, outputs: &Outputs<'_>) -> Readouts {
+    let recorded = original.sequences();
+    let rows = outputs
+        .iter()
+        .map(|(&index, (item, output))| rows::filled(&recorded[index], item, output));
+    Readouts::Held(rows.collect())
+}
+
+/// Notes how the row's tokens were chosen, and which of them its sampler rules out.
+fn note_choices(row: &mut ReplayedRow, original: &Run, choices: &Choices, exact: &Outputs<'_>) {
+    let Some((_, output)) = exact.get(&row.index) else {
+        return;
+    };
+    row.tokens = output.tokens.len() as u64;
+    row.choice = choices.choice(&original.sequences()[row.index]);
+    for (position, &nats) in output.shortfalls.iter().enumerate() {
+        if nats > 0.0 {
+            row.shortfalls.push((position, nats.into()));
+        }
+    }
+}
+
+/// If the original is of a half precision, scores its tokens once more, rounding as that does, to measure its noise.
+fn calibrate(
+    work: &mut Work<'_>,
+    parts: &mut [Part],
+    original: &Run,
+    run: &mut Run,
+) -> Result<(), Error> {
+    let precision = replay_precision(original, run);
+    let dtype = match precision {
+        Some(Precision::Bfloat16) => Dtype::Bf16,
+        Some(Precision::Float16) => Dtype::F16,
+        _ => return Ok(()),
+    };
+    // The choices have been checked, and doing so is slow.
+    for item in parts.iter_mut().flat_map(|part| &mut part.items) {
+        if let Task::Score { chosen_by, .. } = &mut item.job.task {
+            *chosen_by = None;
+        }
+    }
+    let outputs = pass(work, parts, Some(dtype))?;
+    // A pass that overflowed measures nothing.
+    if outputs
+        .values()
+        .any(|(_, output)| output.logprobs.iter().any(|value| !value.is_finite()))
+    {
+        return Ok(());
+    }
+    let calibration = Run {
+        readouts: readouts(original, &outputs),
+        ..Run::default()
+    };
+    let mut largest: f64 = 0.0;
+    for (exact, rounded) in run.sequences().iter().zip(calibration.sequences()) {
+        for (x, y) in exact.scores().zip(rounded.scores()) {
+            largest = largest.max((x.value() - y.value()).abs());
+        }
+    }
+    if let Some(replay) = &mut run.replay
+        && let Some(engine) = &mut replay.evidence.engine
+    {
+        (engine.rounded_as, engine.largest_rounding_error) = (precision, largest);
+        replay.calibration = calibration;
+    }
+    Ok(())
 }

@@ -118,6 +118,7 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
                 json!(text("14.0")),
             ),
         ],
+        hidden: None,
         unknown: vec![UnknownFact {
             path: text("gpu.driver"),
             class: Class::Environment,

@@ -2,11 +2,11 @@
 
 use ledger_engine::{Job, Others, Output, Sampler, Task};
 use ledger_schemas::{
-    Alternatives, AlternativesKind, Finding, Meaning, Origin, Readouts, Run, Sampling, Score,
-    Sequence, Token,
+    Alternatives, AlternativesKind, Finding, Meaning, Origin, Readouts, ReplayedRow, Run, Sampling,
+    Score, Sequence, Token,
 };
 
-use super::{Part, cannot};
+use super::limits::{cannot, engine_name};
 use crate::engine::execute::fill;
 use crate::engine::{Error, Item};
 
@@ -44,49 +44,57 @@ fn unscored(row: &Sequence) -> usize {
         .map_or(0, |((_, scored), all)| all.len() - scored.len())
 }
 
-/// Whether the row's values were taken after sampling settings that change them.
-fn is_processed(row: &Sequence) -> bool {
+/// Whether the row's logprobs were taken after sampling settings that change them.
+fn is_processed(row: &Sequence, engine_is_sglang: bool) -> bool {
+    let sampling = row.sampling.as_deref();
+    if row.meaning.is_none() && engine_is_sglang && row.origin != Some(Origin::Forced) {
+        // SGLang scales its logprobs by the temperature, and older records do not say so.
+        let temperature = sampling.and_then(|sampling| sampling.temperature);
+        return temperature.is_some_and(|temperature| temperature != 0.0 && temperature != 1.0);
+    }
     let changes_nothing = |sampling: &Sampling| {
-        let plain = Sampling {
-            temperature: Some(1.0),
-            seed: sampling.seed,
-            ..Sampling::default()
-        };
-        *sampling == plain
+        *sampling
+            == Sampling {
+                temperature: Some(1.0),
+                seed: sampling.seed,
+                ..Sampling::default()
+            }
     };
-    row.meaning == Some(Meaning::Processed) && !row.sampling.as_deref().is_some_and(changes_nothing)
+    row.meaning == Some(Meaning::Processed) && !sampling.is_some_and(changes_nothing)
 }
 
-/// The rows of `run` that hold tokens, without the values that are not raw logprobs.
-pub fn comparable(run: &Run, findings: &mut Vec<Finding>) -> Result<Vec<Sequence>, Error> {
+/// An entry for each row of `run` but its metrics. `findings` learns of those that cannot be fully compared.
+pub fn survey(run: &Run, findings: &mut Vec<Finding>) -> Result<Vec<ReplayedRow>, Error> {
     if let Readouts::Withheld(why) = &run.readouts {
         return Err(cannot(run, format!("its tokens are withheld: {why}")));
     }
-    let mut rows: Vec<_> = run
-        .sequences()
-        .iter()
-        .filter(|row| row.meaning != Some(Meaning::Metric))
-        .cloned()
-        .collect();
-    let without = rows.iter().filter(|row| tokens(row).is_none()).count();
-    if without == rows.len() {
+    let engine_is_sglang = engine_name(run).contains("sglang");
+    let mut rows = Vec::new();
+    let mut without_tokens = 0;
+    for (index, row) in run.sequences().iter().enumerate() {
+        if row.meaning != Some(Meaning::Metric) {
+            without_tokens += usize::from(tokens(row).is_none());
+            rows.push(ReplayedRow {
+                index,
+                processed: is_processed(row, engine_is_sglang),
+                ..ReplayedRow::default()
+            });
+        }
+    }
+    if without_tokens == rows.len() {
         return Err(cannot(
             run,
             "no sequence in it has both prompt_token_ids and token_ids",
         ));
     }
-    if without > 0 {
+    if without_tokens > 0 {
         let message = format!(
-            "{without} of {} sequences lack the ids of their prompt or tokens, and were not replayed",
+            "{without_tokens} of {} sequences lack the ids of their prompt or tokens, and were not replayed",
             rows.len()
         );
         findings.push(Finding::warning("not-replayed", message));
     }
-    let mut processed = 0;
-    for row in rows.iter_mut().filter(|row| is_processed(row)) {
-        (row.logprobs, row.top_logprobs, row.logprob_sum, row.meaning) = (None, None, None, None);
-        processed += 1;
-    }
+    let processed = rows.iter().filter(|row| row.processed).count();
     if processed > 0 {
         let message = format!(
             "the logprobs of {processed} sequences were taken after sampling settings, and were not compared"
@@ -96,104 +104,58 @@ pub fn comparable(run: &Run, findings: &mut Vec<Finding>) -> Result<Vec<Sequence
     Ok(rows)
 }
 
-/// The job for a row that has [`tokens`]. It asks for the same kind and number of alternatives.
+/// The alternatives to ask for: of the same kind and number as the row's.
+fn others(row: &Sequence) -> Others {
+    let mut listed: Vec<Vec<u32>> = Vec::new();
+    if let Some(recorded) = &row.top_logprobs {
+        for position in unscored(row)..recorded.positions() {
+            let ids = recorded.at(position).filter_map(|(token, _)| match token {
+                Token::Id(id) => Some(id),
+                Token::Text(_) => None,
+            });
+            listed.push(ids.collect());
+        }
+    }
+    match row.alternatives {
+        Some(AlternativesKind::Named) => Others::Named(listed),
+        _ => Others::Top(listed.iter().map(Vec::len).max().unwrap_or(0)),
+    }
+}
+
+/// The job for a row that has [`tokens`].
 pub fn item(row: &Sequence, chosen_by: Option<Sampler>, maybe_banned: &[u32]) -> Item {
     let (prompt, tokens) = tokens(row).unwrap_or_default();
-    let none = Alternatives::default();
-    let recorded = row.top_logprobs.as_ref().unwrap_or(&none);
-    let positions = (unscored(row)..recorded.positions()).map(|position| recorded.at(position));
-    let id = |(token, _)| {
-        if let Token::Id(id) = token {
-            Some(id)
-        } else {
-            None
-        }
-    };
-    let others = match row.alternatives {
-        Some(AlternativesKind::Named) => Others::Named(
-            positions
-                .map(|position| position.filter_map(id).collect())
-                .collect(),
-        ),
-        _ => Others::Top(
-            positions
-                .map(|position| position.filter_map(id).count())
-                .max()
-                .unwrap_or(0),
-        ),
-    };
     let maybe_banned = if chosen_by.is_some() {
         maybe_banned.to_vec()
     } else {
         Vec::new()
     };
-    let row = Sequence {
+    let task = Task::Score {
+        tokens: tokens.to_vec(),
+        chosen_by,
+        maybe_banned,
+    };
+    let job = Job {
+        prompt: prompt.to_vec(),
+        task,
+        others: others(row),
+    };
+    let mut blank = Sequence {
         id: row.id.clone(),
         sample: row.sample,
         origin: Some(Origin::Forced),
         prompt: row.prompt.clone(),
-        extra: row
-            .extra
-            .get_key_value(MODEL)
-            .map(|(key, number)| (key.clone(), number.clone()))
-            .into_iter()
-            .collect(),
         ..Sequence::default()
     };
-    Item {
-        job: Job {
-            prompt: prompt.to_vec(),
-            task: Task::Score {
-                tokens: tokens.to_vec(),
-                chosen_by,
-                maybe_banned,
-            },
-            others,
-        },
-        row,
+    if let Some(number) = row.extra.get(MODEL) {
+        blank.extra.insert(MODEL.to_owned(), number.clone());
     }
+    Item { job, row: blank }
 }
 
-/// The finished rows, in the order of `recorded`.
-pub fn filled(parts: &[Part], outputs: &[Option<Output>], recorded: &[Sequence]) -> Readouts {
-    let items = parts
-        .iter()
-        .flat_map(|part| part.rows.iter().zip(&part.items))
-        .zip(outputs);
-    let row = |((&index, item), output): ((&usize, &Item), &Option<Output>)| {
-        Some((
-            index,
-            like(&recorded[index], fill(item.clone(), output.as_ref()?)),
-        ))
-    };
-    let mut rows: Vec<_> = items.filter_map(row).collect();
-    rows.sort_by_key(|&(index, _)| index);
-    Readouts::Held(rows.into_iter().map(|(_, row)| row).collect())
-}
-
-/// Where a generation has no values, leaves its replay none either, so that the two are compared as outputs.
-pub fn drop_unmatched_values(parts: &[Part], recorded: &[Sequence], replay: &mut Run) {
-    let Readouts::Held(rows) = &mut replay.readouts else {
-        return;
-    };
-    let mut indexes: Vec<_> = parts.iter().flat_map(|part| &part.rows).collect();
-    indexes.sort_unstable();
-    for (row, recorded) in rows
-        .iter_mut()
-        .zip(indexes.into_iter().map(|&index| &recorded[index]))
-    {
-        if !has_values(recorded) && recorded.origin != Some(Origin::Forced) {
-            (row.logprobs, row.top_logprobs, row.origin) = (None, None, recorded.origin);
-        }
-    }
-}
-
-pub fn has_values(row: &Sequence) -> bool {
-    row.scores().any(|score| score != Score::ABSENT)
-}
-
-/// `row`, in the form of the recorded one.
-fn like(recorded: &Sequence, mut row: Sequence) -> Sequence {
+/// The engine's `output` for `item`, in the form of the `recorded` row.
+pub fn filled(recorded: &Sequence, item: &Item, output: &Output) -> Sequence {
+    let mut row = fill(item.clone(), output);
     if unscored(recorded) > 0 {
         (row.prompt_token_ids, row.token_ids) = (
             recorded.prompt_token_ids.clone(),

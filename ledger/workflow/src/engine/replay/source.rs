@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use ledger_engine::EngineError;
-use ledger_schemas::{Facts, Finding, Observations};
+use ledger_schemas::{FactKey, Facts, Finding, Group, Observations, Progress, Run};
 
-use super::{Replay, cannot};
+use super::limits::cannot;
+use super::request::ReplayRequest;
+use crate::Project;
 use crate::engine::Error;
 use crate::engine::model::Model;
 
@@ -16,28 +18,39 @@ type Place = (String, Option<String>);
 struct Piece {
     /// The path of its facts in the original, and in what the probe found.
     recorded: String,
-    found: &'static str,
+    found: Group,
     /// What it is called in messages, and its flag.
     noun: &'static str,
     /// Whether the user put something else in its place.
     is_replaced: bool,
 }
 
-impl Replay<'_> {
+/// Finds the models of a run.
+pub(super) struct Finder<'a> {
+    pub project: &'a Project,
+    pub original: &'a Run,
+    pub request: &'a ReplayRequest,
+    pub progress: &'a dyn Progress,
+    /// The new run, which gets the models' facts.
+    pub run: &'a mut Run,
+    pub findings: &'a mut Vec<Finding>,
+}
+
+impl Finder<'_> {
     /// The model that made the rows of this number. The new run gets its facts, under the path they had.
     pub(super) fn model(&mut self, number: u64) -> Result<Model, Error> {
         let (original, request) = (self.original, self.request);
         let facts = &original.manifest.facts;
         let parent = if number == 1 {
-            "model".to_owned()
+            Group::Model.to_string()
         } else {
-            format!("models.{number}")
+            Group::Models.key(number).to_string()
         };
         let id = facts.value(&format!("{parent}.id"));
         let recorded = if id.is_some() {
             parent.clone()
         } else {
-            format!("server.{parent}")
+            FactKey::parse(&parent).on_server().to_string()
         };
         if facts
             .under(&format!("{recorded}.adapters"))
@@ -53,17 +66,17 @@ impl Replay<'_> {
         let given_weights = request
             .model
             .clone()
-            .filter(|_| id == facts.value("model.id"));
+            .filter(|_| id == facts.value(FactKey::ModelId));
         let given_adapter = request.adapter.clone().filter(|_| number == 1);
         let adapter = Piece {
             recorded: format!("{recorded}.adapter"),
-            found: "model.adapter",
+            found: Group::Adapter,
             noun: "adapter",
             is_replaced: given_adapter.is_some() || request.no_adapter,
         };
         let weights = Piece {
             recorded,
-            found: "model",
+            found: Group::Model,
             noun: "model",
             is_replaced: given_weights.is_some(),
         };
@@ -97,7 +110,7 @@ impl Replay<'_> {
         if adapter_name.is_some() {
             self.check(&adapter, &model.all_files)?;
         }
-        renamed(&model.observations, &parent).add_to(&mut self.run);
+        renamed(&model.observations, &parent).add_to(self.run);
         Ok(model)
     }
 
@@ -155,7 +168,7 @@ impl Replay<'_> {
         let both = |(name, digest)| {
             Some((
                 name,
-                found.value(&format!("{}.files.{name}", piece.found))? == digest,
+                found.value(piece.found.key(format_args!("files.{name}")))? == digest,
             ))
         };
         let compared: Vec<(&str, bool)> = recorded

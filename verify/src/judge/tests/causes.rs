@@ -170,3 +170,76 @@ fn prompts_that_a_new_template_rewrote_are_drift_and_not_missing() {
         "only A",
     );
 }
+
+#[test]
+fn lone_tokens_are_named_however_many_sequences_have_one() {
+    let engine = Engine {
+        length: 96,
+        ..BFLOAT16
+    };
+    for (rows, evidence) in [
+        (1, "the token at position 47 of q0"),
+        (8, "all are at position 47"),
+    ] {
+        let spiked = edited(&engine.run(2), |all| {
+            for row in &mut all[..rows] {
+                edit_value(row, 47, |value| value - 12.0);
+            }
+        });
+        for view in [Run::clone, bare] {
+            let report = compare(&view(&engine.run(1)), &view(&spiked), &as_bfloat16());
+            assert_eq!(first_cause(&report), "single-token");
+            assert!(
+                report.causes[0].evidence.contains(evidence),
+                "{:?}",
+                report.causes
+            );
+        }
+    }
+}
+
+#[test]
+fn logprobs_that_truncation_cannot_give_are_not_called_renormalised() {
+    let a = bare(&FLOAT32.run(1));
+    let mut chance = Chance(5);
+    let unrelated = each_edited(&a, |row| {
+        row.logprobs = Some(
+            row.scores()
+                .map(|_| -5.0 - 10.0 * chance.uniform())
+                .collect(),
+        )
+    });
+    assert_eq!(first_cause(&verify(&a, &unrelated)), "unrelated");
+    let lowered = each_edited(&a, |row| {
+        row.logprobs = Some(row.scores().map(|score| score.value() - 6.0).collect())
+    });
+    assert_eq!(first_cause(&verify(&a, &lowered)), "diffuse");
+    let truncated = bare(
+        &FLOAT32
+            .with(|_, _, logits, _| logits[6..].fill(-100.0))
+            .run(2),
+    );
+    assert_eq!(first_cause(&verify(&a, &truncated)), "renormalised");
+}
+
+#[test]
+fn a_coarser_precision_is_no_cause_of_more_than_its_noise() {
+    let broken = recorded_as(
+        Engine {
+            noise: 0.6,
+            ..BFLOAT16
+        }
+        .run(2),
+        "bfloat16",
+    );
+    let report = verify(&recorded_as(FLOAT32.run(1), "float32"), &broken);
+    assert_eq!(first_cause(&report), "diffuse");
+    assert_eq!(report.causes.len(), 1);
+}
+
+#[test]
+fn where_no_signature_fits_the_report_says_so() {
+    let run = |logprob: f64| parse(json!([{"logprobs": [-1.0, -2.0, logprob]}]));
+    let report = verify(&run(-3.0), &run(-13.0));
+    assert_eq!(first_cause(&report), "unexplained");
+}

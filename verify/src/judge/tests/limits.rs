@@ -16,10 +16,6 @@ fn summed(run: &Run) -> Run {
     })
 }
 
-fn bare(run: &Run) -> Run {
-    each_edited(run, |row| row.top_logprobs = None)
-}
-
 #[test]
 fn noise_passes_and_a_fault_fails_at_every_shape() {
     for (rows, length) in [(1, 1), (4, 1), (1000, 1), (300, 3), (16, 32), (1, 3000)] {

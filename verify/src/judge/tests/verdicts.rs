@@ -248,7 +248,10 @@ fn other_ids_are_not_joined_by_their_order() {
 fn equal_scores_do_not_excuse_other_alternatives() {
     let run = |second: u32, logprob: f64| {
         let top = json!([[[1, -0.5], [second, logprob], [9, -6.0]]]);
-        parse(json!([{"token_ids": [1], "logprobs": [-0.5], "top_logprobs": top}]))
+        recorded_as(
+            parse(json!([{"token_ids": [1], "logprobs": [-0.5], "top_logprobs": top}])),
+            "float32",
+        )
     };
     expect(
         &verify(&run(2, -1.3), &run(2, -1.4)),
@@ -264,20 +267,6 @@ fn equal_scores_do_not_excuse_other_alternatives() {
         &verify(&run(2, -1.3), &run(2, -1.300_001)),
         "consistent",
         "scored values are equal",
-    );
-}
-
-#[test]
-fn a_named_token_that_is_masked_on_one_side_is_drift() {
-    let run = |named: Value| {
-        parse(
-            json!([{"logprobs": [-0.5], "alternatives": "named", "top_logprobs": [[[1, -0.5], [2, named]]]}]),
-        )
-    };
-    expect(
-        &verify(&run(json!(-12.0)), &run(json!("-Infinity"))),
-        "drift",
-        "alternatives",
     );
 }
 
@@ -464,7 +453,14 @@ fn flags_change_the_decision_and_not_the_verdict() {
             [Pass, Fail, Pass, Fail],
         ),
         (
-            run(BFLOAT16, 2, "2.1"),
+            run(
+                Engine {
+                    noise: 0.5,
+                    ..FLOAT32
+                },
+                2,
+                "2.1",
+            ),
             Verdict::Drift,
             [Fail, Fail, Fail, Pass],
         ),

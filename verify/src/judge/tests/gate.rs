@@ -218,3 +218,38 @@ fn withheld_scores_are_unchecked_unless_the_entry_counts_a_fault() {
     );
     fails(&withheld(json!("NaN")), "non-finite", "1 value");
 }
+
+#[test]
+fn a_list_of_the_token_itself_does_not_support_a_zero() {
+    let row = |zeros: usize, first: f64| {
+        let logprobs = [vec![first], vec![0.0; zeros]].concat();
+        let lists: Vec<_> = logprobs
+            .iter()
+            .map(|logprob| json!([[1, logprob]]))
+            .collect();
+        json!([{"logprobs": logprobs, "top_logprobs": lists}])
+    };
+    fails(&parse(row(32, -0.5)), "placeholder", "32 logprobs");
+    passes(row(15, -0.5));
+    passes(row(32, -2.4e-7));
+}
+
+#[test]
+fn graded_rows_are_scores_to_check() {
+    passes(json!([{"id": "a/f1", "meaning": "metric", "logprob_sum": 0.9}]));
+}
+
+#[test]
+fn a_policy_that_asks_for_no_scores_excuses_no_failed_capture() {
+    let options = crate::GateOptions {
+        scores_optional: true,
+        ..Default::default()
+    };
+    let mut run = Run::default();
+    assert_eq!(crate::check_run(&run, &options).decision, Decision::Pass);
+    run.manifest.capture_failures.push("beam search".to_owned());
+    assert_eq!(
+        crate::check_run(&run, &options).decision,
+        Decision::Unchecked
+    );
+}

@@ -1,9 +1,13 @@
 //! The promises of `compare` and `judge`, on a simulated model and on readouts of a real one.
 
 mod causes;
+mod flags;
 mod gate;
+mod groups;
 mod limits;
+mod noise;
 mod real;
+mod targets;
 mod verdicts;
 
 use ledger_schemas::{Alternatives, Origin, Precision, Readouts, Report, Run, Sequence};
@@ -162,6 +166,15 @@ fn with_facts(mut run: Run, facts: &[(&str, &str)]) -> Run {
         .iter()
         .for_each(|&(path, value)| run.manifest.facts.set(path, value));
     run
+}
+
+fn recorded_as(run: Run, dtype: &str) -> Run {
+    with_facts(run, &[("settings.dtype", dtype)])
+}
+
+/// Without its alternatives.
+fn bare(run: &Run) -> Run {
+    each_edited(run, |row| row.top_logprobs = None)
 }
 
 fn verify(a: &Run, b: &Run) -> Report {

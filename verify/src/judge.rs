@@ -1,0 +1,23 @@
+//! The one judge: nothing else sets a verdict or a decision, or edits a report.
+//!
+//! [`compare`] gathers all that is known of two runs (`case`), takes the first row of the table that applies
+//! (`verdict`), and holds that against the flags (`decision`).
+
+mod case;
+mod decision;
+mod findings;
+mod gate;
+mod group;
+mod options;
+mod replay;
+mod report;
+mod stacks;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+pub use self::gate::{GateOptions, check_run, judge};
+pub use self::group::{compare_by_name, compare_folder, compare_many};
+pub use self::options::Options;
+pub use self::replay::replay_precision;
+pub use self::report::compare;
