@@ -2,7 +2,11 @@
 //!
 //! Nothing here compiles a pattern, since this runs on every `record`.
 
+mod assignments;
+mod masker;
 mod names;
+mod random;
+mod run;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -10,6 +14,7 @@ mod tests;
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use masker::{Depth, Masker};
 pub use names::is_secret_name;
 use scan::Found;
 
@@ -17,7 +22,7 @@ const MARK: &str = "<redacted:";
 /// A shorter value, such as `EMPTY` or `1`, would match innocent text.
 const SHORTEST_KNOWN_VALUE: usize = 8;
 
-/// Finds secrets by their value, by their shape, and by the name that they are given to.
+/// Finds secrets by their value, by their shape, by the name that they are given to, and by their randomness.
 #[derive(Clone, Default)]
 pub struct Redactor {
     /// Names and values, the longest value first, so that one secret inside another does not split it.
@@ -25,14 +30,10 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    /// Learns the values of those `variables` whose names are those of secrets.
+    /// Learns the values of those `variables` that hold secrets.
     pub fn new(variables: impl Iterator<Item = (String, String)>) -> Self {
         let mut known: Vec<_> = variables
-            .filter(|(name, value)| {
-                value.len() >= SHORTEST_KNOWN_VALUE
-                    && !names::is_placeholder(value)
-                    && is_secret_name(name)
-            })
+            .filter(|(name, value)| holds_secret(name, value))
             .collect();
         known.sort_by_cached_key(|(name, value)| (Reverse(value.len()), name.clone()));
         Self { known }
@@ -45,38 +46,37 @@ impl Redactor {
         }))
     }
 
-    /// `text` without its secrets. Redacting twice changes nothing more.
+    /// `text` without the secrets that a value, a prefix or a name gives away. Redacting twice changes nothing more.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut text = Cow::Borrowed(text);
-        for (name, value) in &self.known {
-            let found = text
-                .match_indices(value)
-                .map(|(at, _)| Found::new(at..at + value.len(), name))
-                .collect();
-            text = replace(text, found);
-        }
-        for scan in [
-            scan::private_keys,
-            scan::tokens,
-            scan::url_credentials,
-            scan::authorizations,
-            scan::assignments,
-        ] {
-            let found = scan(&text);
-            text = replace(text, found);
-        }
-        text
+        Masker::new(self).text(text, "", Depth::Names)
+    }
+
+    /// The same, and also without any string that looks generated and is not called a hash.
+    pub fn source<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        Masker::new(self).text(text, "", Depth::Randomness)
     }
 
     /// A command line without its secrets, which may also follow a flag such as `--api-key`.
     pub fn arguments(&self, arguments: &[String]) -> Vec<String> {
-        let previous = std::iter::once("").chain(arguments.iter().map(String::as_str));
-        let redact = |(flag, argument): (&str, &String)| {
-            let text = self.text(argument);
-            let found = scan::argument(flag, &text);
-            replace(text, found).into_owned()
-        };
-        previous.zip(arguments).map(redact).collect()
+        Masker::new(self).arguments(arguments, Depth::Randomness)
+    }
+}
+
+/// Whether a variable holds a secret. The less its name says, the more its value must look like one.
+fn holds_secret(name: &str, value: &str) -> bool {
+    if value.len() < SHORTEST_KNOWN_VALUE || names::is_placeholder(value) {
+        return false;
+    }
+    match (names::secrecy(name), names::hint(name)) {
+        (Some(names::Secrecy::Certain), _) => true,
+        // A word may be a model's token, and masking it would alter every output that has it.
+        (Some(names::Secrecy::Possible), _) => {
+            !value.bytes().all(|byte| byte.is_ascii_lowercase()) || random::is_key(value)
+        }
+        (None, Some(names::Hint::Hash)) => false,
+        (None, _) if value.starts_with('/') => false,
+        (None, Some(names::Hint::Secret)) => scan::looks_random(value) || random::is_key(value),
+        (None, None) => random::is_key(value),
     }
 }
 
@@ -109,21 +109,4 @@ fn marks(text: &str) -> impl Iterator<Item = Found> {
             name: text[start..end].to_owned(),
         })
     })
-}
-
-/// Replaces what was found, which is in order, except where it overlaps an earlier find or a mark.
-fn replace(text: Cow<'_, str>, found: Vec<Found>) -> Cow<'_, str> {
-    if found.is_empty() {
-        return text;
-    }
-    let marks: Vec<_> = marks(&text).map(|mark| mark.range).collect();
-    let (mut redacted, mut done) = (String::with_capacity(text.len()), 0);
-    for Found { range, name } in found {
-        let next_mark = marks.get(marks.partition_point(|mark| mark.end <= range.start));
-        if range.start >= done && next_mark.is_none_or(|mark| mark.start >= range.end) {
-            redacted.extend([&text[done..range.start], MARK, &name, ">"]);
-            done = range.end;
-        }
-    }
-    Cow::Owned(redacted + &text[done..])
 }

@@ -9,6 +9,47 @@ pub(super) enum Secrecy {
     Possible,
 }
 
+/// What a name suggests of a value that looks random.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hint {
+    Secret,
+    Hash,
+}
+
+/// Words that make a random value a secret, wherever they stand in its name.
+const SECRET_HINTS: &[&str] = &[
+    "KEY",
+    "KEYS",
+    "TOKEN",
+    "AUTH",
+    "AUTHORIZATION",
+    "LOGIN",
+    "PASS",
+    "WEBHOOK",
+];
+/// Words that make a random value a hash, even beside those.
+const HASH_HINTS: &[&str] = &[
+    "BLAKE3",
+    "CACHE",
+    "CHECKSUM",
+    "COMMIT",
+    "DIGEST",
+    "ETAG",
+    "FINGERPRINT",
+    "H1",
+    "HASH",
+    "HASHES",
+    "INTEGRITY",
+    "MD5",
+    "REV",
+    "REVISION",
+    "SHA",
+    "SHA1",
+    "SHA256",
+    "SHA384",
+    "SHA512",
+];
+
 const SECRET_WORDS: &[&str] = &[
     "APIKEY",
     "APITOKEN",
@@ -114,6 +155,18 @@ pub(super) fn secrecy(name: &str) -> Option<Secrecy> {
     }
 }
 
+pub(super) fn hint(name: &str) -> Option<Hint> {
+    let name = variable_name(name);
+    let has = |list: &[&str]| name.split('_').any(|word| list.contains(&word));
+    if has(SECRET_WORDS) {
+        Some(Hint::Secret)
+    } else if has(HASH_HINTS) {
+        Some(Hint::Hash)
+    } else {
+        has(SECRET_HINTS).then_some(Hint::Secret)
+    }
+}
+
 /// `--api-key` and `apiKey` as a variable: `API_KEY`.
 pub(super) fn variable_name(name: &str) -> String {
     let mut variable = String::with_capacity(name.len());
@@ -135,6 +188,7 @@ pub(super) fn variable_name(name: &str) -> String {
 /// Whether `value` stands in for a secret, or says where one is, without being one.
 pub(super) fn is_placeholder(value: &str) -> bool {
     value.starts_with(['$', '<', '{', '%'])
+        || value.ends_with("...")
         || ["./", "../", "~/"]
             .iter()
             .any(|start| value.starts_with(start))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::names::{Secrecy, is_placeholder, secrecy, variable_name};
+use super::names::is_placeholder;
 
 /// Where a secret is, and the variable that can supply it.
 pub(super) struct Found {
@@ -42,8 +42,6 @@ const SHAPES: &[(&str, usize, &str)] = &[
 ];
 /// A random string has a stretch this long with no separator; `hf_model_name_or_path` has none.
 const RANDOM_STRETCH: usize = 12;
-/// Bounds the search for a value's end, so that a line of `token=token=...` takes linear time.
-const LONGEST_VALUE: usize = 4096;
 
 /// The end of the bytes from `start` on that `belongs` accepts. It must treat all non-ASCII bytes alike.
 pub(super) fn end_of(text: &str, start: usize, belongs: impl Fn(u8) -> bool) -> usize {
@@ -54,18 +52,24 @@ pub(super) fn end_of(text: &str, start: usize, belongs: impl Fn(u8) -> bool) -> 
             .count()
 }
 
-fn is_word_byte(byte: u8) -> bool {
+pub(super) fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
 }
 
-/// The runs of letters, digits, `_` and `-`.
-fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
+/// The runs of the ASCII bytes that `belongs` accepts. The letter of an escape such as `\n` is no part of one.
+pub(super) fn runs(text: &str, belongs: impl Fn(u8) -> bool) -> impl Iterator<Item = Range<usize>> {
     let mut at = 0;
     std::iter::from_fn(move || {
-        let start = end_of(text, at, |byte| !is_word_byte(byte));
-        at = end_of(text, start, is_word_byte);
-        (start < at).then_some(start..at)
+        let start = end_of(text, at, |byte| !belongs(byte));
+        at = end_of(text, start, &belongs);
+        let is_escape = text[..start].ends_with('\\') && text[start..].starts_with(['n', 'r', 't']);
+        (start < at).then_some(start + usize::from(is_escape)..at)
     })
+}
+
+/// The runs of letters, digits, `_` and `-`.
+pub(super) fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
+    runs(text, is_word_byte)
 }
 
 /// Tokens that their issuers mark with a prefix, and JSON web tokens.
@@ -134,95 +138,30 @@ pub(super) fn url_credentials(text: &str) -> Vec<Found> {
         .collect()
 }
 
-/// What follows `Bearer` or `Basic` in a header.
+/// What follows `Bearer`, `Basic` or `Token` in a header.
 pub(super) fn authorizations(text: &str) -> Vec<Found> {
     let find = |word: Range<usize>| {
         let scheme = &text[word.clone()];
-        if !matches!(scheme, "Bearer" | "bearer" | "Basic") || !text[word.end..].starts_with(' ') {
+        if !matches!(scheme, "Bearer" | "bearer" | "Basic" | "Token" | "token")
+            || !text[word.end..].starts_with(' ')
+        {
             return None;
         }
         let value = word.end + 1..end_of(text, word.end + 1, |b| {
             is_word_byte(b) || b"._~+/=".contains(&b)
         });
-        let before = text[..word.start].trim_end_matches([' ', ':', '=', '"', '\'']);
-        let in_header = before.ends_with("uthorization") && !is_placeholder(&text[value.clone()]);
-        (in_header || scheme != "Basic" && looks_random(&text[value.clone()]))
+        let before = text[..word.start].trim_end_matches([' ', ':', '=', '"', '\'', '\\']);
+        let is_field = text[before.len()..word.start].contains([':', '=']);
+        let in_header =
+            is_field && before.ends_with("uthorization") && !is_placeholder(&text[value.clone()]);
+        (in_header || scheme.ends_with("earer") && looks_random(&text[value.clone()]))
             .then(|| Found::new(value, "AUTH_TOKEN"))
     };
     words(text).filter_map(find).collect()
 }
 
-/// Literals given to a secret's name: `API_KEY=...`, `password = "..."`, `"token": "..."`, `--api-key ...`.
-pub(super) fn assignments(text: &str) -> Vec<Found> {
-    let find = |word: Range<usize>| {
-        let name = &text[word.clone()];
-        let (start, tight) = value_start(text, word.end, name.starts_with("--"))?;
-        let in_query = text[..word.start].ends_with(['?', '&']);
-        let secrecy = secrecy(name).or((in_query && name == "key").then_some(Secrecy::Possible))?;
-        let (range, quoted) = value_at(text, start)?;
-        let value = &text[range.clone()];
-        // Unquoted, `api_key=key` is code, but `API_KEY=key` and `--api-key key` are a shell's literals.
-        let shell = tight
-            && (in_query
-                || name.starts_with("--")
-                || !name.bytes().any(|b| b.is_ascii_lowercase()));
-        let names_a_variable =
-            value.contains('_') && value.bytes().all(|b| b.is_ascii_uppercase() || b == b'_');
-        let secret = match secrecy {
-            Secrecy::Certain if quoted || shell => value.len() >= 4 && !names_a_variable,
-            Secrecy::Certain => {
-                value.len() >= 6
-                    && value.contains(|c: char| c.is_ascii_digit())
-                    && !value.contains(['.', '_'])
-                    || looks_random(value)
-            }
-            Secrecy::Possible => looks_random(value),
-        };
-        (secret && !is_placeholder(value) && !value.starts_with("--"))
-            .then(|| Found::new(range, &variable_name(name)))
-    };
-    words(text).filter_map(find).collect()
-}
-
-/// Where the value after a name begins, and whether it is joined to the name as a shell joins it.
-fn value_start(text: &str, name_end: usize, flag: bool) -> Option<(usize, bool)> {
-    let sign = end_of(
-        text,
-        end_of(text, name_end, |b| b"\"']".contains(&b)),
-        |b| b == b' ',
-    );
-    let rest = &text[sign..];
-    match [": str =", ":=", "==", "=", ":"]
-        .into_iter()
-        .find(|operator| rest.starts_with(operator))
-    {
-        Some("==") => None,
-        Some(operator) => {
-            let start = end_of(text, sign + operator.len(), |b| b == b' ');
-            Some((start, operator == "=" && start == name_end + 1))
-        }
-        None => (flag && text[name_end..].starts_with(' ')).then_some((sign, true)),
-    }
-}
-
-/// The literal at `start`, and whether it is quoted. A call, an index or a sentence is none.
-fn value_at(text: &str, start: usize) -> Option<(Range<usize>, bool)> {
-    let window = &text[..text.floor_char_boundary(start + LONGEST_VALUE)];
-    let first = *window.as_bytes().get(start)?;
-    if matches!(first, b'"' | b'\'') {
-        let end = end_of(window, start + 1, |b| {
-            b != first && !b.is_ascii_whitespace()
-        });
-        return (window.as_bytes().get(end) == Some(&first)).then_some((start + 1..end, true));
-    }
-    let end = end_of(window, start, |b| {
-        !b.is_ascii_whitespace() && !b"\"'`,;&()[]{}\\".contains(&b)
-    });
-    (!text[end..].starts_with(['(', '['])).then_some((start..end, false))
-}
-
 /// Whether `value` is more like a generated secret than a word, a number or an expression.
-fn looks_random(value: &str) -> bool {
+pub(super) fn looks_random(value: &str) -> bool {
     let mixed = |part: &str| {
         part.len() >= 8
             && part.contains(|c: char| c.is_ascii_digit())
@@ -232,40 +171,4 @@ fn looks_random(value: &str) -> bool {
         && value.is_ascii()
         && !value.contains(['<', '|'])
         && value.split(['.', '_']).any(mixed)
-}
-
-/// Secrets in one argument of a command, where every value is a literal: after `flag`, or in `a=1,api_key=x`.
-pub(super) fn argument(flag: &str, argument: &str) -> Vec<Found> {
-    let is_secret = |name: &str, value: &str| match secrecy(name) {
-        _ if is_placeholder(value) => false,
-        Some(Secrecy::Certain) => true,
-        Some(Secrecy::Possible) => value.len() >= 8,
-        None => false,
-    };
-    let takes_value = flag.starts_with('-')
-        && !flag.contains('=')
-        && !flag.starts_with("--no-")
-        && !flag.starts_with("--use");
-    if takes_value && !argument.starts_with('-') && is_secret(flag, argument) {
-        return vec![Found::new(0..argument.len(), &variable_name(flag))];
-    }
-    if let ("-u" | "--user", Some((user, password))) = (flag, argument.split_once(':'))
-        && !is_placeholder(password)
-        && !password.bytes().all(|b| b.is_ascii_digit())
-    {
-        return vec![Found::new(user.len() + 1..argument.len(), "PASSWORD")];
-    }
-    if argument.contains([' ', '\n', '(']) {
-        return Vec::new();
-    }
-    let find = |word: Range<usize>| {
-        let name = &argument[word.clone()];
-        let start = (argument[word.end..].starts_with('=') && secrecy(name).is_some())
-            .then_some(word.end + 1)?;
-        let value = start..end_of(argument, start, |b| {
-            word.start == 0 && name.starts_with('-') || !b",&".contains(&b)
-        });
-        is_secret(name, &argument[value.clone()]).then(|| Found::new(value, &variable_name(name)))
-    };
-    words(argument).filter_map(find).collect()
 }

@@ -1,3 +1,5 @@
+mod planted;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -116,6 +118,14 @@ fn secrets_are_found_by_shape_and_by_context() {
             "{\"apiKey\": \"<redacted:API_KEY>\"}",
         ),
         (
+            "getenv('API_KEY', 'swordfish'); password: str | None = \"two words\"".into(),
+            "getenv('API_KEY', '<redacted:API_KEY>'); password: str | None = \"<redacted:PASSWORD>\"",
+        ),
+        (
+            r#""a(api_key=\"swordfish\"); b(api_key=\"marlin\")\n""#.into(),
+            r#""a(api_key=\"<redacted:API_KEY>\"); b(api_key=\"<redacted:API_KEY_2>\")\n""#,
+        ),
+        (
             "password: hunter22\n".into(),
             "password: <redacted:PASSWORD>\n",
         ),
@@ -139,8 +149,9 @@ fn ordinary_code_is_left_alone() {
         "api_key=\"EMPTY\", password: str, if password == \"abcdefg\"",
         "parser.add_argument(\"--api-key\", default=None)",
         "ssh://git@example.com/a.git http://localhost:8000/v1 Basic arithmetic",
+        "the authorization token is api_key='hf_...'",
     ] {
-        assert_eq!(Redactor::default().text(text), text);
+        assert_eq!(Redactor::default().source(text), text);
     }
 }
 
@@ -174,9 +185,9 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn redacting_twice_changes_nothing(text in "(API_KEY|--token|password|=|: | |\"|://|@|é|a1b2c3d4e5f6|Bearer |\n){0,14}") {
+    fn redacting_twice_changes_nothing(text in "(API_KEY|--token|password|=|: | |\"|://|@|é|a1b2c3d4e5f6|x7Qz9Kq2Vw|Bearer |\n|\\\\|\\(|,|\\+|/){0,14}") {
         let redactor = Redactor::default();
-        let once = redactor.text(&text);
-        prop_assert_eq!(redactor.text(&once), once.as_ref());
+        let once = redactor.source(&text);
+        prop_assert_eq!(redactor.source(&once), once.as_ref());
     }
 }
