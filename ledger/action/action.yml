@@ -8,7 +8,7 @@ inputs:
       or the commit before a push. If there is none, the latest run is gated on its own.
     default: ${{ github.event.pull_request.base.sha || github.event.merge_group.base_sha || github.event.before }}
   working-directory:
-    description: A folder of the repository whose ledger is gated.
+    description: A folder of the project whose ledger is gated.
     default: .
   binary:
     description: The path of a `ledger` that is already installed. By default, the action builds its own and caches it.

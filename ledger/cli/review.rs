@@ -1,7 +1,8 @@
-//! `gate`, `baseline`, `sign` and `init`.
+//! `gate`, `baseline`, `vouch`, `redact`, `sign` and `init`.
 
 use std::path::PathBuf;
 
+use ledger_schemas::Finding;
 use ledger_verify::render::Document;
 use ledger_workflow::review::{self, GateRequest};
 use ledger_workflow::{POLICY_FILE, Project};
@@ -23,10 +24,24 @@ Examples:
   ledger baseline eval @
   ledger baseline eval @ --reason \"transformers 5 drops the doubled BOS token\"";
 
+const VOUCH_EXAMPLES: &str = "\
+Example:
+  ledger vouch eval --reason \"only a comment changed\"
+
+It covers the files exactly as they are now, and no later edit.";
+
+const REDACT_EXAMPLES: &str = "\
+Example:
+  ledger redact 3fa9c1 --reason \"the patch held a key\"
+
+What was committed stays in git's history, so revoke the secret too.";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     Gate(GateArgs),
     Baseline(BaselineArgs),
+    Vouch(VouchArgs),
+    Redact(RedactArgs),
     Sign(SignArgs),
     /// Write a commented ledger.toml, for the rules of the gate
     #[command(after_help = "Example:\n  ledger init")]
@@ -37,7 +52,7 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(after_help = GATE_EXAMPLES)]
 pub struct GateArgs {
-    /// The runs to judge [default: the latest, or with --base the newest added run of each name]
+    /// The runs to judge [default: the latest, or with --base the newest run of each name that fits the tree]
     #[arg(value_name = "RUN")]
     runs: Vec<String>,
 
@@ -71,6 +86,30 @@ pub struct BaselineArgs {
     reason: Option<String>,
 }
 
+/// Give your word that the edits since a run cannot move its numbers
+#[derive(clap::Args)]
+#[command(after_help = VOUCH_EXAMPLES)]
+pub struct VouchArgs {
+    /// The run that the edits have made stale
+    run: String,
+
+    /// Why they are harmless. The gate shows it
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+}
+
+/// Remove the source and patch that a run stored, as when they hold a secret
+#[derive(clap::Args)]
+#[command(after_help = REDACT_EXAMPLES)]
+pub struct RedactArgs {
+    /// The run; its values and hashes stay
+    run: String,
+
+    /// Why they must go. It is committed, so do not quote the secret
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+}
+
 /// Sign a run with an SSH key
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ledger sign @")]
@@ -87,6 +126,8 @@ pub fn run(ui: &Ui, command: Command) -> CommandResult {
     match command {
         Command::Gate(args) => cmd_gate(ui, args),
         Command::Baseline(args) => cmd_baseline(ui, args),
+        Command::Vouch(args) => cmd_vouch(ui, args),
+        Command::Redact(args) => cmd_redact(ui, args),
         Command::Sign(args) => cmd_sign(ui, args),
         Command::Init => cmd_init(ui),
     }
@@ -124,6 +165,45 @@ fn cmd_baseline(ui: &Ui, args: BaselineArgs) -> CommandResult {
         .warnings
         .iter()
         .for_each(|warning| ui.finding(warning));
+    Ok(0)
+}
+
+fn cmd_vouch(ui: &Ui, args: VouchArgs) -> CommandResult {
+    let vouched = review::vouch(&ui.project()?, &args.run, &args.reason, ui)?;
+    let run = vouched.run.short();
+    if vouched.covered.is_empty() {
+        ui.say(&format!(
+            "no file that run {run} used has changed, so there is nothing to vouch for"
+        ));
+        return Ok(0);
+    }
+    ui.say(&format!("vouched that run {run} still holds, although:"));
+    for difference in &vouched.covered {
+        ui.say(&format!("  {difference}"));
+    }
+    ui.say("commit runs/ with those files; any later edit makes the run stale again");
+    Ok(0)
+}
+
+fn cmd_redact(ui: &Ui, args: RedactArgs) -> CommandResult {
+    let redacted = review::redact(&ui.project()?, &args.run, &args.reason, ui)?;
+    let run = redacted.run.short();
+    if !redacted.had_texts {
+        ui.say(&format!(
+            "run {run} stored no source or patch, so there is nothing to remove"
+        ));
+        return Ok(0);
+    }
+    ui.say(&format!(
+        "removed the source and patch of run {run}; commit runs/ to share that"
+    ));
+    let warning = Finding::warning(
+        "still-in-history",
+        "git's history still holds them if they were ever committed, and so does any file that --out wrote",
+    );
+    ui.finding(&warning.advise(
+        "Revoke any secret that they held, and redact each other run that was recorded with it.",
+    ));
     Ok(0)
 }
 

@@ -86,9 +86,9 @@ pub struct Rules {
     /// The baseline is a mixture of experts, whatever its record says.
     pub experts: Option<bool>,
     /// The largest change in a result's mean that counts as no change between two random samplings.
-    pub margin: Option<f64>,
+    pub margin: Option<Margin>,
     /// The largest slowdown that passes, as a ratio to the baseline: `1.2` allows a fifth more time.
-    pub max_slowdown: Option<f64>,
+    pub max_slowdown: Option<Slowdown>,
     /// Names of runs from whose values this one's must differ, as an adapter's must from its base model's.
     pub differs_from: Option<Vec<String>>,
     /// The working tree must have been clean.
@@ -101,6 +101,8 @@ pub struct Rules {
     pub allowed_changes: Option<Vec<String>>,
     /// Paths of files whose changes do not make a run stale.
     pub unwatched: Option<Vec<String>>,
+    /// Whether `ledger vouch` may excuse a stale run. It may, unless `signers` is given: a vouch is not signed.
+    pub vouch: Option<bool>,
     /// Principals of the allowed signers, each of whom must have signed the run.
     pub signers: Option<Vec<String>>,
     /// Limits on numeric facts, by path, such as `measurement.latency`.
@@ -109,6 +111,20 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// Whether there must be a run of this name.
+    pub fn is_required(&self) -> bool {
+        self.required == Some(true) && self.retired != Some(true)
+    }
+
+    /// Whether a vouch may excuse a stale run.
+    pub fn allow_vouch(&self) -> bool {
+        let needs_signers = self
+            .signers
+            .as_ref()
+            .is_some_and(|signers| !signers.is_empty());
+        self.vouch.unwrap_or(!needs_signers)
+    }
+
     /// These rules, and those of `general` where these are silent.
     fn over(self, general: Self) -> Self {
         // A tolerance and exactness answer one question, so a table that gives either replaces both.
@@ -135,6 +151,7 @@ impl Rules {
             model_revision: self.model_revision.or(general.model_revision),
             allowed_changes: self.allowed_changes.or(general.allowed_changes),
             unwatched: self.unwatched.or(general.unwatched),
+            vouch: self.vouch.or(general.vouch),
             signers: self.signers.or(general.signers),
             limits: general.limits.into_iter().chain(self.limits).collect(),
         }
@@ -155,6 +172,38 @@ impl TryFrom<f64> for Nats {
             Ok(Self(nats))
         } else {
             Err("it must be a finite number, 0 or more")
+        }
+    }
+}
+
+/// A change in a result's mean: finite and not negative.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(extend("minimum" = 0))]
+pub struct Margin(pub f64);
+
+impl TryFrom<f64> for Margin {
+    type Error = &'static str;
+
+    fn try_from(margin: f64) -> Result<Self, Self::Error> {
+        Nats::try_from(margin).map(|checked| Self(checked.0))
+    }
+}
+
+/// A ratio of times: finite, and 1 or more.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+#[schemars(extend("minimum" = 1))]
+pub struct Slowdown(pub f64);
+
+impl TryFrom<f64> for Slowdown {
+    type Error = &'static str;
+
+    fn try_from(ratio: f64) -> Result<Self, Self::Error> {
+        if ratio.is_finite() && ratio >= 1.0 {
+            Ok(Self(ratio))
+        } else {
+            Err("it must be a ratio of 1 or more: 1.2 allows a fifth more time")
         }
     }
 }

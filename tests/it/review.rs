@@ -1,10 +1,16 @@
 //! Baselines, policy, the gate and signatures, in real repositories; and the fingerprints that need a whole process.
 
+mod advice;
+mod attempts;
 mod baselines;
 mod fingerprints;
 mod freshness;
 mod history;
+mod merging;
+mod model;
 mod policy;
+mod projects;
 mod signing;
+mod statements;
 mod team;
 mod week;

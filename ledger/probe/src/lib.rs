@@ -25,6 +25,7 @@ use std::path::{Path, PathBuf};
 pub use digest::{sha256_bytes, sha256_file};
 pub use files::{expand, sha256_folder};
 pub use job::{job, scheduler_shard};
+pub use locks::is_lock_name;
 pub use machine::machine;
 pub use models::models;
 pub use phases::{Before, Subject, before, traced};

@@ -59,7 +59,8 @@ pub(crate) fn find(root: &Path, folders: &[PathBuf]) -> Vec<LockFile> {
         .collect()
 }
 
-fn is_lock_name(name: &str) -> bool {
+/// Whether a file called `name` is taken for a lock.
+pub fn is_lock_name(name: &str) -> bool {
     NAMES.contains(&name)
         || PATTERNS.iter().any(|(start, ends)| {
             name.starts_with(start) && ends.iter().any(|end| name.ends_with(end))

@@ -22,6 +22,11 @@ pub struct Baseline {
     /// Why it was moved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The fingerprints of the latest versions of this file that were known when the reason was given.
+    ///
+    /// The reason excuses a move from one of those, and from no other.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub follows: Vec<String>,
     /// Keys of a later release.
     #[serde(flatten)]
     pub extra: Extra,
@@ -30,30 +35,18 @@ pub struct Baseline {
 impl Baseline {
     /// Reads the text of the baseline file at `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, StoreError> {
-        let value = strict::parse(text, path, FORMAT, VERSION)?;
-        let mut baseline: Self =
-            serde_json::from_value(value).map_err(|error| StoreError::malformed(path, error))?;
-        baseline
-            .extra
-            .retain(|key, _| key != "format" && key != "version");
-        Ok(baseline)
+        strict::parse_as(text, path, FORMAT, VERSION)
+    }
+
+    /// Tells this version of the file from every other, even from an earlier one that named the same run.
+    pub fn fingerprint(&self) -> String {
+        let content = json!([self.run, self.replaces, self.reason, self.follows]);
+        Digest::of(content.to_string().as_bytes())
+            .short()
+            .to_owned()
     }
 
     pub(crate) fn to_text(&self) -> String {
-        #[derive(Serialize)]
-        struct File<'a> {
-            format: &'a str,
-            version: u32,
-            #[serde(flatten)]
-            baseline: &'a Baseline,
-        }
-        format!(
-            "{:#}\n",
-            json!(File {
-                format: FORMAT,
-                version: VERSION,
-                baseline: self
-            })
-        )
+        strict::to_text(self, FORMAT, VERSION)
     }
 }

@@ -21,7 +21,7 @@ pub struct Checked {
 }
 
 impl Store {
-    /// Checks every entry, blob, baseline and the subject of every signature.
+    /// Checks every entry, blob, baseline and statement, and the subject of every signature.
     pub fn check(&self, progress: &dyn Progress) -> Result<Checked, StoreError> {
         let ids = self.ids()?;
         let mut findings = Vec::new();
@@ -60,6 +60,15 @@ impl Store {
                 findings.extend(self.lacks(run, &format!("signed by {FOLDER}/{}", place.path())));
             }
         }
+        for vouch in self.vouches()? {
+            match vouch {
+                Ok(vouch) => findings.extend(self.lacks(&vouch.run, "vouched for")),
+                Err(error) => findings.push(unreadable(&error)),
+            }
+        }
+        for redaction in self.redactions()? {
+            findings.extend(redaction.err().as_ref().map(unreadable));
+        }
         findings.dedup();
         Ok(Checked {
             runs: ids.len(),
@@ -73,7 +82,10 @@ impl Store {
         let mut findings = Vec::new();
         for (name, blob) in &run.manifest.blobs {
             let place = Place::Blob(blob.blake3.clone());
-            if blob.local && !run.packed.contains_key(name) {
+            if !run.packed.contains_key(name) && self.is_redacted(&run.manifest, name) {
+                let message = format!("the source and patch of run {id} were redacted");
+                findings.push(Finding::note("redacted", message));
+            } else if blob.local && !run.packed.contains_key(name) {
                 findings.push(Finding::note(
                     "withheld",
                     format!("run {id} keeps its {name} out of git, and they are not here"),

@@ -5,7 +5,10 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::StoreError;
+use crate::{StoreError, pending};
+
+/// How the name of a file that is still being written begins.
+const TEMPORARY: &str = ".ledger-tmp-";
 
 /// Whether a file must outlive a power cut.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +30,7 @@ pub(crate) fn write(
         fs::create_dir_all(folder)?;
         // The umask then decides who may read it; a temporary file would be private to its owner.
         let mut file = tempfile::Builder::new()
-            .prefix(".ledger-tmp-")
+            .prefix(&format!("{TEMPORARY}{}", pending::owner()))
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(staging)?;
         fault_point()?;
@@ -45,6 +48,25 @@ pub(crate) fn write(
         Ok(())
     };
     steps().map_err(StoreError::write(path))
+}
+
+/// Deletes the half-written files in `staging` whose writers were killed.
+pub(crate) fn remove_leftovers(staging: &Path) {
+    for name in names_in(staging).unwrap_or_default() {
+        let Some((owner, _)) = name
+            .strip_prefix(TEMPORARY)
+            .and_then(|rest| rest.rsplit_once('-'))
+        else {
+            continue;
+        };
+        let path = staging.join(&name);
+        if let Ok(last_written) = path.metadata().and_then(|file| file.modified())
+            && pending::is_alive(owner, last_written) == Some(false)
+        {
+            // Another command may be doing the same, and a leftover harms nothing.
+            let _ = fs::remove_file(path);
+        }
+    }
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {

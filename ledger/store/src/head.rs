@@ -7,11 +7,11 @@ use std::path::Path;
 use ledger_schemas::{Digest, Outcome, ReadoutsSummary};
 use serde::{Deserialize, Serialize};
 
-use crate::StoreError;
+use crate::{StoreError, strict};
 
 const START_BYTES: u64 = 2048;
 /// In a file as we write it, every key of a [`Head`] comes before this.
-const FACTS_KEY: &str = ",\n  \"facts\": {";
+const FACTS_KEY: &str = "\n  \"facts\": {";
 
 /// What `log` shows of a run. It has not been checked against the run's id.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub struct Head {
     pub name: String,
     /// When it was saved.
     pub saved: Option<String>,
+    /// Whether it is another program's file.
+    #[serde(default, skip_serializing)]
+    pub imported: bool,
     /// How it ended.
     pub outcome: Outcome,
     /// The digest and counts of its readouts.
@@ -30,27 +33,30 @@ pub struct Head {
 
 impl Head {
     pub(crate) fn read(path: &Path) -> Result<Self, StoreError> {
-        let mut file = File::open(path).map_err(StoreError::read(path))?;
+        Self::parse(File::open(path).map_err(StoreError::read(path))?, path)
+    }
+
+    /// Reads as little as it can of `entry`, which is the content of the file at `path`.
+    pub fn parse(mut entry: impl Read, path: &Path) -> Result<Self, StoreError> {
         let mut bytes = Vec::with_capacity(START_BYTES as usize);
-        (&mut file)
+        (&mut entry)
             .take(START_BYTES)
             .read_to_end(&mut bytes)
             .map_err(StoreError::read(path))?;
-        let start = String::from_utf8_lossy(&bytes);
-        let head = start
-            .split_once(FACTS_KEY)
-            .and_then(|(keys, _)| serde_json::from_str(&format!("{keys}}}")).ok());
-        if let Some(head) = head {
+        if let Some((keys, _)) = String::from_utf8_lossy(&bytes).split_once(FACTS_KEY)
+            && let Some(keys) = keys.trim_end().strip_suffix(',')
+            && let Ok(head) = serde_json::from_str(&format!("{keys}}}"))
+        {
             return Ok(head);
         }
         // A formatter has reordered the file, which changes nothing but the time that this takes.
-        file.read_to_end(&mut bytes)
+        entry
+            .read_to_end(&mut bytes)
             .map_err(StoreError::read(path))?;
-        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(
-            |source| StoreError::Json {
-                path: path.to_owned(),
-                source,
-            },
-        )
+        let text = String::from_utf8_lossy(&bytes);
+        serde_json::from_str(strict::without_mark(&text)).map_err(|source| StoreError::Json {
+            path: path.to_owned(),
+            source,
+        })
     }
 }

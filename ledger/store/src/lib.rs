@@ -13,6 +13,7 @@ mod pending;
 mod place;
 mod portable;
 mod sealed;
+mod statement;
 mod store;
 mod strict;
 #[cfg(test)]
@@ -25,4 +26,5 @@ pub use head::Head;
 pub use pending::Pending;
 pub use place::Place;
 pub use sealed::{FORMAT, Sealed};
+pub use statement::{Redaction, Vouch, texts_blob};
 pub use store::{FOLDER, Store};

@@ -124,12 +124,12 @@ fn machine() -> String {
         .to_owned()
 }
 
-fn owner() -> String {
+pub(crate) fn owner() -> String {
     format!("{}-{}-", machine(), std::process::id())
 }
 
 /// `None` if `owner` is not one that [`owner`] could have made.
-fn is_alive(owner: &str, last_alive: SystemTime) -> Option<bool> {
+pub(crate) fn is_alive(owner: &str, last_alive: SystemTime) -> Option<bool> {
     let (its_machine, pid) = owner.split_once('-')?;
     let pid = Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?;
     if its_machine != machine() {

@@ -3,9 +3,10 @@
 use std::fmt::Write;
 
 use ledger_schemas::Digest;
+use percent_encoding::percent_decode_str;
 
 /// A committed file of the ledger.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     /// The entry of a run.
     Entry(Digest),
@@ -15,6 +16,10 @@ pub enum Place {
     Baseline(String),
     /// A signature on a run, with a word that tells its key from others.
     Signature(Digest, String),
+    /// A vouch for a run, with the hash of the vouch.
+    Vouch(Digest, String),
+    /// The redaction of a blob, with the hash of the redaction.
+    Redaction(Digest, String),
 }
 
 impl Place {
@@ -26,8 +31,16 @@ impl Place {
             Some(("blobs", name)) => Self::Blob(name.strip_suffix(".zst")?.parse().ok()?),
             Some(("baselines", name)) => Self::Baseline(unescape(name.strip_suffix(".baseline")?)?),
             Some(("signatures", name)) => {
-                let (run, key) = name.strip_suffix(".sig")?.split_once('.')?;
-                Self::Signature(run.parse().ok()?, unescape(key)?)
+                let (run, key) = digest_and_word(name.strip_suffix(".sig")?)?;
+                Self::Signature(run, key)
+            }
+            Some(("vouches", name)) => {
+                let (run, hash) = digest_and_word(name.strip_suffix(".json")?)?;
+                Self::Vouch(run, hash)
+            }
+            Some(("redactions", name)) => {
+                let (blob, hash) = digest_and_word(name.strip_suffix(".json")?)?;
+                Self::Redaction(blob, hash)
             }
             Some(_) => return None,
         })
@@ -40,8 +53,16 @@ impl Place {
             Self::Blob(hash) => format!("blobs/{hash}.zst"),
             Self::Baseline(name) => format!("baselines/{}.baseline", escape(name)),
             Self::Signature(run, key) => format!("signatures/{run}.{}.sig", escape(key)),
+            Self::Vouch(run, hash) => format!("vouches/{run}.{}.json", escape(hash)),
+            Self::Redaction(blob, hash) => format!("redactions/{blob}.{}.json", escape(hash)),
         }
     }
+}
+
+/// The two parts of `DIGEST.WORD`.
+fn digest_and_word(stem: &str) -> Option<(Digest, String)> {
+    let (digest, word) = stem.split_once('.')?;
+    Some((digest.parse().ok()?, unescape(word)?))
 }
 
 /// Any name as one harmless file name.
@@ -63,11 +84,6 @@ fn escape(name: &str) -> String {
 
 /// The inverse of [`escape`], which refuses any other spelling so that one name has one file.
 fn unescape(escaped: &str) -> Option<String> {
-    let mut pieces = escaped.split('%');
-    let mut name = pieces.next()?.to_owned();
-    for piece in pieces {
-        name.push(u8::from_str_radix(piece.get(..2)?, 16).ok()?.into());
-        name.push_str(&piece[2..]);
-    }
-    (escape(&name) == escaped).then_some(name)
+    let name = percent_decode_str(escaped).decode_utf8().ok()?;
+    (escape(&name) == escaped).then(|| name.into_owned())
 }

@@ -49,6 +49,7 @@ impl Sealed {
         }
         let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let folder = disk::folder_of(path);
+        disk::remove_leftovers(folder);
         let text = self.text_with(|name, bytes| {
             match sidecar(path, name).filter(|_| bytes.len() > inline_limit) {
                 Some(beside) => disk::write(&beside, bytes, folder, durability).map(|()| true),

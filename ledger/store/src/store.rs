@@ -49,6 +49,16 @@ impl Store {
         &self.folder
     }
 
+    /// Whether the folder holds a ledger, and not only the user's own files.
+    pub fn exists(&self) -> bool {
+        let Ok(listing) = fs::read_dir(&self.folder) else {
+            return false;
+        };
+        let mut names = listing.flatten().map(|entry| entry.file_name());
+        names.any(|name| name.to_str().and_then(Place::of).is_some())
+            || self.baseline_names().is_ok_and(|names| !names.is_empty())
+    }
+
     /// Where a file of the ledger is.
     pub fn path(&self, place: &Place) -> PathBuf {
         self.folder.join(place.path())
@@ -70,17 +80,21 @@ impl Store {
         self.folder.join(LOCAL).join(name)
     }
 
-    fn write(&self, path: &Path, content: impl Read) -> Result<(), StoreError> {
+    pub(crate) fn write(&self, path: &Path, content: impl Read) -> Result<(), StoreError> {
         disk::write(path, content, &self.local("")?, Durability::Synced)
     }
 
     /// Adds a run, and those of its blobs that are at hand. Adding it again mends whatever is damaged.
     pub fn add(&self, run: &Sealed) -> Result<(), StoreError> {
         let entry = self.path(&Place::Entry(run.id.clone()));
+        disk::remove_leftovers(&self.local("")?);
         for (name, blob) in &run.manifest.blobs {
             let Some(packed) = run.packed.get(name) else {
                 continue;
             };
+            if self.is_redacted(&run.manifest, name) {
+                continue;
+            }
             let [path, _] = blob_paths(&entry, blob);
             if path.exists()
                 && Packed::File(path.clone())

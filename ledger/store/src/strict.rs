@@ -4,8 +4,11 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
+use serde::Serialize;
+use serde::de::{
+    Deserialize, DeserializeOwned, Deserializer, Error, MapAccess, SeqAccess, Visitor,
+};
+use serde_json::{Value, json};
 
 use crate::StoreError;
 
@@ -18,7 +21,7 @@ pub(crate) fn parse(
     format: &str,
     known: u32,
 ) -> Result<Value, StoreError> {
-    let text = text.trim_start_matches('\u{feff}');
+    let text = without_mark(text);
     let json = |source| StoreError::Json {
         path: path.to_owned(),
         source,
@@ -43,6 +46,42 @@ pub(crate) fn parse(
             "its \"version\" is not a positive whole number",
         )),
     }
+}
+
+/// `text` without the byte-order mark that an editor may have put before it.
+pub(crate) fn without_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
+/// [`parse`], as the type that holds every key but `format` and `version`.
+pub(crate) fn parse_as<T: DeserializeOwned>(
+    text: &str,
+    path: &Path,
+    format: &str,
+    known: u32,
+) -> Result<T, StoreError> {
+    let mut value = parse(text, path, format, known)?;
+    if let Some(fields) = value.as_object_mut() {
+        fields.retain(|key, _| key != "format" && key != "version");
+    }
+    serde_json::from_value(value).map_err(|error| StoreError::malformed(path, error))
+}
+
+/// The text of a stored file that holds `content`.
+pub(crate) fn to_text<T: Serialize>(content: &T, format: &str, version: u32) -> String {
+    #[derive(Serialize)]
+    struct File<'a, T> {
+        format: &'a str,
+        version: u32,
+        #[serde(flatten)]
+        content: &'a T,
+    }
+    let file = File {
+        format,
+        version,
+        content,
+    };
+    format!("{:#}\n", json!(file))
 }
 
 struct UniqueKeys;

@@ -162,6 +162,7 @@ fn each_kind_of_damage_has_its_own_finding() {
     assert_eq!(findings(&store), failure("missing"));
 
     let baseline = Baseline {
+        follows: Vec::new(),
         run: sealed.id().clone(),
         replaces: None,
         reason: None,

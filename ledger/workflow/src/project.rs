@@ -1,5 +1,6 @@
 //! The project that a command works in: its root, its policy and its ledger.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ledger_schemas::Policy;
@@ -10,7 +11,7 @@ use crate::Error;
 /// The policy's file, at the project's root.
 pub const POLICY_FILE: &str = "ledger.toml";
 
-/// A repository, or a plain folder. Nothing is written to it until a run is saved.
+/// A repository, a part of one, or a plain folder. Nothing is written to it until a run is saved.
 #[derive(Clone, Debug)]
 pub struct Project {
     root: PathBuf,
@@ -25,18 +26,14 @@ impl Project {
         let mut project = Self::without_policy(folder);
         let path = project.root.join(POLICY_FILE);
         if path.exists() {
-            let text = ledger_readers::text::read_text(&path)?;
-            project.policy = toml::from_str(&text).map_err(|source| Error::Policy {
-                path,
-                source: Box::new(source),
-            })?;
+            project.policy = read_policy(&path, path.clone())?;
         }
         Ok(project)
     }
 
     /// The same, for a command that must not depend on the working tree's policy.
     pub fn without_policy(folder: &Path) -> Self {
-        let root = ledger_probe::project_root(folder);
+        let root = root_around(folder);
         Self {
             store: Store::at(&root),
             root,
@@ -45,7 +42,7 @@ impl Project {
         }
     }
 
-    /// The repository's root, or else the working folder.
+    /// The nearest folder with a policy or a ledger; else the repository's root; else the working folder.
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -69,4 +66,41 @@ impl Project {
     pub fn store(&self) -> &Store {
         &self.store
     }
+}
+
+/// The policy in the file at `path`, which an error calls `name`.
+pub(crate) fn read_policy(path: &Path, name: PathBuf) -> Result<Policy, Error> {
+    let text = ledger_readers::text::read_text(path)?;
+    toml::from_str(&text).map_err(|source| Error::Policy {
+        path: name,
+        source: Box::new(source),
+    })
+}
+
+/// The root of the project that holds `folder`.
+fn root_around(folder: &Path) -> PathBuf {
+    let is_marked =
+        |folder: &&Path| folder.join(POLICY_FILE).is_file() || Store::at(folder).exists();
+    let top = ledger_probe::project_root(folder);
+    let found = if top.join(".git").exists() {
+        folder
+            .ancestors()
+            .take_while(|above| *above != top)
+            .find(is_marked)
+    } else {
+        folder
+            .ancestors()
+            .take_while(|above| *above == folder || !holds_unrelated_work(above))
+            .find(is_marked)
+    };
+    found.map_or(top, Path::to_owned)
+}
+
+/// Whether `folder` is the home folder or one that anyone may write to. A stray ledger there claims nothing below it.
+fn holds_unrelated_work(folder: &Path) -> bool {
+    const WRITABLE_BY_ALL: u32 = 0o002;
+    std::env::home_dir().is_some_and(|home| home.starts_with(folder))
+        || folder
+            .metadata()
+            .is_ok_and(|about| about.permissions().mode() & WRITABLE_BY_ALL != 0)
 }

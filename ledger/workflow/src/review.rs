@@ -1,14 +1,31 @@
 //! Review before a merge: baselines, the gate and its policy, signatures and provenance. See `docs/gate.md`.
+//!
+//! The gate has two halves. `git`, `commit`, `merge`, `history`, `tree` and `records` read the repository, and offer it as a
+//! `snapshot`. `invariant` rules on that snapshot alone, through `selection`, `freshness`, `attempts` and `judgement`.
 
+mod advice;
+mod attempts;
 mod baselines;
 mod commit;
+mod dependencies;
 mod freshness;
 mod gate;
+mod git;
 mod history;
+mod invariant;
 mod judgement;
+mod merge;
+mod paths;
 mod provenance;
+mod quoting;
+mod records;
 mod rules;
+mod selection;
+mod sharing;
 mod signatures;
+mod snapshot;
+mod statements;
+mod tree;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -19,7 +36,9 @@ pub use gate::{GateRequest, gate};
 use ledger_schemas::{Digest, Progress, Run};
 use ledger_store::StoreError;
 pub use provenance::in_toto;
+pub use sharing::sharing_warnings;
 pub use signatures::{Signed, sign};
+pub use statements::{Redacted, Vouched, redact, vouch};
 
 use crate::resolve::Target;
 use crate::{Error, POLICY_FILE, Project};
@@ -41,10 +60,24 @@ pub enum ReviewError {
     )]
     NoBase { revision: String, fetch: String },
     #[error(
-        "{revision} has records that this tree lacks, and the clone does not show where the two parted; \
+        "what a merge with {revision} would give cannot be told, since the clone does not show where the two parted; \
          fetch that with `git fetch --unshallow` (in actions/checkout, set fetch-depth: 0)"
     )]
     NoMergeBase { revision: String },
+    #[error(
+        "the branch is behind its base, and a trial merge needs git 2.38 or later; upgrade git, or first run `git merge {base}`"
+    )]
+    OldGit { base: String },
+    #[error("{spec} is not a run of this ledger; `ledger log` lists them")]
+    NotInLedger { spec: String },
+    #[error("the reason is empty; say why, for those who review it")]
+    NoReason,
+    #[error(
+        "the policy does not let anyone vouch for {name}; record it again, or first merge `vouch = true` in its table of ledger.toml"
+    )]
+    VouchForbidden { name: String },
+    #[error("nothing was vouched for, since {fault}")]
+    CannotVouch { fault: String },
     #[error("{run} cannot be a baseline: {fault}")]
     InvalidBaseline { run: String, fault: String },
     #[error("no key to sign with: give --key, or set git's user.signingkey to an SSH key")]
@@ -88,9 +121,11 @@ fn stored(
     Ok((run, id))
 }
 
-/// `text` as one word of a shell command that a message suggests.
-fn word(text: &str) -> String {
-    shlex::try_quote(text).map_or_else(|_| format!("{text:?}"), Into::into)
+/// A reason as it is stored, without secrets; `None` if it says nothing.
+fn clean_reason(reason: &str) -> Option<String> {
+    let redactor = ledger_readers::secrets::Redactor::from_environment();
+    let reason = reason.trim();
+    (!reason.is_empty()).then(|| redactor.text(reason).into_owned())
 }
 
 /// The first few of `items`, and how many more there are.

@@ -33,6 +33,21 @@ pub struct GatedRun {
     pub comparison: Option<Report>,
     /// The reason given for making it the baseline.
     pub accepted: Option<String>,
-    /// Older added runs of its name, which were not judged.
+    /// The reason given for the edits since it was recorded, which would otherwise make it stale.
+    pub vouched: Option<String>,
+    /// The other added runs that differ from it in no material fact but the seed. They were judged with it.
+    pub attempts: Vec<Attempt>,
+    /// The other added runs of its name, which were not judged.
     pub superseded: Vec<Side>,
+}
+
+/// Another attempt at what a judged run did.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Attempt {
+    /// Which run.
+    pub run: Side,
+    /// Whether its scores are real, and agree with the baseline.
+    pub decision: Decision,
+    /// Why, in a few words.
+    pub reason: String,
 }

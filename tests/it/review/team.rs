@@ -4,7 +4,13 @@ use std::ops::Deref;
 
 use serde_json::Value;
 
-use crate::project::{Output, TestProject};
+use crate::project::{LEDGER, Output, TestProject};
+
+const SHORTHANDS: &str = r#"
+ledger() { "$LEDGER" "$@"; }
+ci() { git add -A; git commit -qm Commit --allow-empty; }
+rec() { ledger record --name eval -- python3 -B eval.py; }
+"#;
 
 const EVAL: &str = r#"
 import json, os
@@ -27,6 +33,11 @@ impl Deref for Team {
 }
 
 impl Team {
+    /// An empty repository.
+    pub fn empty() -> Self {
+        Self(TestProject::with_git())
+    }
+
     /// Leaves the tree on a new branch.
     pub fn new(policy: &str) -> Self {
         let team = Self::without_baseline(policy);
@@ -39,7 +50,7 @@ impl Team {
 
     /// Leaves the tree on `main`, with no run.
     pub fn without_baseline(policy: &str) -> Self {
-        let team = Self(TestProject::with_git());
+        let team = Self::empty();
         team.write("eval.py", EVAL)
             .write("prompts.txt", "a b c d e f g h")
             .write("ledger.toml", policy);
@@ -90,11 +101,33 @@ impl Team {
 
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
-        Output::of(self.command("sh").args(["-ec", script]))
-            .exits(0)
-            .stdout
-            .trim_end()
-            .to_owned()
+        self.try_shell(script).exits(0).stdout.trim_end().to_owned()
+    }
+
+    /// Runs `script` until a command fails. In it, `ledger` is the binary under test, and `ci` commits everything.
+    pub fn try_shell(&self, script: &str) -> Output {
+        let script = format!("{SHORTHANDS}\n{script}");
+        Output::of(
+            self.command("sh")
+                .env("LEDGER", LEDGER)
+                .args(["-ec", &script]),
+        )
+    }
+
+    /// Does what the gate's first complaint says, in `folder`, and returns the commands.
+    #[track_caller]
+    pub fn follow_advice(&self, folder: &str) -> Vec<String> {
+        let report = self
+            .try_shell(&format!(
+                "cd {folder}; ledger gate --base main --format json"
+            ))
+            .json();
+        let commands = advised_commands(&report);
+        assert!(!commands.is_empty(), "no command in {report:#}");
+        for command in &commands {
+            self.shell(&format!("cd {folder}; {command}; ci"));
+        }
+        commands
     }
 
     /// Makes the key `name`, and returns its line for the allowed signers.
@@ -147,4 +180,25 @@ impl Team {
 pub fn findings(report: &Value) -> impl Iterator<Item = &Value> {
     let parts = report["runs"].as_array().unwrap().iter().chain([report]);
     parts.flat_map(|part| part["findings"].as_array().unwrap())
+}
+
+/// The commands in the advice of the report's first complaint. An honest user does not vouch blindly.
+pub fn advised_commands(report: &Value) -> Vec<String> {
+    let of_ledger = report["findings"].as_array().unwrap().iter();
+    let all: Vec<&Value> = of_ledger.chain(findings(report)).collect();
+    let advice_at = |level: &str| {
+        let mut advice = all
+            .iter()
+            .filter(|finding| finding["level"] == level)
+            .filter_map(|finding| finding["advice"].as_str());
+        advice.find(|advice| advice.contains('`'))
+    };
+    let advice = advice_at("failure")
+        .or(advice_at("warning"))
+        .unwrap_or_default();
+    let spans = advice.split('`').skip(1).step_by(2);
+    spans
+        .filter(|command| !command.starts_with("ledger vouch"))
+        .map(str::to_owned)
+        .collect()
 }

@@ -43,6 +43,8 @@ pub fn check_run(run: &Run, options: &GateOptions<'_>) -> GatedRun {
         findings,
         comparison: None,
         accepted: None,
+        vouched: None,
+        attempts: Vec::new(),
         superseded: Vec::new(),
     }
 }

@@ -1,13 +1,21 @@
 //! Setting a baseline, and judging how a branch has moved one.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 
 use ledger_schemas::{Digest, Extra, Finding, Level, Progress};
 use ledger_store::{Baseline, Place, Store};
+use ledger_verify::{GateOptions, check_run};
 
-use super::commit::path_of;
-use super::{ReviewError, stored, word};
+use super::advice::{Advisor, baseline_command};
+use super::commit::{Commit, path_of};
+use super::git::{Repository, literal};
+use super::{ReviewError, clean_reason, sharing_warnings, stored};
 use crate::{Project, check_name};
+
+/// How many earlier versions of its file a baseline names. A branch may move it this often before it is merged.
+const VERSIONS_NAMED: usize = 16;
 
 /// What `baseline` did.
 #[derive(Debug)]
@@ -27,52 +35,38 @@ pub fn set_baseline(
     progress: &dyn Progress,
 ) -> Result<Moved, ReviewError> {
     check_name(name)?;
-    let newest = if spec == name {
-        project
+    let mut spec = spec.to_owned();
+    if spec == name
+        && let Some(newest) = project
             .heads(progress)?
-            .into_iter()
+            .iter()
             .find(|head| head.name == name)
-    } else {
-        None
+    {
+        spec = newest.id.short().to_owned();
+    }
+    let options = GateOptions {
+        optional: &project.policy().results.optional,
+        ..GateOptions::default()
     };
-    let spec = newest.as_ref().map_or(spec, |head| head.id.short());
-    let faults = ledger_verify::judge(&project.resolve(spec, progress)?, false).findings;
-    if let Some(fault) = faults
+    let findings = check_run(&project.resolve(&spec, progress)?, &options).findings;
+    if let Some(fault) = findings
         .into_iter()
         .find(|finding| finding.level == Level::Failure)
     {
         return Err(ReviewError::InvalidBaseline {
-            run: spec.to_owned(),
+            run: spec,
             fault: fault.message,
         });
     }
-    let (run, id) = stored(project, spec, Some(name), progress)?;
-
-    let redactor = ledger_readers::secrets::Redactor::from_environment();
-    let reason = reason
-        .map(str::trim)
-        .filter(|reason| !reason.is_empty())
-        .map(|reason| redactor.text(reason).into_owned());
-    // A file that cannot be read, as after a conflict between two branches, is what this command is there to settle.
-    let baseline = match project.store().baseline(name).ok().flatten() {
-        Some(old) if old.run == id => Baseline {
-            reason: reason.or(old.reason.clone()),
-            ..old
-        },
-        old => Baseline {
-            run: id,
-            replaces: old.map(|old| old.run),
-            reason,
-            extra: Extra::new(),
-        },
-    };
+    let (run, id) = stored(project, &spec, Some(name), progress)?;
+    let baseline = next_version(project, name, id, reason.and_then(clean_reason));
     project.store().put_baseline(name, &baseline)?;
 
-    let mut warnings = Vec::new();
+    let mut warnings = sharing_warnings(project, &run);
     if baseline.replaces.is_some() && baseline.reason.is_none() {
         warnings.push(Finding {
             level: Level::Warning,
-            ..unexplained(name, &baseline.run)
+            ..unexplained(name, &baseline.run, "without a reason")
         });
     }
     if run.manifest.name != name {
@@ -85,6 +79,89 @@ pub fn set_baseline(
     Ok(Moved { baseline, warnings })
 }
 
+/// The content of the baseline file of `name` once it names `run`.
+fn next_version(project: &Project, name: &str, run: Digest, reason: Option<String>) -> Baseline {
+    // A file that cannot be read, as after a conflict between two branches, is what this command is there to settle.
+    let present = project.store().baseline(name).ok().flatten();
+    if let Some(present) = present
+        .as_ref()
+        .filter(|present| present.run == run && reason.is_none())
+    {
+        return present.clone();
+    }
+    let repository = Repository::around(project);
+    let path = repository.path_of(&path_of(&Place::Baseline(name.to_owned())));
+    let committed = versions(
+        &repository,
+        &repository.heads(),
+        &path,
+        Some(VERSIONS_NAMED),
+    );
+    let known: Vec<&Baseline> = present.iter().chain(&committed).collect();
+
+    // The committed versions come first, since the base's is among them.
+    let mut follows: Vec<String> = Vec::new();
+    for fingerprint in committed
+        .iter()
+        .chain(&present)
+        .map(Baseline::fingerprint)
+        .chain(present.iter().flat_map(|present| present.follows.clone()))
+    {
+        if !follows.contains(&fingerprint) && follows.len() < VERSIONS_NAMED {
+            follows.push(fingerprint);
+        }
+    }
+    let earlier_runs = known
+        .iter()
+        .map(|version| &version.run)
+        .chain(present.iter().flat_map(|present| &present.replaces));
+    Baseline {
+        replaces: earlier_runs
+            .into_iter()
+            .find(|earlier| **earlier != run)
+            .cloned(),
+        run,
+        reason,
+        follows,
+        extra: present.map_or_else(Extra::new, |present| present.extra),
+    }
+}
+
+/// The versions of the baseline file at `path` in `commits` and before them, newest first. None outside a repository.
+fn versions(
+    repository: &Repository,
+    commits: &[&str],
+    path: &str,
+    most: Option<usize>,
+) -> Vec<Baseline> {
+    // A merge that kept one side's version must not hide the other's.
+    let mut log = repository.command([
+        "log",
+        "--no-show-signature",
+        "--format=%H",
+        "--full-history",
+        "--date-order",
+    ]);
+    log.args(most.map(|most| format!("--max-count={}", 4 * most)))
+        .args(commits)
+        .args(["--", &literal(path)]);
+    let changed = repository.answer(&mut log).unwrap_or_default();
+    let objects: Vec<String> = changed
+        .lines()
+        .map(|commit| format!("{commit}:{path}"))
+        .collect();
+    let contents = repository.contents(&objects.iter().map(String::as_str).collect::<Vec<_>>());
+    let parse = |content: Vec<u8>| {
+        Baseline::parse(&String::from_utf8_lossy(&content), Path::new(path)).ok()
+    };
+    contents
+        .unwrap_or_default()
+        .into_iter()
+        .flatten()
+        .filter_map(parse)
+        .collect()
+}
+
 /// Every baseline of `store`, by name.
 pub(super) fn all(store: &Store) -> Result<BTreeMap<String, Baseline>, ReviewError> {
     let mut baselines = BTreeMap::new();
@@ -94,68 +171,129 @@ pub(super) fn all(store: &Store) -> Result<BTreeMap<String, Baseline>, ReviewErr
     Ok(baselines)
 }
 
-/// The command that accepts `run`.
-pub(super) fn accept_command(name: &str, run: Option<&Digest>) -> String {
-    format!(
-        "`ledger baseline {} {} --reason \"why\"`",
-        word(name),
-        run.map_or("RUN", Digest::short)
-    )
-}
-
-fn unexplained(name: &str, run: &Digest) -> Finding {
+fn unexplained(name: &str, run: &Digest, how: &str) -> Finding {
     let message = format!(
-        "the baseline of {name} was moved to {} without a reason, which the gate does not accept",
+        "the baseline of {name} was moved to {} {how}, which the gate does not accept",
         run.short()
     );
-    Finding::failure("baseline-moved", message)
-        .advise(format!("Say why: {}", accept_command(name, Some(run))))
+    Finding::failure("baseline-moved", message).advise(format!(
+        "Say why: {}",
+        baseline_command(name, Some(run), true)
+    ))
 }
 
-/// The baseline that a branch validly proposes for `name`, given those of the base, the fork and the working tree.
-pub(super) fn proposed<'a>(
+/// The baseline of one name in the base, at the fork and in the working tree.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Versions<'a> {
+    pub base: Option<&'a Baseline>,
+    pub fork: Option<&'a Baseline>,
+    pub here: Option<&'a Baseline>,
+    /// Whether the reason in `here` was given for a move from `base`.
+    pub reason_fits: bool,
+}
+
+/// Whether the reason in `here` was given for a move from `in_base`, the version that `base` has.
+pub(super) fn reason_fits(
+    repository: &Repository,
+    base: &Commit,
     name: &str,
-    [base, fork, here]: [Option<&'a Baseline>; 3],
-) -> Result<Option<&'a Baseline>, Finding> {
-    let run = |baseline: Option<&'a Baseline>| baseline.map(|baseline| &baseline.run);
-    match (base, here) {
-        _ if run(here) == run(fork) || run(here) == run(base) => Ok(None),
-        (_, None) => {
-            let path = path_of(&Place::Baseline(name.to_owned()));
+    in_base: &Baseline,
+    here: &Baseline,
+) -> bool {
+    if !here.follows.is_empty() {
+        return here.follows.contains(&in_base.fingerprint());
+    }
+    // The first release wrote only `replaces`: nothing after a conflict, and the branch's own run after a second move.
+    let replaces_another = here.replaces.as_ref().is_some_and(|replaced| {
+        *replaced != in_base.run && base.has(&Place::Entry(replaced.clone()))
+    });
+    let path = super::paths::join(&base.prefix, &path_of(&Place::Baseline(name.to_owned())));
+    let is_reused = |old: &Baseline| (&old.reason, &old.replaces) == (&here.reason, &here.replaces);
+    !replaces_another
+        && !versions(repository, &[&base.id], &path, None)
+            .iter()
+            .any(is_reused)
+}
+
+impl<'a> Versions<'a> {
+    /// Whether the base has moved the baseline since the fork.
+    pub fn has_base_moved(&self) -> bool {
+        self.base.map(Baseline::fingerprint) != self.fork.map(Baseline::fingerprint)
+    }
+
+    /// The baseline that the branch validly proposes for `name`, if it proposes one.
+    pub fn proposal(&self, name: &str, advisor: &Advisor) -> Result<Option<&'a Baseline>, Finding> {
+        let run = |baseline: Option<&'a Baseline>| baseline.map(|baseline| &baseline.run);
+        if run(self.here) == run(self.base) || self.is_as_at_the_fork() {
+            return Ok(None);
+        }
+        let Some(here) = self.here else {
+            let path = advisor.path(&path_of(&Place::Baseline(name.to_owned())));
             let advice = format!(
-                "Restore {path}. To give the name up, first merge `retired = true` in its table of ledger.toml."
+                "Restore it: `git checkout {} -- {path}`. To give the name up, first merge retired = true in its table of ledger.toml.",
+                advisor.base()
             );
-            Err(Finding::failure(
+            return Err(Finding::failure(
                 "baseline-deleted",
                 format!("this branch has deleted the baseline of {name}"),
             )
-            .advise(advice))
+            .advise(advice));
+        };
+        if self.base.is_none() {
+            return Ok(Some(here));
         }
-        (Some(_), Some(here)) if run(base) != run(fork) => {
+        if self.has_base_moved() {
+            let message =
+                format!("both this branch and its base have moved the baseline of {name}");
             let advice = format!(
-                "Merge the base into this branch, and then decide again: {}",
-                accept_command(name, Some(&here.run))
+                "Merge the base, {}, and then decide again: {}",
+                advisor.merge(),
+                baseline_command(name, Some(&here.run), true)
             );
-            Err(Finding::failure(
-                "baseline-conflict",
-                format!("both this branch and its base have moved the baseline of {name}"),
-            )
-            .advise(advice))
+            return Err(Finding::failure("baseline-conflict", message).advise(advice));
         }
-        (Some(base), Some(here)) => {
-            // A file whose run was edited by hand still carries the reason for the move before.
-            let is_inherited = (&here.reason, &here.replaces) == (&base.reason, &base.replaces);
-            let is_explained = here
-                .reason
-                .as_ref()
-                .is_some_and(|reason| !reason.trim().is_empty())
-                && !is_inherited;
-            if is_explained {
-                Ok(Some(here))
-            } else {
-                Err(unexplained(name, &here.run))
-            }
+        if here
+            .reason
+            .as_ref()
+            .is_none_or(|reason| reason.trim().is_empty())
+        {
+            return Err(unexplained(name, &here.run, "without a reason"));
         }
-        (None, here) => Ok(here),
+        if !self.reason_fits {
+            return Err(unexplained(
+                name,
+                &here.run,
+                "with the reason for another move",
+            ));
+        }
+        Ok(Some(here))
     }
+
+    fn is_as_at_the_fork(&self) -> bool {
+        self.here.map(|here| &here.run) == self.fork.map(|fork| &fork.run)
+    }
+}
+
+/// The baselines of the working tree. One that a sparse checkout leaves out is read from git's index.
+pub(super) fn in_working_tree(
+    repository: &Repository,
+    store: &Store,
+    fork: &BTreeMap<String, Baseline>,
+) -> Result<BTreeMap<String, Baseline>, ReviewError> {
+    let mut baselines = all(store)?;
+    for name in fork.keys() {
+        let place = Place::Baseline(name.clone());
+        if fs::exists(store.path(&place)).unwrap_or(false) {
+            continue;
+        }
+        let path = repository.path_of(&path_of(&place));
+        if repository
+            .ask(["ls-files", "-t", "--", &literal(&path)])?
+            .starts_with("S ")
+        {
+            let text = repository.ask(["cat-file", "blob", &format!(":0:{path}")])?;
+            baselines.insert(name.clone(), Baseline::parse(&text, Path::new(&path))?);
+        }
+    }
+    Ok(baselines)
 }

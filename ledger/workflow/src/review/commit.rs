@@ -2,258 +2,242 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
-use std::io::{self, Seek, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 
 use ledger_schemas::{Digest, Policy};
 use ledger_store::{Baseline, FOLDER, Place, Sealed, Store};
 use tempfile::TempDir;
 
-use super::{ReviewError, word};
+use super::git::{Repository, fields, literal};
+use super::quoting::word;
+use super::{ReviewError, paths};
+use crate::project::read_policy;
 use crate::{Error, POLICY_FILE};
 
-/// A commit. Its files are copied to a scratch folder as they are needed.
-pub(super) struct Commit {
-    root: PathBuf,
+/// The project in one commit. Its files are copied to a scratch folder as they are needed.
+pub(super) struct Commit<'a> {
+    repository: &'a Repository,
     pub id: String,
-    /// The object behind each file under `runs/`, by its path from the root.
-    objects: HashMap<String, String>,
+    /// The project's root in this commit, from the top. It is the present one, unless the branch moved the project.
+    pub prefix: String,
+    /// The object behind each file of the ledger.
+    objects: HashMap<Place, String>,
     scratch: TempDir,
 }
 
-/// What `git` prints for `arguments` in `root`.
-pub(super) fn git(root: &Path, arguments: &[&str]) -> Result<String, ReviewError> {
-    let output = run(
-        root,
-        ledger_probe::git::command(root)
-            .args(arguments)
-            .stdin(Stdio::null()),
-    )?;
-    Ok(String::from_utf8_lossy(&output)
-        .trim_end_matches('\n')
-        .to_owned())
-}
-
-/// The same, with `input`, which goes through a file so that neither side waits for the other.
-pub(super) fn git_with(
-    root: &Path,
-    arguments: &[&str],
-    input: &str,
-) -> Result<Vec<u8>, ReviewError> {
-    let filled = |mut file: fs::File| {
-        file.write_all(input.as_bytes())
-            .and_then(|()| file.rewind())
-            .map(|()| file)
-    };
-    let file = tempfile::tempfile()
-        .and_then(filled)
-        .map_err(Error::io("write a temporary file"))?;
-    run(
-        root,
-        ledger_probe::git::command(root).args(arguments).stdin(file),
-    )
-}
-
-fn run(root: &Path, git: &mut Command) -> Result<Vec<u8>, ReviewError> {
-    let output = git.output().map_err(Error::io("run git"))?;
-    if output.status.success() {
-        return Ok(output.stdout);
-    }
-    Err(ReviewError::Git {
-        folder: root.to_owned(),
-        complaint: String::from_utf8_lossy(&output.stderr).trim().to_owned(),
-    })
-}
-
-/// The path of a file of the ledger, from the root.
+/// The path of a file of the ledger, from the project's root.
 pub(super) fn path_of(place: &Place) -> String {
     format!("{FOLDER}/{}", place.path())
 }
 
-/// Which of the ledger's files `path`, from the root, is.
+/// Which of the ledger's files `path`, from the project's root, is.
 pub(super) fn place_of(path: &str) -> Option<Place> {
-    Place::of(path.strip_prefix(FOLDER)?.strip_prefix('/')?)
+    Place::of(paths::below(FOLDER, path)?)
 }
 
-/// The files that `ls-tree` lists for `path` at `commit`, each with its object.
-fn list(root: &Path, commit: &str, path: &str) -> Result<HashMap<String, String>, ReviewError> {
-    let listing = git(
-        root,
-        &[
-            "--literal-pathspecs",
-            "ls-tree",
-            "-r",
-            "-z",
-            commit,
-            "--",
-            path,
-        ],
-    )?;
-    let file = |line: &str| {
-        line.split_once('\t')
-            .and_then(|(about, path)| Some((path.to_owned(), about.rsplit(' ').next()?.to_owned())))
+/// The id of the commit that `revision` names.
+pub(super) fn resolve(repository: &Repository, revision: &str) -> Result<String, ReviewError> {
+    let commit = format!("{revision}^{{commit}}");
+    match repository.ask([
+        "rev-parse",
+        "--quiet",
+        "--verify",
+        "--end-of-options",
+        &commit,
+    ]) {
+        Err(ReviewError::Git { complaint, .. }) if complaint.is_empty() => {
+            Err(ReviewError::NoBase {
+                revision: revision.to_owned(),
+                fetch: fetch_command(revision),
+            })
+        }
+        id => id,
+    }
+}
+
+fn fetch_command(revision: &str) -> String {
+    const HASH_DIGITS: usize = 40;
+    if revision.contains(['~', '^']) {
+        return "git fetch --unshallow".to_owned();
+    }
+    let is_hash =
+        revision.len() >= HASH_DIGITS && revision.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let refspec = match revision.strip_prefix("origin/") {
+        _ if is_hash => revision.to_owned(),
+        Some(branch) => format!("{branch}:refs/remotes/{revision}"),
+        None => format!("{revision}:{revision}"),
     };
-    Ok(listing.split('\0').filter_map(file).collect())
+    format!("git fetch origin {}", word(&refspec))
 }
 
-impl Commit {
-    pub fn find(root: &Path, revision: &str) -> Result<Self, ReviewError> {
-        let id = match git(
-            root,
-            &[
-                "rev-parse",
-                "--quiet",
-                "--verify",
-                "--end-of-options",
-                &format!("{revision}^{{commit}}"),
-            ],
-        ) {
-            Err(ReviewError::Git { complaint, .. }) if complaint.is_empty() => {
-                return Err(ReviewError::NoBase {
-                    revision: revision.to_owned(),
-                    fetch: fetch_command(revision),
-                });
+/// The files of `commit` at or below `paths`, each with its object. With no paths, all of them.
+pub(super) fn list(
+    repository: &Repository,
+    commit: &str,
+    paths: &[String],
+) -> Result<Vec<(String, String)>, ReviewError> {
+    let mut git = repository.command(["ls-tree", "-r", "-z", commit, "--"]);
+    let listing = repository.answer(git.args(paths.iter().map(|path| literal(path))))?;
+    // Each field is `MODE TYPE OBJECT`, a tab and the path.
+    let file = |field: &str| {
+        let (about, path) = field.split_once('\t')?;
+        Some((path.to_owned(), about.rsplit(' ').next()?.to_owned()))
+    };
+    Ok(fields(&listing).filter_map(file).collect())
+}
+
+impl<'a> Commit<'a> {
+    /// The commit `id`, in which the ledger of `store` is wherever it was then.
+    pub fn open(repository: &'a Repository, id: &str, store: &Store) -> Result<Self, ReviewError> {
+        let commit = Self::at(repository, id, &repository.prefix)?;
+        if !commit.objects.is_empty() {
+            return Ok(commit);
+        }
+        match former_prefix(repository, id, store)? {
+            Some(prefix) => Self::at(repository, id, &prefix),
+            None => Ok(commit),
+        }
+    }
+
+    fn at(repository: &'a Repository, id: &str, prefix: &str) -> Result<Self, ReviewError> {
+        let folder = paths::join(prefix, FOLDER);
+        let mut objects = HashMap::new();
+        for (path, object) in list(repository, id, std::slice::from_ref(&folder))? {
+            if let Some(place) = paths::below(&folder, &path).and_then(Place::of) {
+                objects.insert(place, object);
             }
-            id => id?,
-        };
-        let scratch = tempfile::tempdir().map_err(Error::io("create a temporary folder"))?;
+        }
         Ok(Self {
-            root: root.to_owned(),
-            objects: list(root, &id, FOLDER)?,
-            id,
-            scratch,
+            repository,
+            id: id.to_owned(),
+            prefix: prefix.to_owned(),
+            objects,
+            scratch: tempfile::tempdir().map_err(Error::io("create a temporary folder"))?,
         })
     }
 
     pub fn has(&self, place: &Place) -> bool {
-        self.objects.contains_key(&path_of(place))
+        self.objects.contains_key(place)
     }
 
-    /// Copies the files that `objects` names to the scratch folder.
-    fn copy<'a>(
+    /// Every file of the ledger.
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        self.objects.keys()
+    }
+
+    /// The files of the ledger that `wanted` picks, each with its content.
+    pub fn read(
         &self,
-        objects: impl Iterator<Item = (&'a String, &'a String)>,
-    ) -> Result<(), ReviewError> {
-        let (paths, objects): (Vec<_>, Vec<_>) = objects
-            .map(|(path, object)| (path, format!("{object}\n")))
+        wanted: impl Fn(&Place) -> bool,
+    ) -> Result<Vec<(&Place, Vec<u8>)>, ReviewError> {
+        let (places, objects): (Vec<&Place>, Vec<&str>) = self
+            .objects
+            .iter()
+            .filter(|(place, _)| wanted(place))
+            .map(|(place, object)| (place, object.as_str()))
             .unzip();
-        if paths.is_empty() {
-            return Ok(());
+        let mut files = Vec::new();
+        for (place, content) in places.into_iter().zip(self.repository.contents(&objects)?) {
+            files.push((
+                place,
+                content.ok_or_else(|| self.unreadable(&path_of(place)))?,
+            ));
         }
-        let output = git_with(&self.root, &["cat-file", "--batch"], &objects.concat())?;
-        let mut rest = output.as_slice();
-        for path in paths {
-            let unreadable = || ReviewError::Git {
-                folder: self.root.clone(),
-                complaint: format!("{path} cannot be read at {}", self.id),
-            };
-            let content;
-            (content, rest) = next_object(rest).ok_or_else(unreadable)?;
-            write(&self.scratch.path().join(path), content)
-                .map_err(Error::io("write a temporary file"))?;
-        }
-        Ok(())
+        Ok(files)
     }
 
-    fn copy_places(&self, start: &str) -> Result<(), ReviewError> {
-        self.copy(
-            self.objects
-                .iter()
-                .filter(|(path, _)| path.starts_with(start) && place_of(path).is_some()),
-        )
+    fn unreadable(&self, path: &str) -> ReviewError {
+        ReviewError::Git {
+            folder: self.repository.top.clone(),
+            complaint: format!("{path} cannot be read at {}", self.id),
+        }
     }
 
-    /// A copy of the file at `path`, from the root, if the commit has it.
-    pub fn file(&self, path: &str) -> Result<Option<PathBuf>, ReviewError> {
-        let path = path.trim_start_matches("./");
-        let found = list(&self.root, &self.id, path)?;
-        self.copy(found.get_key_value(path).into_iter())?;
-        Ok(found
-            .contains_key(path)
-            .then(|| self.scratch.path().join(path)))
+    /// Copies the files of the ledger that `wanted` picks, and returns the ledger that holds the copies.
+    fn copy(&self, wanted: impl Fn(&Place) -> bool) -> Result<Store, ReviewError> {
+        for (place, content) in self.read(wanted)? {
+            self.write(&path_of(place), &content)?;
+        }
+        Ok(Store::at(self.scratch.path()))
+    }
+
+    fn write(&self, name: &str, content: &[u8]) -> Result<PathBuf, Error> {
+        let folder = self.scratch.path().join(paths::split(name).0);
+        let path = self.scratch.path().join(name);
+        fs::create_dir_all(folder)
+            .and_then(|()| fs::write(&path, content))
+            .map_err(Error::io("write a temporary file"))?;
+        Ok(path)
+    }
+
+    /// The content of the file at `path`, from the project's root, if the commit has it.
+    pub fn file(&self, path: &str) -> Result<Option<Vec<u8>>, ReviewError> {
+        let path = paths::join(&self.prefix, path);
+        if paths::leaves_root(&path) {
+            return Ok(None);
+        }
+        let listed = list(self.repository, &self.id, std::slice::from_ref(&path))?;
+        let Some((_, object)) = listed.iter().find(|(listed, _)| *listed == path) else {
+            return Ok(None);
+        };
+        let content = self.repository.contents(&[object])?.pop().flatten();
+        content.map(Some).ok_or_else(|| self.unreadable(&path))
     }
 
     pub fn policy(&self) -> Result<Policy, ReviewError> {
-        let Some(copy) = self.file(POLICY_FILE)? else {
+        let Some(content) = self.file(POLICY_FILE)? else {
             return Ok(Policy::default());
         };
-        let text = ledger_readers::text::read_text(&copy).map_err(Error::from)?;
-        let path = format!("{POLICY_FILE} at {:.12}", self.id).into();
-        Ok(toml::from_str(&text).map_err(|source| Error::Policy {
-            path,
-            source: Box::new(source),
-        })?)
+        let copy = self.write(POLICY_FILE, &content)?;
+        let name = format!("{POLICY_FILE} at {:.12}", self.id);
+        Ok(read_policy(&copy, name.into())?)
     }
 
     pub fn baselines(&self) -> Result<BTreeMap<String, Baseline>, ReviewError> {
-        self.copy_places(&format!("{FOLDER}/baselines/"))?;
-        super::baselines::all(&self.store())
+        let store = self.copy(|place| matches!(place, Place::Baseline(_)))?;
+        super::baselines::all(&store)
+    }
+
+    /// The entry of the run `id`.
+    pub fn entry(&self, id: &Digest) -> Result<Sealed, ReviewError> {
+        let store = self.copy(|place| matches!(place, Place::Entry(entry) if entry == id))?;
+        Ok(store.get(id)?)
     }
 
     /// The run `id`, with its committed blobs.
     pub fn run(&self, id: &Digest) -> Result<Sealed, ReviewError> {
-        let object = |place| self.objects.get_key_value(&path_of(&place));
-        self.copy(object(Place::Entry(id.clone())).into_iter())?;
-        let entry = self.store().get(id)?;
-        self.copy(
+        let entry = self.entry(id)?;
+        let is_its_blob = |hash: &Digest| {
             entry
                 .manifest()
                 .blobs
                 .values()
-                .filter_map(|blob| object(Place::Blob(blob.blake3.clone()))),
-        )?;
-        Ok(self.store().get(id)?)
-    }
-
-    /// A copy of each signature on the run `id`.
-    pub fn signatures(&self, id: &Digest) -> Result<Vec<PathBuf>, ReviewError> {
-        self.copy_places(&format!("{FOLDER}/signatures/{id}."))?;
-        Ok(self.store().signatures(id)?)
-    }
-
-    /// Whether the commit has a file at `path`.
-    pub fn tracks(&self, path: &str) -> Result<bool, ReviewError> {
-        Ok(!list(&self.root, &self.id, path)?.is_empty())
-    }
-
-    fn store(&self) -> Store {
-        Store::at(self.scratch.path())
+                .any(|blob| blob.blake3 == *hash)
+        };
+        let store = self.copy(|place| matches!(place, Place::Blob(hash) if is_its_blob(hash)))?;
+        Ok(store.get(id)?)
     }
 }
 
-/// The content of the first object in the output of `cat-file --batch`, and what follows it.
-fn next_object(output: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (header, rest) = output.split_at(output.iter().position(|&byte| byte == b'\n')? + 1);
-    let (content, rest) = rest.split_at_checked(
-        str::from_utf8(header)
-            .ok()?
-            .trim_end()
-            .rsplit(' ')
-            .next()?
-            .parse()
-            .ok()?,
-    )?;
-    Some((content, rest.get(1..)?))
-}
-
-fn write(path: &Path, content: &[u8]) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::write(path, content)
-}
-
-fn fetch_command(revision: &str) -> String {
-    let is_hash = revision.len() >= 40 && revision.bytes().all(|byte| byte.is_ascii_hexdigit());
-    match revision.strip_prefix("origin/") {
-        _ if revision.contains(['~', '^']) => "git fetch --unshallow".to_owned(),
-        _ if is_hash => format!("git fetch origin {revision}"),
-        Some(branch) => format!(
-            "git fetch origin {}",
-            word(&format!("{branch}:refs/remotes/{revision}"))
-        ),
-        None => format!(
-            "git fetch origin {}",
-            word(&format!("{revision}:{revision}"))
-        ),
+/// The folder from which the ledger of `store` has been moved since `commit`: that of an entry which is now gone from there.
+fn former_prefix(
+    repository: &Repository,
+    commit: &str,
+    store: &Store,
+) -> Result<Option<String>, ReviewError> {
+    if !store.exists() {
+        return Ok(None);
     }
+    for (path, _) in list(repository, commit, &[])? {
+        let (folder, name) = paths::split(&path);
+        let (prefix, folder_name) = paths::split(folder);
+        if folder_name == FOLDER
+            && let Some(Place::Entry(id)) = Place::of(name)
+            && store.contains(&id)
+            && !repository.top.join(&path).exists()
+        {
+            return Ok(Some(prefix.to_owned()));
+        }
+    }
+    Ok(None)
 }

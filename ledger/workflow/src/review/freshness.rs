@@ -1,374 +1,393 @@
-//! Whether a run still describes the tree. It vouches only for the code, locks, inputs and models that it hashed.
+//! Whether a run still describes the tree: how its dependencies compare with the files that are there now.
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::{Component, Path};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
 
-use ledger_schemas::{Fact, Finding, Progress, Run, matches_pattern};
+use ledger_probe::{is_lock_name, sha256_bytes};
+use ledger_schemas::{FactKey, FactPath, Group, Run};
+use ledger_store::Vouch;
 
-use super::commit::{Commit, git, git_with};
-use super::{ReviewError, some_of};
+use super::dependencies::{Dependencies, Listing, Names, is_unwatched};
+use super::paths;
+use super::snapshot::{Content, FileState, Files};
 
-const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1";
-
-/// The working tree, and what may be left out of account in it.
-pub(super) struct Tree<'a> {
-    pub root: &'a Path,
-    pub base: Option<&'a Commit>,
-    pub unwatched: &'a [String],
-    pub progress: &'a dyn Progress,
-}
-
-/// How the files that a run hashed compare with the tree.
-#[derive(Default)]
+/// How the dependencies of a run compare with the tree.
+#[derive(Debug, Default)]
 pub(super) struct Freshness {
-    /// Each file that differs, with how.
-    stale: Vec<String>,
+    /// What is not as the run saw it, by path.
+    pub differences: BTreeMap<String, Difference>,
     /// Files that git does not carry, and that are not here.
-    absent: Vec<String>,
+    pub not_here: Vec<String>,
     /// Files whose digest the run does not know.
-    unknown: Vec<String>,
+    pub unknown: Vec<String>,
     /// How many files are as the run saw them.
-    intact: usize,
+    pub intact: usize,
 }
 
-/// What is wrong with a file, which matters only if git carries it.
-enum Doubt {
+/// How one path differs from what a run saw. A digest is that of its content as git stores it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Difference {
+    Changed(String),
+    New(String),
     Gone,
-    New,
-    NoDigest,
+    /// Its submodule is pinned at this commit, which is not the run's.
+    Repinned(String),
+    /// Its submodule is checked out at another commit than the pinned one.
+    Unpinned,
+    Unmerged,
+    Unreadable,
 }
 
-impl Tree<'_> {
-    pub fn freshness(&self, run: &Run) -> Result<Freshness, ReviewError> {
-        let mut freshness = Freshness::default();
-        let files = hashed(run);
-        let mut doubtful = Vec::new();
-        for (path, digest) in files.iter().filter(|(path, _)| self.is_watched(path)) {
-            match (digest, digest.and_then(|_| self.digest(path))) {
-                (Some(then), Some(now)) if *then == now => freshness.intact += 1,
-                (Some(_), Some(_)) => freshness.stale.push(format!("{path} has changed")),
-                (Some(_), None) if self.is_pinned_by_submodule(run, path) => freshness.intact += 1,
-                (Some(_), None) => doubtful.push((path.clone(), Doubt::Gone)),
-                (None, _) => doubtful.push((path.clone(), Doubt::NoDigest)),
+impl Difference {
+    /// What a vouch binds: the present digest, or `Some(None)` for a file that is gone. `None` if it cannot be told.
+    pub fn binding(&self) -> Option<Option<String>> {
+        match self {
+            Self::Changed(digest) | Self::New(digest) | Self::Repinned(digest) => {
+                Some(Some(digest.clone()))
             }
+            Self::Gone => Some(None),
+            Self::Unpinned | Self::Unmerged | Self::Unreadable => None,
         }
-        let added = declared_files(self.root, run)
-            .into_iter()
-            .filter(|path| self.is_watched(path));
-        let is_covered = |path: &String| {
-            Path::new(path).ancestors().any(|above| {
-                above
-                    .to_str()
-                    .is_some_and(|above| files.contains_key(above))
-            })
-        };
-        doubtful.extend(
-            added
-                .filter(|path| !is_covered(path))
-                .map(|path| (path, Doubt::New)),
-        );
-
-        let ignored = self.ignored(doubtful.iter().map(|(path, _)| path));
-        for (path, doubt) in doubtful {
-            // A branch must not get rid of a file by ignoring it.
-            let is_carried = !ignored.contains(&path)
-                || self.base.map_or(Ok(false), |base| base.tracks(&path))?;
-            match (is_carried, doubt) {
-                (true, Doubt::NoDigest) => freshness.unknown.push(path),
-                (true, Doubt::Gone) => freshness.stale.push(format!("{path} is gone")),
-                (true, Doubt::New) => freshness.stale.push(format!("{path} is new")),
-                (false, Doubt::Gone) => freshness.absent.push(path),
-                (false, _) => {}
-            }
-        }
-        let probes = ["code.files", "input.files", "locks"].into_iter();
-        let failed = probes.filter(|path| {
-            !run.manifest.imported && matches!(run.manifest.facts.get(path), Fact::Unknown(_))
-        });
-        freshness
-            .unknown
-            .extend(failed.map(|path| format!("{path}.*")));
-        Ok(freshness)
     }
+}
 
-    /// The files that have changed since `baseline` hashed them, and that `run` says nothing about.
-    pub fn unvouched(&self, run: &Run, baseline: &Run) -> Vec<String> {
-        let vouched = hashed(run);
-        let has_changed = |path: &str, then: Option<&str>| match self.digest(path) {
-            Some(now) => then.is_some_and(|then| now != then),
-            // A run of the new code shows that it does without the file; one that hashed nothing does not.
-            None => {
-                vouched.is_empty()
-                    && baseline
-                        .manifest
-                        .facts
-                        .value(&format!("code.files.{path}"))
-                        .is_some()
-            }
-        };
-        let dropped = hashed(baseline)
-            .into_iter()
-            .filter(|(path, _)| !vouched.contains_key(path) && self.is_watched(path));
-        dropped
-            .filter(|(path, then)| has_changed(path, *then))
-            .map(|(path, _)| path)
-            .collect()
-    }
-
-    /// Whether `path` is in a submodule that is not checked out, as is usual in CI, and that is still as `run` had it.
-    fn is_pinned_by_submodule(&self, run: &Run, path: &str) -> bool {
-        let facts = &run.manifest.facts;
-        let Some((module, commit)) = facts
-            .under("git.submodules")
-            .find(|(module, _)| Path::new(path).starts_with(module))
-        else {
-            return false;
-        };
-        let is_unedited = |patch: &String| {
-            !patch.lines().any(|line| {
-                line.starts_with("diff --git ") && line.contains(&format!("b/{module}/"))
-            })
-        };
-        !self.root.join(module).join(".git").exists()
-            && (facts.value("git.patch").is_none()
-                || run.texts.get("git.patch").is_some_and(is_unedited))
-            && git(
-                self.root,
-                &["rev-parse", "--verify", &format!(":0:{module}")],
-            )
-            .is_ok_and(|pinned| *commit == pinned)
-    }
-
-    fn is_watched(&self, path: &str) -> bool {
-        !self
-            .unwatched
-            .iter()
-            .any(|pattern| matches_pattern(pattern, path))
-    }
-
-    fn digest(&self, path: &str) -> Option<String> {
-        let path = self.root.join(path);
-        if path.is_dir() {
-            return ledger_probe::sha256_folder(self.root, &path).ok();
-        }
-        // CI often checks out only the pointers of large files, and a pointer holds the digest.
-        let is_small = path
-            .metadata()
-            .is_ok_and(|file| file.is_file() && file.len() < 256);
-        let pointer = is_small
-            .then(|| std::fs::read_to_string(&path).ok())
-            .flatten()
-            .filter(|text| text.starts_with(LFS_POINTER));
-        let pointed = pointer.and_then(|text| {
-            Some(
-                text.lines()
-                    .find_map(|line| line.strip_prefix("oid sha256:"))?
-                    .to_owned(),
-            )
-        });
-        pointed.or_else(|| ledger_probe::sha256_file(&path, self.progress).ok())
-    }
-
-    fn ignored<'a>(&self, paths: impl Iterator<Item = &'a String>) -> HashSet<String> {
-        // Git refuses a path beyond a link, so the link itself is asked about. `./` keeps a name from being a pathspec.
-        let asked = |path: &'a String| {
-            let link = Path::new(path)
-                .ancestors()
-                .filter(|above| self.root.join(above).is_symlink())
-                .last();
-            (
-                path,
-                format!("./{}", link.unwrap_or(Path::new(path)).display()),
-            )
-        };
-        let asked: Vec<_> = paths.map(asked).collect();
-        if asked.is_empty() {
-            return HashSet::new();
-        }
-        let question: String = asked
-            .iter()
-            .map(|(_, name)| format!("{name}\0{name}/\0"))
-            .collect();
-        let answer =
-            git_with(self.root, &["check-ignore", "--stdin", "-z"], &question).unwrap_or_default();
-        let answer = String::from_utf8_lossy(&answer);
-        let answer: HashSet<&str> = answer
-            .split('\0')
-            .map(|name| name.trim_end_matches('/'))
-            .collect();
-        asked
-            .into_iter()
-            .filter(|(_, name)| answer.contains(name.as_str()))
-            .map(|(path, _)| path.clone())
-            .collect()
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Changed(_) => "has changed",
+            Self::New(_) => "is new",
+            Self::Gone => "is gone",
+            Self::Repinned(_) => "is in a submodule that is now pinned at another commit",
+            Self::Unpinned => "differs between its submodule's checkout and the pinned commit",
+            Self::Unmerged => "has changed on the base too, and only a merge can tell how",
+            Self::Unreadable => "cannot be read",
+        })
     }
 }
 
 impl Freshness {
-    fn is_stale(&self) -> bool {
-        !self.stale.is_empty()
-    }
-
-    /// Whether the run describes this tree, and could have failed to.
-    pub fn vouches(&self) -> bool {
-        !self.is_stale() && self.intact > 0
-    }
-
-    /// Whether it could be told for every file.
-    pub fn is_known(&self) -> bool {
-        self.unknown.is_empty()
-    }
-
-    /// `again` is the command that records the run anew.
-    pub fn findings(&self, again: &str) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        if self.is_stale() {
-            let message = format!(
-                "the run is stale: since it was recorded, {}",
-                some_of(&self.stale)
-            );
-            findings.push(Finding::failure("stale", message).advise(format!(
-                "Record it again, and commit runs/ with the files that it used: {again}"
-            )));
+    pub fn of(
+        run: &Run,
+        dependencies: &Dependencies,
+        files: &dyn Files,
+        unwatched: &[String],
+    ) -> Self {
+        let mut comparison = Comparison {
+            run,
+            dependencies,
+            files,
+            unwatched,
+            found: Self::default(),
+        };
+        comparison.compare_hashed();
+        for listing in &dependencies.listings {
+            comparison.compare_listing(listing);
         }
-        if !self.is_known() {
-            let message = format!(
-                "it cannot be told whether the run is fresh: it has no digest of {}",
-                some_of(&self.unknown)
-            );
-            findings.push(
-                Finding::warning("freshness-unknown", message)
-                    .advise("Record it again, or list the file under `unwatched` in ledger.toml."),
-            );
-        }
-        if !self.absent.is_empty() {
-            let message = format!(
-                "not checked for changes, being ignored by git and not here: {}",
-                some_of(&self.absent)
-            );
-            findings.push(Finding::note("not-watched", message));
-        } else if findings.is_empty() && self.intact == 0 {
-            findings.push(Finding::note(
-                "not-watched",
-                "the run hashed no watched file of this project, so no change can make it stale",
-            ));
-        }
-        findings
+        comparison.find_new_files();
+        comparison
+            .found
+            .unknown
+            .extend_from_slice(&dependencies.unseen);
+        comparison.found
     }
-}
 
-/// Each file of the project that `run` used, with its digest if that is known.
-fn hashed(run: &Run) -> BTreeMap<String, Option<&str>> {
-    let facts = &run.manifest.facts;
-    let file = |fact: &str| {
-        let listed = ["code.files.", "input.files.", "input.folders."]
+    pub fn is_stale(&self) -> bool {
+        !self.differences.is_empty()
+    }
+
+    /// Whether `vouch` was given for exactly these differences.
+    ///
+    /// A part of them is not enough, since two edits may be harmless only together.
+    pub fn is_excused_by(&self, vouch: &Vouch, unwatched: &[String]) -> bool {
+        let can_be_checked =
+            |path: &String| !is_unwatched(unwatched, path) && !self.not_here.contains(path);
+        let vouched = vouch.files.iter().filter(|(path, _)| can_be_checked(path));
+        let vouched = vouched.map(|(path, digest)| (path, Some(digest.clone())));
+        vouched.eq(self
+            .differences
             .iter()
-            .find_map(|parent| fact.strip_prefix(parent));
-        let lock = || fact.strip_prefix("locks.")?.strip_suffix(".sha256");
-        listed
-            .or_else(lock)
-            .map(str::to_owned)
-            .or_else(|| model_file(run, fact))
-    };
-    let seen = facts
-        .seen()
-        .filter_map(|(fact, digest)| Some((file(fact)?, Some(digest.as_str()?))));
-    let unknown = facts
-        .unknown()
-        .filter_map(|(fact, _)| Some((file(fact)?, None)));
-    // Of runners that are not source files, only one in a folder can be the project's: the others are found on PATH.
-    let runner = facts
-        .text("code.runner")
-        .filter(|runner| runner.contains('/') && !run.manifest.imported);
-    let runner = runner.map(|runner| (runner.to_owned(), facts.text("code.runner_sha256")));
-    let is_inside = |path: &str| {
-        Path::new(path)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-    };
-    unknown
-        .chain(runner)
-        .chain(seen)
-        .filter(|(path, _)| is_inside(path))
-        .collect()
+            .map(|(path, difference)| (path, difference.binding())))
+    }
+
+    /// Each difference, in words.
+    pub fn describe(&self) -> Vec<String> {
+        let describe = |(path, difference): (&String, &Difference)| {
+            let path = if path.is_empty() { "." } else { path };
+            format!("{path} {difference}")
+        };
+        self.differences.iter().map(describe).collect()
+    }
 }
 
-/// The path of the file behind a fact such as `model.files.config.json`, if the model lay in the project.
-fn model_file(run: &Run, fact: &str) -> Option<String> {
-    let facts = &run.manifest.facts;
-    let (parent, name) = fact
-        .split_once(".files.")
-        .filter(|(parent, _)| parent.starts_with("model"))?;
-    let id = Path::new(facts.text(&format!("{parent}.id"))?);
-    let is_local = Path::new(facts.text(&format!("{parent}.path"))?).ends_with(id)
-        && facts.value(&format!("{parent}.revision")).is_none();
-    // The files of a tokenizer from elsewhere are listed with the model's, and cannot be told from them here.
-    let is_mixed = facts.value(&format!("{parent}.tokenizer.id")).is_some()
-        && ![".safetensors", ".gguf", ".bin"]
-            .iter()
-            .any(|ending| name.ends_with(ending))
-        && name != "config.json";
-    let path = if id.extension().is_some_and(|ending| ending == "gguf") {
-        id.with_file_name(name)
-    } else {
-        id.join(name)
-    };
-    (is_local && !is_mixed).then(|| path.to_string_lossy().into_owned())
+/// A comparison under way.
+struct Comparison<'a> {
+    run: &'a Run,
+    dependencies: &'a Dependencies,
+    files: &'a dyn Files,
+    unwatched: &'a [String],
+    found: Freshness,
 }
 
-/// The files that now lie in the folders which `run` declared as inputs.
-fn declared_files(root: &Path, run: &Run) -> Vec<String> {
-    let Some(recipe) = &run.manifest.recipe else {
-        return Vec::new();
-    };
-    let real_root = root.canonicalize().unwrap_or_else(|_| root.to_owned());
-    let here = |name: &String| {
-        let path = Path::new(name).strip_prefix(&recipe.root).map_or_else(
-            |_| root.join(&recipe.folder).join(name),
-            |within| root.join(within),
-        );
-        path.canonicalize()
-            .ok()
-            .filter(|path| path.starts_with(&real_root))
-    };
-    // A folder that was reached through a link has its files under another name.
-    let has_files = |folder: &std::path::PathBuf| {
-        folder.is_dir()
-            && run
-                .manifest
-                .facts
-                .under("input.files")
-                .any(|(file, _)| real_root.join(file).starts_with(folder))
-    };
-    let folders: Vec<_> = recipe
-        .inputs
-        .iter()
-        .filter_map(here)
-        .filter(has_files)
-        .collect();
-    let outputs: Vec<_> = recipe
-        .outputs
-        .iter()
-        .chain(&recipe.readouts)
-        .filter_map(here)
-        .collect();
-    let files = ledger_probe::expand(&real_root, &folders)
-        .into_iter()
-        .filter(|file| !outputs.iter().any(|output| file.starts_with(output)));
-    let names = files.filter_map(|file| {
-        Some(
-            file.strip_prefix(&real_root)
-                .ok()?
-                .to_string_lossy()
-                .into_owned(),
-        )
-    });
-    names
-        .filter(|name| {
-            run.manifest
-                .facts
-                .value(&format!("output.files.{name}"))
-                .is_none()
+impl Comparison<'_> {
+    fn differs(&mut self, path: &str, difference: Difference) {
+        self.found.differences.insert(path.to_owned(), difference);
+    }
+
+    /// Compares each file and folder that the run hashed.
+    fn compare_hashed(&mut self) {
+        let (mut known, mut without_digest, mut gone) = (Vec::new(), Vec::new(), Vec::new());
+        for (path, digests) in &self.dependencies.hashed {
+            if digests.is_empty() {
+                without_digest.push(path.clone());
+            } else {
+                known.push(path.as_str());
+            }
+        }
+        for (path, state) in known.iter().zip(self.files.states(&known)) {
+            let state = match state {
+                FileState::Folder => folder_state(self.files, path),
+                state => state,
+            };
+            let then = &self.dependencies.hashed[*path];
+            match state {
+                FileState::Present(now)
+                    if then.contains(&now.read) || then.contains(&now.stored) =>
+                {
+                    self.found.intact += 1
+                }
+                FileState::Missing => gone.push((*path).to_owned()),
+                state => match self.difference(state) {
+                    Some(difference) => self.differs(path, difference),
+                    None => self.found.intact += 1,
+                },
+            }
+        }
+        self.found.unknown = self.files.carried(without_digest);
+        self.note_gone(gone);
+    }
+
+    /// What `state` means for a path whose content is not known to be the run's.
+    fn difference(&self, state: FileState) -> Option<Difference> {
+        Some(match state {
+            FileState::Present(now) => Difference::Changed(now.stored),
+            FileState::Missing => Difference::Gone,
+            FileState::Unmerged => Difference::Unmerged,
+            FileState::Folder | FileState::Unreadable => Difference::Unreadable,
+            FileState::InSubmodule { commit: None, .. } => Difference::Unpinned,
+            FileState::InSubmodule {
+                module,
+                commit: Some(commit),
+            } => {
+                if ran_on_submodule(self.run, &module, &commit) {
+                    return None;
+                }
+                Difference::Repinned(commit)
+            }
         })
-        .collect()
+    }
+
+    /// A file that git ignores may be absent, as data often is in CI.
+    fn note_gone(&mut self, paths: Vec<String>) {
+        let carried: BTreeSet<String> = self.files.carried(paths.clone()).into_iter().collect();
+        for path in paths {
+            if carried.contains(&path) {
+                self.differs(&path, Difference::Gone);
+            } else {
+                self.found.not_here.push(path);
+            }
+        }
+    }
+
+    /// Compares the names in a folder with those that the run found there.
+    fn compare_listing(&mut self, listing: &Listing) {
+        let folder = listing.folder.as_str();
+        if let Some(state @ (FileState::InSubmodule { .. } | FileState::Unmerged)) =
+            self.files.states(&[folder]).pop()
+        {
+            if let Some(difference) = self.difference(state) {
+                self.differs(folder, difference);
+            }
+            return;
+        }
+        let mut names = self.files.names_in(folder);
+        names.retain(|name| {
+            listing.matches(name) && ![".git", "__pycache__"].contains(&name.as_str())
+        });
+        let path_of = |name: &String| paths::join(folder, name);
+        if listing.is_of_folders() {
+            names.retain(|name| self.files.states(&[&path_of(name)]) == [FileState::Folder]);
+        }
+
+        match &listing.names {
+            Names::Each(then) => {
+                let gone = then
+                    .iter()
+                    .filter(|name| names.binary_search(name).is_err())
+                    .map(path_of);
+                let is_open = |path: &String| {
+                    !is_unwatched(self.unwatched, path) && !self.dependencies.is_hashed(path)
+                };
+                let gone = gone.filter(is_open).collect();
+                self.note_gone(gone);
+                let new = names
+                    .iter()
+                    .filter(|name| !then.contains(*name))
+                    .map(path_of);
+                self.note_new(new.collect());
+            }
+            Names::Digest(then) => {
+                names.retain(|name| !self.dependencies.is_output(&path_of(name)));
+                let lines: String = names.iter().map(|name| format!("{name}\n")).collect();
+                let now = sha256_bytes(lines.as_bytes());
+                let pattern = paths::join(folder, &listing.pattern);
+                if now == *then || is_unwatched(self.unwatched, &pattern) {
+                    return;
+                }
+                // The digest covers ignored files too, so it can be checked only in a folder that git carries.
+                if self.files.carried(vec![pattern.clone()]).is_empty() {
+                    self.found.not_here.push(pattern);
+                } else {
+                    self.differs(&pattern, Difference::Changed(now));
+                }
+            }
+        }
+    }
+
+    /// Finds the files that the run would have used, had they been there.
+    fn find_new_files(&mut self) {
+        let dependencies = self.dependencies;
+        let mut candidates = dependencies.declared_folders.clone();
+        candidates.extend(
+            dependencies
+                .absent
+                .iter()
+                .filter(|path| self.exists(path))
+                .cloned(),
+        );
+        for folder in &dependencies.import_folders {
+            for name in self.files.names_in(folder) {
+                let (module, file) = match name.strip_suffix(".py") {
+                    Some(module) => (module, paths::join(folder, &name)),
+                    None => (
+                        name.as_str(),
+                        paths::join(folder, &format!("{name}/__init__.py")),
+                    ),
+                };
+                if dependencies.imports.contains(module) && self.exists(&file) {
+                    candidates.push(file);
+                }
+            }
+        }
+        for folder in &dependencies.lock_folders {
+            let locks = self
+                .files
+                .names_in(folder)
+                .into_iter()
+                .filter(|name| is_lock_name(name));
+            candidates.extend(locks.map(|name| paths::join(folder, &name)));
+            let group = paths::join(folder, "requirements");
+            let grouped = self
+                .files
+                .names_in(&group)
+                .into_iter()
+                .filter(|name| name.ends_with(".txt"));
+            candidates.extend(grouped.map(|name| paths::join(&group, &name)));
+        }
+        self.note_new(candidates);
+    }
+
+    fn exists(&self, path: &str) -> bool {
+        let (folder, name) = paths::split(path);
+        self.files
+            .names_in(folder)
+            .iter()
+            .any(|found| found == name)
+    }
+
+    /// Notes each file at or below `paths` that git carries, and that the run neither hashed nor wrote.
+    fn note_new(&mut self, mut paths: Vec<String>) {
+        let is_unaccounted = |path: &String| {
+            !self.dependencies.is_hashed(path)
+                && !self.dependencies.is_output(path)
+                && !is_unwatched(self.unwatched, path)
+        };
+        paths.retain(is_unaccounted);
+        // An ignored folder, which may be huge, is not entered.
+        let places = self.files.carried(paths);
+        let below = places.iter().flat_map(|path| self.files.files_below(path));
+        let new = self.files.carried(below.filter(is_unaccounted).collect());
+
+        let new: Vec<&str> = new.iter().map(String::as_str).collect();
+        for (path, state) in new.iter().zip(self.files.states(&new)) {
+            match self.difference(state) {
+                Some(Difference::Changed(digest)) => self.differs(path, Difference::New(digest)),
+                Some(Difference::Gone) | None => {}
+                Some(difference) => self.differs(path, difference),
+            }
+        }
+    }
+}
+
+/// A folder as one file: the list that `sha256sum` would print for the files in it.
+pub(super) fn folder_state(files: &dyn Files, folder: &str) -> FileState {
+    let mut below = files.files_below(folder);
+    below.sort_by(|a, b| Path::new(a).cmp(Path::new(b)));
+    let below: Vec<&str> = below.iter().map(String::as_str).collect();
+    let (mut read, mut stored) = (String::new(), String::new());
+    for (path, state) in below.iter().zip(files.states(&below)) {
+        let FileState::Present(content) = state else {
+            return state;
+        };
+        let name = paths::below(folder, path).unwrap_or(path);
+        read += &format!("{}  {name}\n", content.read);
+        stored += &format!("{}  {name}\n", content.stored);
+    }
+    FileState::Present(Content {
+        read: sha256_bytes(read.as_bytes()),
+        stored: sha256_bytes(stored.as_bytes()),
+    })
+}
+
+/// Whether `run` had the submodule `module` exactly as `commit` has it.
+fn ran_on_submodule(run: &Run, module: &str, commit: &str) -> bool {
+    let facts = &run.manifest.facts;
+    if facts.text(Group::Submodules.key(module)) != Some(commit) {
+        return false;
+    }
+    let edits_module = |line: &str| {
+        line.starts_with("diff --git ")
+            && line.contains(&format!("/{}/", module.trim_start_matches("../")))
+    };
+    facts.value(FactKey::GitPatch).is_none()
+        || run
+            .texts
+            .get(&*FactKey::GitPatch.path())
+            .is_some_and(|patch| !patch.lines().any(edits_module))
+}
+
+/// The files that have changed since `baseline` hashed them, and that a run with `dependencies` says nothing about.
+pub(super) fn uncovered_changes(
+    dependencies: &Dependencies,
+    baseline: &Dependencies,
+    files: &dyn Files,
+) -> Vec<String> {
+    let dropped: Vec<&str> = baseline
+        .hashed
+        .iter()
+        .filter(|(path, digests)| !digests.is_empty() && !dependencies.is_hashed(path))
+        .map(|(path, _)| path.as_str())
+        .collect();
+    let mut changed = Vec::new();
+    for (path, state) in dropped.iter().zip(files.states(&dropped)) {
+        // A file that is gone needs no cover: the run shows that the project does without it.
+        if let FileState::Present(now) = state
+            && !baseline.hashed[*path]
+                .iter()
+                .any(|then| *then == now.read || *then == now.stored)
+        {
+            changed.push((*path).to_owned());
+        }
+    }
+    changed
 }

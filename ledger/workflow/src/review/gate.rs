@@ -1,16 +1,28 @@
-//! `gate`: which runs speak for a change, and what each is held to.
+//! `gate`: takes a snapshot of the tree and the ledger, and rules on each name in it.
 
-use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
+use jiff::Timestamp;
 use ledger_schemas::{
-    Decision, Digest, Finding, GateReport, GatedRun, Level, Progress, Run, matches_pattern,
+    Decision, Finding, GateReport, Level, Policy, Progress, Run, matches_pattern,
 };
-use ledger_store::{Baseline, Head, Place};
+use ledger_store::Place;
 
-use super::history::Branch;
-use super::judgement::{Judge, add, record_command};
-use super::{ReviewError, baselines};
+use super::advice::{Advisor, baseline_command};
+use super::baselines::{self, Versions};
+use super::commit::{self, Commit, place_of};
+use super::git::Repository;
+use super::history::{Branch, read_added};
+use super::invariant::{Case, Judged, Ruling, missing_run, open_baseline, rule_on};
+use super::judgement::{Judge, add};
+use super::merge::{Incoming, Merge, merge};
+use super::records::MergedRecords;
+use super::selection::Candidate;
+use super::snapshot::{Records, Snapshot};
+use super::tree::MergedTree;
+use super::{ReviewError, sharing, some_of};
 use crate::{POLICY_FILE, Project};
 
 /// What to gate.
@@ -24,6 +36,9 @@ pub struct GateRequest {
     pub require_scores: bool,
 }
 
+/// Runs by name.
+type Named = BTreeMap<String, Vec<Rc<Run>>>;
+
 /// Judges the runs of `request`, and under a base all that the branch has done to the ledger.
 pub fn gate(
     project: &Project,
@@ -31,449 +46,409 @@ pub fn gate(
     progress: &dyn Progress,
 ) -> Result<GateReport, ReviewError> {
     crate::record::recover(project, progress);
-    let mut branch = request
-        .base
-        .as_ref()
-        .map(|revision| Branch::compare(project, revision, progress))
+    match &request.base {
+        Some(revision) => gate_merge(project, revision, &request.runs, progress),
+        None => gate_runs(project, request, progress),
+    }
+}
+
+/// Judges the tree that merging the working tree into `revision` would give.
+fn gate_merge(
+    project: &Project,
+    revision: &str,
+    specs: &[String],
+    progress: &dyn Progress,
+) -> Result<GateReport, ReviewError> {
+    let mut repository = Repository::around(project);
+    let base_id = commit::resolve(&repository, revision)?;
+    let merge = merge(&mut repository, &base_id)?;
+    let (repository, store) = (&repository, project.store());
+    let base = Commit::open(repository, &base_id, store)?;
+    let fork = merge.fork.as_ref().filter(|id| **id != base_id);
+    let fork = fork
+        .map(|id| Commit::open(repository, id, store))
         .transpose()?;
-    let mut findings = branch
-        .as_mut()
-        .map(|branch| std::mem::take(&mut branch.findings))
-        .unwrap_or_default();
-    let mut project = project.clone();
-    if let Some(branch) = &branch {
-        let proposed = std::mem::replace(project.policy_mut(), branch.base.policy()?);
-        if proposed != *project.policy()
-            && branch
-                .fork()
-                .policy()
-                .is_ok_and(|policy| policy != proposed)
-        {
-            let warning = Finding::warning(
-                "policy-changed",
-                format!("this branch changes {POLICY_FILE}; the gate used the base's"),
-            );
-            findings.push(
-                warning.advise(
-                    "A new policy takes effect once it is merged, so propose it by itself.",
-                ),
-            );
-        }
+    let branch = Branch {
+        repository,
+        store,
+        base: &base,
+        fork: fork.as_ref().unwrap_or(&base),
+    };
+    let changes = branch.changes()?;
+    let too_shallow = || ReviewError::NoMergeBase {
+        revision: revision.to_owned(),
+    };
+    if merge.fork.is_none()
+        && repository.is_shallow()
+        && (!changes.deleted.is_empty() || doubts_a_baseline(&merge, repository))
+    {
+        return Err(too_shallow());
     }
 
-    let require_scores = request.require_scores || branch.is_some();
-    let mut gate = Gate {
-        project: &project,
-        branch: branch.as_ref(),
-        require_scores,
-        progress,
-        heads: OnceCell::new(),
-        judged: Vec::new(),
-        findings,
+    // `FETCH_HEAD` and `HEAD~1` may mean another commit by the time that the advice is followed.
+    let lasting_name = if revision.contains("HEAD") || revision.starts_with('-') {
+        &base_id[..12]
+    } else {
+        revision
     };
-    let mut given: BTreeMap<String, Vec<Run>> = BTreeMap::new();
-    // In an empty ledger, a required run's absence says more than that there is no latest.
-    let takes_latest = request.runs.is_empty()
-        && branch.is_none()
-        && (!gate.heads().is_empty() || gate.required_names().is_empty());
-    let latest = takes_latest.then(|| "@".to_owned());
-    for spec in request.runs.iter().chain(&latest) {
+    let advisor = Advisor::new(project, Some(lasting_name.to_owned()));
+    let mut findings = branch.findings(&changes, &advisor)?;
+    findings.extend(conflicts(&merge, repository, &advisor));
+    let mut project = project.clone();
+    let proposed_policy = std::mem::replace(project.policy_mut(), base.policy()?);
+    findings.extend(policy_change(
+        &proposed_policy,
+        project.policy(),
+        branch.fork,
+    ));
+
+    let records = MergedRecords::new(&project, Some(&base), &changes.added)?;
+    let tree = MergedTree::new(repository, Some(&base_id), &merge.incoming, progress);
+    let mut added = read_added(store, &changes.added, &mut findings, progress);
+    for run in added.values_mut().flatten() {
+        *run = Rc::new(records.with_patch(std::mem::take(Rc::make_mut(run))));
+    }
+    let in_base = base.baselines()?;
+    let at_fork = branch.fork.baselines()?;
+    let here = baselines::in_working_tree(repository, store, &at_fork)?;
+    let mut given = resolve(&project, specs, progress)?;
+
+    let gate = Gate::new(
+        &project,
+        Snapshot {
+            files: &tree,
+            records: &records,
+        },
+        &advisor,
+        true,
+    );
+    let required = required_names(project.policy(), &records);
+    let names = [&in_base, &at_fork, &here]
+        .into_iter()
+        .flat_map(BTreeMap::keys);
+    let names = names
+        .chain(added.keys())
+        .chain(given.keys())
+        .chain(&required)
+        .cloned()
+        .collect();
+    let mut report = gate.rule_on_all(names, findings, |judge, is_partner| {
+        let name = judge.name;
+        let mut baselines = Versions::default();
+        if judge.rules.retired != Some(true) {
+            (baselines.base, baselines.fork, baselines.here) =
+                (in_base.get(name), at_fork.get(name), here.get(name));
+        }
+        if let (Some(old), Some(new)) = (baselines.base, baselines.here) {
+            baselines.reason_fits =
+                old.run != new.run && baselines::reason_fits(repository, &base, name, old, new);
+        }
+        let case = Case {
+            baselines,
+            added: added.get(name).map_or(&[], Vec::as_slice),
+            given: given.remove(name).unwrap_or_default(),
+            is_required: is_partner || judge.rules.is_required(),
+            now: Timestamp::now(),
+        };
+        rule_on(judge, &case)
+    })?;
+    if tree.met_undetermined() {
+        return Err(too_shallow());
+    }
+
+    let added_runs: Vec<&Run> = added
+        .values()
+        .filter_map(|runs| Some(runs.first()?.as_ref()))
+        .collect();
+    report
+        .findings
+        .extend(sharing::warnings(repository, &added_runs));
+    report
+        .findings
+        .extend(sharing::other_projects(repository, &base));
+    report
+        .findings
+        .sort_by_key(|finding| Reverse(finding.level));
+    report.base = Some(base_id.clone());
+    Ok(report)
+}
+
+/// Whether a baseline differs from the base's, in a clone too shallow to show which side moved it.
+fn doubts_a_baseline(merge: &Merge, repository: &Repository) -> bool {
+    let mut doubtful = merge
+        .incoming
+        .keys()
+        .filter_map(|path| place_of(&repository.project_path(path)));
+    doubtful.any(|place| matches!(place, Place::Baseline(_)))
+}
+
+fn conflicts(merge: &Merge, repository: &Repository, advisor: &Advisor) -> Option<Finding> {
+    let conflicting = merge
+        .incoming
+        .iter()
+        .filter(|(_, incoming)| **incoming == Incoming::Conflict);
+    let paths: Vec<String> = conflicting
+        .map(|(path, _)| repository.project_path(path))
+        .collect();
+    if paths.is_empty() {
+        return None;
+    }
+    let warning = Finding::warning(
+        "conflict",
+        format!("the branch conflicts with its base in {}", some_of(&paths)),
+    );
+    Some(warning.advise(format!(
+        "Merge the base, and gate the result: {}",
+        advisor.merge()
+    )))
+}
+
+fn policy_change(proposed: &Policy, in_base: &Policy, fork: &Commit) -> Option<Finding> {
+    if proposed == in_base || !fork.policy().is_ok_and(|at_fork| at_fork != *proposed) {
+        return None;
+    }
+    let warning = Finding::warning(
+        "policy-changed",
+        format!("this branch changes {POLICY_FILE}; the gate used the base's"),
+    );
+    Some(warning.advise("A new policy takes effect once it is merged, so propose it by itself."))
+}
+
+/// With no base: judges the runs of `request`, or else the latest and the newest of each required name.
+fn gate_runs(
+    project: &Project,
+    request: &GateRequest,
+    progress: &dyn Progress,
+) -> Result<GateReport, ReviewError> {
+    let (repository, advisor) = (Repository::around(project), Advisor::new(project, None));
+    let (nothing_added, nothing_incoming) = (BTreeSet::new(), BTreeMap::new());
+    let records = MergedRecords::new(project, None, &nothing_added)?;
+    let tree = MergedTree::new(&repository, None, &nothing_incoming, progress);
+
+    let mut names = BTreeSet::new();
+    let mut specs = request.runs.clone();
+    if specs.is_empty() {
+        names = required_names(project.policy(), &records);
+        // In an empty ledger, a required run's absence says more than that there is no latest.
+        if names.is_empty() || !records.heads().is_empty() {
+            specs.push("@".to_owned());
+        }
+    }
+    let mut given = resolve(project, &specs, progress)?;
+    names.extend(given.keys().cloned());
+
+    let gate = Gate::new(
+        project,
+        Snapshot {
+            files: &tree,
+            records: &records,
+        },
+        &advisor,
+        request.require_scores,
+    );
+    gate.rule_on_all(names, Vec::new(), |judge, _| {
+        let mut runs = given.remove(judge.name).unwrap_or_default();
+        if runs.is_empty()
+            && let Some(newest) = records.heads().iter().find(|head| head.name == judge.name)
+        {
+            runs.push(Rc::new(records.open(&newest.id)?));
+        }
+        rule_on_runs(project, judge, runs)
+    })
+}
+
+/// With no base, a run is held to more than its own scores only if the policy has a table for its name.
+fn rule_on_runs(
+    project: &Project,
+    judge: &Judge,
+    runs: Vec<Rc<Run>>,
+) -> Result<Ruling, ReviewError> {
+    let mut ruling = Ruling::default();
+    if runs.is_empty() {
+        ruling.findings.push(missing_run(judge));
+    }
+    let has_rules = project.policy().rules(judge.name).is_some();
+    let mut baseline = None;
+    if has_rules && let Some(file) = project.store().baseline(judge.name)? {
+        baseline = open_baseline(judge, &file.run, &mut ruling.findings);
+    }
+    for run in runs {
+        let mut gated = judge.alone(&run)?;
+        let examine = || Candidate::new(judge.snapshot, &judge.rules, run.clone(), true);
+        if has_rules {
+            let candidate = examine();
+            let remedy = format!(
+                "Undo the change, or accept it: {}",
+                baseline_command(judge.name, run.id.as_ref(), true)
+            );
+            judge.freshness(&mut gated, &candidate);
+            judge.against(&mut gated, &run, baseline.as_deref(), &remedy);
+            let uncovered = baseline
+                .as_ref()
+                .and_then(|baseline| judge.coverage(&candidate, baseline));
+            add(&mut gated, uncovered.map(|failure| failure.advise(&remedy)));
+        } else if run
+            .id
+            .as_ref()
+            .is_some_and(|id| project.store().contains(id))
+        {
+            let candidate = examine();
+            if candidate.is_stale() {
+                add(
+                    &mut gated,
+                    [Finding {
+                        level: Level::Warning,
+                        ..judge.stale(&candidate)
+                    }],
+                );
+            }
+        }
+        ruling.judged.push(Judged { run, gated });
+    }
+    Ok(ruling)
+}
+
+fn resolve(
+    project: &Project,
+    specs: &[String],
+    progress: &dyn Progress,
+) -> Result<Named, ReviewError> {
+    let mut named = Named::new();
+    for spec in specs {
         for run in project.resolve_all(spec, progress)? {
-            given
+            named
                 .entry(run.manifest.name.clone())
                 .or_default()
-                .push(run);
+                .push(Rc::new(run));
         }
     }
-    gate.judge_all(given, request.runs.is_empty() || branch.is_some())?;
-    Ok(gate.report())
+    Ok(named)
 }
 
+/// The names that the policy requires. A pattern requires each name in the ledger that it matches, and at least one.
+fn required_names(policy: &Policy, records: &MergedRecords) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for pattern in policy.runs.keys() {
+        if policy.rules(pattern).and_then(|rules| rules.required) != Some(true) {
+            continue;
+        }
+        let known = if pattern.contains('*') {
+            records.heads()
+        } else {
+            &[]
+        };
+        let mut matching = known
+            .iter()
+            .map(|head| &head.name)
+            .filter(|name| matches_pattern(pattern, name))
+            .peekable();
+        if matching.peek().is_none() {
+            names.insert(pattern.clone());
+        }
+        names.extend(matching.cloned());
+    }
+    names.retain(|name| policy.rules(name).is_some_and(|rules| rules.is_required()));
+    names
+}
+
+/// What the judges of all names share.
 struct Gate<'a> {
-    project: &'a Project,
-    branch: Option<&'a Branch>,
+    policy: &'a Policy,
+    options: ledger_verify::Options<'a>,
+    snapshot: Snapshot<'a>,
+    advisor: &'a Advisor,
     require_scores: bool,
-    progress: &'a dyn Progress,
-    /// The whole ledger, newest first, which is listed only if it is needed.
-    heads: OnceCell<Vec<Head>>,
-    judged: Vec<Judged>,
-    findings: Vec<Finding>,
-}
-
-/// A run that speaks for a name.
-struct Judged {
-    name: String,
-    run: Run,
-    gated: GatedRun,
 }
 
 impl<'a> Gate<'a> {
-    /// Judges `given`; and with `whole`, every other name that the policy, the baselines or the branch bring in.
-    fn judge_all(
-        &mut self,
-        mut given: BTreeMap<String, Vec<Run>>,
-        whole: bool,
-    ) -> Result<(), ReviewError> {
-        let policy = self.project.policy();
-        let mut names: BTreeSet<String> = given.keys().cloned().collect();
-        let mut versions = [BTreeMap::new(), BTreeMap::new(), BTreeMap::new()];
-        if let Some(branch) = self.branch {
-            versions = [
-                branch.base.baselines()?,
-                branch.fork().baselines()?,
-                baselines::all(self.project.store())?,
-            ];
-            names.extend(
-                versions
-                    .iter()
-                    .flat_map(BTreeMap::keys)
-                    .chain(branch.added.keys())
-                    .cloned(),
-            );
+    fn new(
+        project: &'a Project,
+        snapshot: Snapshot<'a>,
+        advisor: &'a Advisor,
+        require_scores: bool,
+    ) -> Self {
+        Self {
+            policy: project.policy(),
+            options: project.options(),
+            snapshot,
+            advisor,
+            require_scores,
         }
-        if whole {
-            names.extend(self.required_names());
-        }
-        let partners = |name: &String| {
-            policy
-                .rules(name)
-                .and_then(|rules| rules.differs_from)
-                .unwrap_or_default()
-        };
-        let needed: BTreeSet<String> = names.iter().flat_map(partners).collect();
-
-        for name in names.union(&needed) {
-            let judge = self.judge(name);
-            let is_needed = needed.contains(name)
-                || judge.rules.required == Some(true) && judge.rules.retired != Some(true);
-            let given = given.remove(name).unwrap_or_default();
-            match self.branch {
-                Some(branch) => self.judge_on_branch(
-                    &judge,
-                    branch,
-                    given,
-                    versions.each_ref().map(|all| all.get(name)),
-                    is_needed,
-                )?,
-                None => self.judge_here(&judge, given)?,
-            }
-        }
-        for index in 0..self.judged.len() {
-            let Judged { name, run, gated } = &self.judged[index];
-            let (judge, mut gated) = (self.judge(name), gated.clone());
-            for other in partners(name).iter().filter(|other| *other != name) {
-                // A partner that has no run has been reported as missing.
-                if let Some(partner) = self.judged.iter().rfind(|judged| judged.name == *other) {
-                    judge.differs(&mut gated, run, other, &partner.run);
-                }
-            }
-            self.judged[index].gated = gated;
-        }
-        Ok(())
     }
 
-    fn judge<'n>(&self, name: &'n str) -> Judge<'n>
-    where
-        'a: 'n,
-    {
-        let rules = self.project.policy().rules(name).unwrap_or_default();
-        let base = self.branch.map(|branch| &branch.base);
+    fn judge<'j>(&'j self, name: &'j str) -> Judge<'j> {
         Judge {
-            project: self.project,
-            base,
+            snapshot: self.snapshot,
+            advisor: self.advisor,
             name,
-            rules,
+            rules: self.policy.rules(name).unwrap_or_default(),
+            options: &self.options,
             require_scores: self.require_scores,
-            progress: self.progress,
         }
     }
 
-    /// The names that the policy requires. A pattern requires each name in the ledger that it matches, and at least one.
-    fn required_names(&self) -> BTreeSet<String> {
-        let policy = self.project.policy();
-        let mut names = BTreeSet::new();
-        for pattern in policy.runs.keys().filter(|pattern| {
-            policy
-                .rules(pattern)
-                .is_some_and(|rules| rules.required == Some(true))
-        }) {
-            let known = if pattern.contains('*') {
-                self.heads()
-            } else {
-                &[]
-            };
-            let matching: BTreeSet<&String> = known
-                .iter()
-                .map(|head| &head.name)
-                .filter(|name| matches_pattern(pattern, name))
-                .collect();
-            names.extend(
-                if matching.is_empty() {
-                    BTreeSet::from([pattern])
-                } else {
-                    matching
+    /// The names from whose runs those of `name` must differ.
+    fn partners(&self, name: &str) -> Vec<String> {
+        self.policy
+            .rules(name)
+            .and_then(|rules| rules.differs_from)
+            .unwrap_or_default()
+    }
+
+    /// Rules on `names` and on their partners by `rule`, which is told whether a name is another's partner.
+    fn rule_on_all(
+        &self,
+        names: BTreeSet<String>,
+        mut findings: Vec<Finding>,
+        mut rule: impl FnMut(&Judge, bool) -> Result<Ruling, ReviewError>,
+    ) -> Result<GateReport, ReviewError> {
+        let partners: BTreeSet<String> =
+            names.iter().flat_map(|name| self.partners(name)).collect();
+        let mut rulings = BTreeMap::new();
+        for name in names.union(&partners) {
+            let ruling = rule(&self.judge(name), partners.contains(name))?;
+            findings.extend(ruling.findings);
+            rulings.insert(name, ruling.judged);
+        }
+
+        let mut runs = Vec::new();
+        for (name, judged) in &rulings {
+            for Judged { run, gated } in judged {
+                let mut gated = gated.clone();
+                for other in self.partners(name).iter().filter(|other| other != name) {
+                    // A partner that has no run has been reported as missing.
+                    if let Some(partner) = rulings.get(other).and_then(|judged| judged.last()) {
+                        self.judge(name)
+                            .differs(&mut gated, run, other, &partner.run);
+                    }
                 }
-                .into_iter()
-                .cloned(),
-            );
+                runs.push(gated);
+            }
         }
-        names.retain(|name| {
-            policy
-                .rules(name)
-                .is_some_and(|rules| rules.required == Some(true) && rules.retired != Some(true))
-        });
-        names
-    }
 
-    /// An entry that cannot be read is left out: under a base it has been reported, and it can only cause a failure.
-    fn heads(&self) -> &[Head] {
-        self.heads.get_or_init(|| {
-            self.project
-                .store()
-                .heads()
-                .map(|(heads, _)| heads)
-                .unwrap_or_default()
-        })
-    }
-
-    fn newest(&self, name: &str) -> Result<Option<Run>, ReviewError> {
-        self.heads()
+        let has_failure = findings
             .iter()
-            .find(|head| head.name == name)
-            .map(|head| self.load(&head.id))
-            .transpose()
-    }
-
-    /// The run `id`. It is the base's copy if the branch has damaged it, or parted before it was added.
-    fn load(&self, id: &Digest) -> Result<Run, ReviewError> {
-        let store = self.project.store();
-        let here = store.get(id).and_then(|sealed| sealed.open(id.short()));
-        let is_whole = |run: &Run| {
-            run.manifest
-                .blobs
-                .values()
-                .all(|blob| blob.local || store.path(&Place::Blob(blob.blake3.clone())).is_file())
-        };
-        match self.branch.filter(|branch| {
-            !here.as_ref().is_ok_and(is_whole) && branch.base.has(&Place::Entry(id.clone()))
-        }) {
-            Some(branch) => Ok(branch.base.run(id)?.open(id.short())?),
-            None => Ok(here?),
-        }
-    }
-
-    fn load_baseline(&mut self, name: &str, baseline: Option<&Baseline>) -> Option<Run> {
-        let error = match self.load(&baseline?.run) {
-            Ok(run) => return Some(run),
-            Err(error) => error,
-        };
-        let advice = format!(
-            "Commit the run's files in runs/, or set another: {}",
-            baselines::accept_command(name, None)
-        );
-        self.findings.push(
-            Finding::failure(
-                "missing",
-                format!("the baseline of {name} cannot be read: {error}"),
-            )
-            .advise(advice),
-        );
-        None
-    }
-
-    fn report_missing(&mut self, name: &str) {
-        let advice = format!(
-            "Record it, and commit runs/: {}",
-            record_command(name, None)
-        );
-        self.findings.push(
-            Finding::failure(
-                "missing-run",
-                format!("the policy requires a run named {name}, and there is none"),
-            )
-            .advise(advice),
-        );
-    }
-
-    /// With no base, a run is held to more than its own scores only if the policy has a table for its name.
-    fn judge_here(&mut self, judge: &Judge, mut runs: Vec<Run>) -> Result<(), ReviewError> {
-        let (name, store) = (judge.name, self.project.store());
-        if runs.is_empty() {
-            runs.extend(self.newest(name)?);
-        }
-        if runs.is_empty() {
-            self.report_missing(name);
-        }
-        let has_rules = self.project.policy().rules(name).is_some();
-        let baseline = if has_rules {
-            self.load_baseline(name, store.baseline(name)?.as_ref())
-        } else {
-            None
-        };
-        for run in runs {
-            let mut gated = judge.alone(&run)?;
-            if has_rules {
-                judge.freshness(&mut gated, &run)?;
-                judge.against(&mut gated, &run, baseline.as_ref());
-            } else if run.id.as_ref().is_some_and(|id| store.contains(id)) {
-                let findings = judge
-                    .tree()
-                    .freshness(&run)?
-                    .findings(&record_command(name, Some(&run)));
-                let stale = findings
-                    .into_iter()
-                    .filter(|finding| finding.level == Level::Failure);
-                add(
-                    &mut gated,
-                    stale.map(|finding| Finding {
-                        level: Level::Warning,
-                        ..finding
-                    }),
-                );
-            }
-            self.judged.push(Judged {
-                name: name.to_owned(),
-                run,
-                gated,
-            });
-        }
-        Ok(())
-    }
-
-    /// `versions` are the name's baseline at the base, at the fork and in the working tree.
-    fn judge_on_branch(
-        &mut self,
-        judge: &Judge,
-        branch: &Branch,
-        mut runs: Vec<Run>,
-        versions: [Option<&Baseline>; 3],
-        is_needed: bool,
-    ) -> Result<(), ReviewError> {
-        let name = judge.name;
-        let versions = if judge.rules.retired == Some(true) {
-            [None; 3]
-        } else {
-            versions
-        };
-        let proposal = baselines::proposed(name, versions)
-            .map_err(|finding| self.findings.push(finding))
-            .ok()
-            .flatten();
-        let proposed = self.load_baseline(name, proposal);
-        // Replacing a baseline is also the way out when the old one has been lost.
-        let old = if proposed.is_some() {
-            versions[0].and_then(|old| self.load(&old.run).ok())
-        } else {
-            self.load_baseline(name, versions[0])
-        };
-        let baseline = proposed.as_ref().or(old.as_ref());
-
-        let added = branch
-            .added
-            .get(name)
-            .map(Vec::as_slice)
-            .unwrap_or_default();
-        if let Some(newest) = added
-            .first()
-            .filter(|newest| runs.iter().all(|run| run.id.as_ref() != Some(&newest.id)))
-        {
-            runs.push(self.load(&newest.id)?);
-        }
-        if runs.is_empty() && (baseline.is_some() || is_needed) {
-            runs.extend(self.standing(judge, baseline)?);
-        }
-        if runs.is_empty() && is_needed {
-            self.report_missing(name);
-        }
-        let current: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
-        runs.splice(
-            ..0,
-            proposed
-                .iter()
-                .filter(|run| !current.contains(&run.id))
-                .cloned(),
-        );
-        let judged: Vec<_> = runs.iter().map(|run| run.id.clone()).collect();
-
-        for run in runs {
-            let mut gated = judge.alone(&run)?;
-            if current.contains(&run.id) {
-                judge.freshness(&mut gated, &run)?;
-            }
-            match proposal.filter(|proposal| Some(&proposal.run) == run.id.as_ref()) {
-                Some(proposal) => {
-                    gated.comparison = old.as_ref().map(|old| judge.comparison(&run, old));
-                    gated.accepted = Some(
-                        proposal
-                            .reason
-                            .clone()
-                            .unwrap_or_else(|| format!("the first baseline of {name}")),
-                    );
-                }
-                None => judge.against(&mut gated, &run, baseline),
-            }
-            if let Some((newest, older)) = added
-                .split_first()
-                .filter(|(newest, _)| Some(&newest.id) == run.id.as_ref())
-            {
-                gated.superseded = older
-                    .iter()
-                    .filter(|older| !judged.contains(&older.side.id))
-                    .map(|older| older.side.clone())
-                    .collect();
-                add(&mut gated, newest.may_not_supersede(older));
-            }
-            self.judged.push(Judged {
-                name: name.to_owned(),
-                run,
-                gated,
-            });
-        }
-        Ok(())
-    }
-
-    /// The run that speaks for a name to which the branch adds none: its baseline while that is fresh, else its newest.
-    fn standing(&self, judge: &Judge, baseline: Option<&Run>) -> Result<Option<Run>, ReviewError> {
-        match baseline {
-            Some(baseline) if judge.tree().freshness(baseline)?.vouches() => {
-                Ok(Some(baseline.clone()))
-            }
-            _ => {
-                let is_later = |run: &Run| {
-                    baseline.is_none_or(|baseline| run.manifest.saved > baseline.manifest.saved)
-                };
-                Ok(self
-                    .newest(judge.name)?
-                    .filter(is_later)
-                    .or(baseline.cloned()))
-            }
-        }
-    }
-
-    fn report(mut self) -> GateReport {
-        let runs: Vec<GatedRun> = self.judged.into_iter().map(|judged| judged.gated).collect();
-        let failed = self
-            .findings
+            .any(|finding| finding.level == Level::Failure);
+        let worst = runs
             .iter()
-            .any(|finding| finding.level == Level::Failure)
-            .then_some(Decision::Fail);
-        let decision = runs.iter().map(|run| run.decision).chain(failed).max().unwrap_or_else(|| {
+            .map(|run| run.decision)
+            .chain(has_failure.then_some(Decision::Fail))
+            .max();
+        if worst.is_none() {
             let warning = Finding::warning(
                 "nothing-checked",
                 "the branch adds no run, and no name has a baseline or is required",
             );
-            self.findings.push(
-                warning.advise("Record a run, make it a baseline with `ledger baseline NAME @`, and commit runs/."),
-            );
-            Decision::Unchecked
-        });
-        self.findings
-            .sort_by_key(|finding| std::cmp::Reverse(finding.level));
-        GateReport {
-            decision,
-            base: self.branch.map(|branch| branch.base.id.clone()),
-            runs,
-            findings: self.findings,
+            findings.push(warning.advise(
+                "Record a run, make it a baseline with `ledger baseline NAME @`, and commit runs/.",
+            ));
         }
+        findings.sort_by_key(|finding| Reverse(finding.level));
+        Ok(GateReport {
+            decision: worst.unwrap_or(Decision::Unchecked),
+            base: None,
+            runs,
+            findings,
+        })
     }
 }

@@ -1,325 +1,345 @@
 //! What a branch has done to the ledger since it left its base.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use ledger_schemas::{
-    Digest, Finding, Level, Link, Progress, Readouts, Relation, Run, Shard, Side, Silent, Unit,
-};
-use ledger_store::{FOLDER, Place, Store};
+use ledger_schemas::{Digest, Finding, Level, Progress, Relation, Run, Silent, Unit};
+use ledger_store::{FOLDER, Place, Store, texts_blob};
 
-use super::commit::{Commit, git, path_of, place_of};
-use super::{ReviewError, some_of, word};
-use crate::Project;
+use super::advice::Advisor;
+use super::commit::{Commit, path_of, place_of};
+use super::dependencies::has_link;
+use super::git::{Repository, fields, literal};
+use super::records::without_values;
+use super::{ReviewError, some_of};
 
 /// How far ahead the clock of a recording machine may be.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
+/// The most paths that a suggested command lists one by one.
+const PATHS_IN_A_COMMAND: usize = 8;
+const NEVER_EDITED: &str =
+    "A record is never edited: restore it as it was recorded, or record a new run.";
 
-/// The working tree, beside the commit that it is to be merged into.
-pub(super) struct Branch {
-    pub base: Commit,
-    /// Where the two parted, unless that is the base itself or cannot be told.
-    fork: Option<Commit>,
-    /// The runs that are not in the base, by name, the newest first.
-    pub added: BTreeMap<String, Vec<Added>>,
-    pub findings: Vec<Finding>,
+/// The working tree's ledger, beside that of the commit that it is to be merged into.
+pub(super) struct Branch<'a> {
+    pub repository: &'a Repository,
+    pub store: &'a Store,
+    pub base: &'a Commit<'a>,
+    /// Where the two parted; the base itself if that cannot be told.
+    pub fork: &'a Commit<'a>,
 }
 
-/// A run that the branch adds.
-pub(super) struct Added {
-    pub id: Digest,
-    pub side: Side,
-    saved: Option<Timestamp>,
-    shard: Option<Shard>,
-    links: Vec<Link>,
+/// How the records that the branch started with have fared, and which it adds.
+#[derive(Default)]
+pub(super) struct Changes {
+    pub added: BTreeSet<Digest>,
+    pub deleted: Vec<String>,
+    rewritten: Vec<String>,
 }
 
-impl Added {
-    /// Why this run cannot stand for the `older` ones of its name, if it cannot.
-    pub fn may_not_supersede(&self, older: &[Added]) -> Option<Finding> {
-        let is_sibling = |other: &&Added| {
-            let shares = self.shard.as_ref().zip(other.shard.as_ref());
-            shares.is_some_and(|(ours, theirs)| {
-                ours.index != theirs.index && ours.count == theirs.count
-            })
-        };
-        let is_broken_repeat = |other: &&Added| {
-            other.side.summary.non_finite > 0 && self.is_linked(Relation::Repeats, other)
-        };
-        let (id, message, advice) = if let Some(other) = older.iter().find(is_sibling) {
-            let message = format!(
-                "this run and {} are shares of one whole, and neither speaks for it",
-                other.id.short()
-            );
-            (
-                "unmerged",
-                message,
-                "Join the shares with `ledger merge`, and commit runs/.",
-            )
-        } else if let Some(other) = older.iter().find(is_broken_repeat) {
-            let message = format!("its repeat {} holds NaN or infinity", other.id.short());
-            (
-                "non-finite",
-                message,
-                "The fault comes and goes: find it, and then record the run again.",
-            )
-        } else {
-            let saved = self
-                .saved
-                .filter(|saved| !older.is_empty() && *saved > Timestamp::now() + CLOCK_SKEW)?;
-            let message =
-                format!("the run is dated {saved:.0}, in the future, so it may hide newer runs");
-            (
-                "future-run",
-                message,
-                "Set the recording machine's clock, take this run out of the branch, and record it again.",
-            )
-        };
-        Some(Finding::failure(id, message).advise(advice))
-    }
-
-    fn is_linked(&self, relation: Relation, other: &Added) -> bool {
-        self.links
-            .iter()
-            .any(|link| link.relation == relation && link.run == other.id)
-    }
-
-    /// A replay only scores another run's tokens again, so it does not supersede that run.
-    fn rank(&self) -> (bool, Option<Timestamp>, &Digest) {
-        (
-            self.links
-                .iter()
-                .all(|link| link.relation != Relation::Replays),
-            self.saved,
-            &self.id,
-        )
-    }
-}
-
-impl Branch {
-    pub fn compare(
-        project: &Project,
-        revision: &str,
-        progress: &dyn Progress,
-    ) -> Result<Self, ReviewError> {
-        let (root, store) = (project.root(), project.store());
-        let base = Commit::find(root, revision)?;
-        let parted = git(root, &["merge-base", &base.id, "HEAD"]).ok();
-        let fork = parted
-            .as_ref()
-            .filter(|id| **id != base.id)
-            .map(|id| Commit::find(root, id))
-            .transpose()?;
-        let mut branch = Self {
-            base,
-            fork,
-            added: BTreeMap::new(),
-            findings: Vec::new(),
-        };
-
-        // Git would take a replaced entry for a renamed one.
-        let changes = git(
-            root,
-            &[
-                "diff",
-                "--name-status",
-                "-z",
-                "--no-renames",
-                "--no-ext-diff",
-                "--no-relative",
-                &branch.fork().id,
-                "--",
-                FOLDER,
-            ],
-        )?;
-        let fields: Vec<&str> = changes.split('\0').collect();
-        let mut ids = BTreeSet::from_iter(store.ids()?);
-        let (mut deleted, mut rewritten, mut rewritten_blobs) =
-            (Vec::new(), Vec::new(), Vec::new());
-        for &[status, path] in fields.as_chunks().0 {
-            match (status, place_of(path)) {
-                (_, None | Some(Place::Baseline(_))) => {}
+impl Branch<'_> {
+    pub fn changes(&self) -> Result<Changes, ReviewError> {
+        let mut changes = Changes::default();
+        changes.added.extend(self.store.ids()?);
+        let redacted = self.redacted_blobs()?;
+        let mut touched_blobs = Vec::new();
+        for (status, place) in self.differences()? {
+            let path = path_of(&place);
+            match (status.as_str(), place) {
+                (_, Place::Baseline(_)) => {}
                 // A sparse checkout may leave an added entry out of the working tree.
-                ("A", Some(Place::Entry(id))) => _ = ids.insert(id),
+                ("A", Place::Entry(id)) => _ = changes.added.insert(id),
                 ("A", _) => {}
-                ("D", _) => deleted.push(path),
-                // A formatter changes an entry's bytes, but not what its id covers.
-                ("M", Some(Place::Entry(id))) if store.get(&id).is_ok() => {}
-                ("M", Some(Place::Blob(_))) => rewritten_blobs.push(path),
-                _ => rewritten.push(path),
+                ("D", Place::Blob(hash)) if redacted.contains(&hash) => {}
+                ("D", _) => changes.deleted.push(path),
+                // A formatter changes a file's bytes, but not what its hash covers.
+                ("M", Place::Entry(id)) if self.store.get(&id).is_ok() => {}
+                ("M", Place::Vouch(..) | Place::Redaction(..)) => {}
+                ("M", Place::Blob(_)) => touched_blobs.push(path),
+                _ => changes.rewritten.push(path),
             }
         }
         // Nor does packing a blob again, or mending a damaged one, alter a record.
-        if !rewritten_blobs.is_empty()
-            && store
-                .check(&Silent)?
-                .findings
-                .iter()
-                .any(|finding| finding.level == Level::Failure)
-        {
-            rewritten.extend(rewritten_blobs);
+        if !touched_blobs.is_empty() && self.store.check(&Silent)?.findings.iter().any(is_failure) {
+            changes.rewritten.extend(touched_blobs);
         }
-        let is_shallow = || {
-            git(root, &["rev-parse", "--is-shallow-repository"])
-                .is_ok_and(|answer| answer == "true")
-        };
-        if parted.is_none() && !deleted.is_empty() && is_shallow() {
-            return Err(ReviewError::NoMergeBase {
-                revision: revision.to_owned(),
-            });
-        }
-        branch.report(
-            "deleted",
-            &deleted,
-            "A record is never deleted, not even by `git revert`",
-        );
-        branch.report(
-            "rewritten",
-            &rewritten,
-            "A record is never edited: record a new run instead",
-        );
-
-        let is_old = |id: &Digest| {
-            [&branch.base, branch.fork()]
-                .iter()
-                .any(|commit| commit.has(&Place::Entry(id.clone())))
-        };
-        let ids: Vec<Digest> = ids.into_iter().filter(|id| !is_old(id)).collect();
-        branch.read_added(store, &ids, progress);
-        branch.note_withdrawn(project);
-        Ok(branch)
-    }
-
-    /// The commit whose records the branch started with.
-    pub fn fork(&self) -> &Commit {
-        self.fork.as_ref().unwrap_or(&self.base)
-    }
-
-    fn report(&mut self, what: &str, paths: &[&str], rule: &str) {
-        let restore = match paths {
-            [] => return,
-            [_] | [_, _] | [_, _, _] => paths
-                .iter()
-                .map(|path| word(path))
-                .collect::<Vec<_>>()
-                .join(" "),
-            _ => format!("{FOLDER} ':!{FOLDER}/baselines'"),
-        };
-        let advice = format!(
-            "{rule}. Restore it: `git checkout {:.12} -- {restore}`",
-            self.fork().id
-        );
-        self.findings.push(
-            Finding::failure(what, format!("this branch has {what} {}", some_of(paths)))
-                .advise(advice),
-        );
-    }
-
-    /// Reads and checks every added run, since a damaged one would stay in the ledger even if it is superseded.
-    fn read_added(&mut self, store: &Store, ids: &[Digest], progress: &dyn Progress) {
-        progress.start("checking new runs", Some(ids.len() as u64), Unit::Items);
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let read = |ids: &[Digest]| {
-            ids.iter()
-                .map(|id| read_entry(store, id))
-                .inspect(|_| progress.advance(1))
-                .collect::<Vec<_>>()
-        };
-        let entries: Vec<_> = std::thread::scope(|scope| {
-            let parts: Vec<_> = ids
-                .chunks(ids.len().div_ceil(threads).max(1))
-                .map(|part| scope.spawn(move || read(part)))
-                .collect();
-            parts
-                .into_iter()
-                .flat_map(|part| {
-                    part.join()
-                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                })
-                .collect()
+        changes.added.retain(|id| {
+            !self.base.has(&Place::Entry(id.clone())) && !self.fork.has(&Place::Entry(id.clone()))
         });
-        progress.finish();
-        for entry in entries {
-            match entry {
-                Ok(added) => self
-                    .added
-                    .entry(added.side.name.clone())
-                    .or_default()
-                    .push(added),
-                Err(faults) => self.findings.extend(faults),
+        Ok(changes)
+    }
+
+    /// Each file of the ledger that is not as the fork has it, with git's letter for how.
+    fn differences(&self) -> Result<Vec<(String, Place)>, ReviewError> {
+        if self.fork.prefix != self.repository.prefix {
+            // The branch has moved the project, so git would call every file deleted. Each is checked by its hash instead.
+            let status = |place: &Place| {
+                if self.store.path(place).is_file() {
+                    "M"
+                } else {
+                    "D"
+                }
+            };
+            let is_checked =
+                |place: &&Place| !matches!(place, Place::Signature(..)) || status(place) == "D";
+            return Ok(self
+                .fork
+                .places()
+                .filter(is_checked)
+                .map(|place| (status(place).to_owned(), place.clone()))
+                .collect());
+        }
+        // Git would take a replaced entry for a renamed one.
+        let diff = [
+            "diff",
+            "--name-status",
+            "-z",
+            "--no-renames",
+            "--no-ext-diff",
+            &self.fork.id,
+            "--",
+            &self.pathspec(),
+        ];
+        let printed = self.repository.ask(diff)?;
+        let printed: Vec<&str> = fields(&printed).collect();
+        let difference = |&[status, path]: &[&str; 2]| {
+            Some((
+                status.to_owned(),
+                place_of(&self.repository.project_path(path))?,
+            ))
+        };
+        Ok(printed
+            .as_chunks()
+            .0
+            .iter()
+            .filter_map(difference)
+            .collect())
+    }
+
+    fn pathspec(&self) -> String {
+        literal(&self.repository.path_of(FOLDER))
+    }
+
+    /// The blobs that `ledger redact` has removed. A redaction counts only for the texts of the run that it names.
+    fn redacted_blobs(&self) -> Result<BTreeSet<Digest>, ReviewError> {
+        let mut blobs = BTreeSet::new();
+        for redaction in self.store.redactions()?.into_iter().flatten() {
+            if self
+                .store
+                .get(&redaction.run)
+                .is_ok_and(|run| texts_blob(run.manifest()) == Some(&redaction.blob))
+            {
+                blobs.insert(redaction.blob);
             }
         }
-        self.added
-            .values_mut()
-            .for_each(|runs| runs.sort_by(|a, b| b.rank().cmp(&a.rank())));
+        Ok(blobs)
+    }
+
+    /// The failures for records that were deleted or rewritten, and notes on those that were withdrawn or redacted.
+    pub fn findings(
+        &self,
+        changes: &Changes,
+        advisor: &Advisor,
+    ) -> Result<Vec<Finding>, ReviewError> {
+        let mut findings = Vec::new();
+        let faults = [
+            (
+                "deleted",
+                &changes.deleted,
+                "A record is never deleted, not even by a revert",
+            ),
+            (
+                "rewritten",
+                &changes.rewritten,
+                "A record is never edited: record a new run instead",
+            ),
+        ];
+        for (what, paths, rule) in faults.into_iter().filter(|(_, paths, _)| !paths.is_empty()) {
+            let failure =
+                Finding::failure(what, format!("this branch has {what} {}", some_of(paths)));
+            findings.push(failure.advise(format!(
+                "{rule}. Restore it: {}",
+                self.restore_command(paths, advisor)
+            )));
+        }
+        let vouches = self.store.vouches()?.into_iter().filter_map(Result::err);
+        let redactions = self.store.redactions()?;
+        for error in vouches.map(|error| error.to_string()).chain(
+            redactions
+                .iter()
+                .filter_map(|found| Some(found.as_ref().err()?.to_string())),
+        ) {
+            findings.push(Finding::failure("altered", error).advise(NEVER_EDITED));
+        }
+        let is_old = |blob: &Digest| {
+            self.base
+                .places()
+                .any(|place| matches!(place, Place::Redaction(old, _) if old == blob))
+        };
+        for redaction in redactions
+            .iter()
+            .flatten()
+            .filter(|redaction| !is_old(&redaction.blob))
+        {
+            let message = format!(
+                "this branch redacts the source and patch of run {}: {}",
+                redaction.run.short(),
+                redaction.reason
+            );
+            findings.push(Finding::note("redacted", message));
+        }
+        findings.extend(self.withdrawn());
+        Ok(findings)
+    }
+
+    fn restore_command(&self, paths: &[String], advisor: &Advisor) -> String {
+        let paths = if paths.len() <= PATHS_IN_A_COMMAND {
+            paths
+                .iter()
+                .map(|path| advisor.path(path))
+                .collect::<Vec<_>>()
+                .join(" ")
+        } else {
+            format!(
+                "{} ':!'{}",
+                advisor.path(FOLDER),
+                advisor.path(&format!("{FOLDER}/baselines"))
+            )
+        };
+        format!("`git checkout {:.12} -- {paths}`", self.fork.id)
     }
 
     /// A run that was committed and then removed shows at neither end of the branch.
-    fn note_withdrawn(&mut self, project: &Project) {
+    fn withdrawn(&self) -> Option<Finding> {
         let range = format!("{}..HEAD", self.base.id);
         let log = [
             "log",
             "--format=",
             "--name-only",
+            "-z",
             "--no-renames",
             "--diff-filter=D",
             "--no-show-signature",
             &range,
             "--",
-            FOLDER,
+            &self.pathspec(),
         ];
-        let removed = git(project.root(), &log).unwrap_or_default();
-        let is_gone = |place: &Place| matches!(place, Place::Entry(id) if !project.store().contains(id) && !self.fork().has(place));
-        let paths: Vec<String> = removed
-            .lines()
-            .filter_map(place_of)
-            .filter(is_gone)
-            .map(|place| path_of(&place))
-            .collect();
-        if !paths.is_empty() {
-            let warning = Finding::warning(
-                "withdrawn",
-                format!(
-                    "this branch committed {} and then removed it",
-                    some_of(&paths)
-                ),
-            );
-            self.findings.push(warning.advise(
-                "Ask why: a failing run need not be removed, since a newer run supersedes it.",
-            ));
+        let removed = self.repository.ask(log).ok()?;
+        let mut paths = Vec::new();
+        for path in fields(&removed).map(|path| self.repository.project_path(path)) {
+            if let Some(place @ Place::Entry(_)) = place_of(&path)
+                && !self.store.path(&place).is_file()
+                && !self.fork.has(&place)
+            {
+                paths.push(path);
+            }
         }
+        if paths.is_empty() {
+            return None;
+        }
+        let message = format!(
+            "this branch committed {} and then removed it",
+            some_of(&paths)
+        );
+        let advice =
+            "Ask why: a failing run need not be removed, since a run of mended code supersedes it.";
+        Some(Finding::warning("withdrawn", message).advise(advice))
     }
 }
 
-fn read_entry(store: &Store, id: &Digest) -> Result<Added, Vec<Finding>> {
-    let advice = "A record is never edited: restore it as it was recorded, or record a new run.";
-    let sealed = store
-        .get(id)
-        .map_err(|error| vec![Finding::failure("altered", error.to_string()).advise(advice)])?;
-    let faults: Vec<_> = store
-        .check_run(&sealed)
-        .into_iter()
-        .filter(|finding| finding.level == Level::Failure)
-        .collect();
-    if !faults.is_empty() {
-        return Err(faults);
-    }
-    let manifest = sealed.manifest().clone();
-    let (shard, links) = (manifest.shard.clone(), manifest.links.clone());
-    let saved = manifest.saved.as_ref().and_then(|time| time.parse().ok());
-    let (label, readouts) = (id.short().to_owned(), Readouts::Withheld(String::new()));
-    let side = ledger_verify::facts::side(&Run {
-        label,
-        id: Some(id.clone()),
-        manifest,
-        readouts,
-        ..Run::default()
+fn is_failure(finding: &Finding) -> bool {
+    finding.level == Level::Failure
+}
+
+/// Reads and checks every added run, since a damaged one would stay in the ledger even if it is superseded.
+///
+/// Returns them by name and newest first, without their values. The faults go to `findings`.
+pub(super) fn read_added(
+    store: &Store,
+    ids: &BTreeSet<Digest>,
+    findings: &mut Vec<Finding>,
+    progress: &dyn Progress,
+) -> BTreeMap<String, Vec<Rc<Run>>> {
+    progress.start("checking new runs", Some(ids.len() as u64), Unit::Items);
+    let ids: Vec<&Digest> = ids.iter().collect();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let read_part = |part: &[&Digest]| {
+        let entries = part.iter().map(|id| read_entry(store, id));
+        entries.inspect(|_| progress.advance(1)).collect::<Vec<_>>()
+    };
+    let entries: Vec<_> = std::thread::scope(|scope| {
+        let parts = ids.chunks(ids.len().div_ceil(threads).max(1));
+        let readers: Vec<_> = parts
+            .map(|part| scope.spawn(move || read_part(part)))
+            .collect();
+        let finished = readers.into_iter().map(|reader| reader.join());
+        finished
+            .flat_map(|part| part.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
     });
-    Ok(Added {
-        id: id.clone(),
-        side,
-        saved,
-        shard,
-        links,
-    })
+    progress.finish();
+
+    let mut added: BTreeMap<String, Vec<Rc<Run>>> = BTreeMap::new();
+    for entry in entries {
+        match entry {
+            Ok(run) => added
+                .entry(run.manifest.name.clone())
+                .or_default()
+                .push(Rc::new(run)),
+            Err(faults) => findings.extend(faults),
+        }
+    }
+    for runs in added.values_mut() {
+        // A replay only scores another run's tokens again, so it comes after every other run.
+        runs.sort_by_cached_key(|run| {
+            (
+                has_link(run, Relation::Replays),
+                Reverse((saved(run), run.id.clone())),
+            )
+        });
+    }
+    added
+}
+
+fn read_entry(store: &Store, id: &Digest) -> Result<Run, Vec<Finding>> {
+    let sealed = store.get(id).map_err(|error| {
+        vec![Finding::failure("altered", error.to_string()).advise(NEVER_EDITED)]
+    })?;
+    let mut faults = store.check_run(&sealed);
+    faults.retain(is_failure);
+    if faults.is_empty() {
+        Ok(without_values(&sealed))
+    } else {
+        Err(faults)
+    }
+}
+
+fn saved(run: &Run) -> Option<Timestamp> {
+    run.manifest.saved.as_ref()?.parse().ok()
+}
+
+/// Why `run` cannot stand for the `others` that the branch adds under its name, if it cannot.
+pub(super) fn cannot_supersede(run: &Run, others: &[&Run], now: Timestamp) -> Option<Finding> {
+    let is_sibling = |other: &&&Run| match (&run.manifest.shard, &other.manifest.shard) {
+        (Some(ours), Some(theirs)) => ours.index != theirs.index && ours.count == theirs.count,
+        _ => false,
+    };
+    if let Some(other) = others.iter().find(is_sibling) {
+        let message = format!(
+            "this run and {} are shards of one whole, and neither speaks for it",
+            other.label
+        );
+        let advice = format!(
+            "Join the shards, and commit runs/: `ledger merge {}`",
+            super::quoting::word(&run.manifest.name)
+        );
+        return Some(Finding::failure("unmerged", message).advise(advice));
+    }
+    let saved = saved(run).filter(|saved| !others.is_empty() && *saved > now + CLOCK_SKEW)?;
+    let message = format!("the run is dated {saved:.0}, in the future, so it may hide newer runs");
+    let advice =
+        "Set the recording machine's clock, take this run out of the branch, and record it again.";
+    Some(Finding::failure("future-run", message).advise(advice))
 }

@@ -1,7 +1,7 @@
 //! A run as an in-toto Statement with SLSA provenance. It is an export: SLSA has no way to say "unknown".
 
 use ledger_probe::sha256_bytes;
-use ledger_schemas::{Facts, Progress, Run};
+use ledger_schemas::{FactKey, Facts, Group, Progress, Run};
 use serde_json::{Map, Value, json};
 
 use crate::{Error, Project, history, redact};
@@ -10,19 +10,24 @@ use crate::{Error, Project, history, redact};
 const BUILD_TYPE: &str = "urn:inference-ledger:run:v1";
 const BUILDER: &str = "urn:inference-ledger:self-recorded";
 /// The facts that the caller chose.
-const EXTERNAL: &[&str] = &["settings.", "env.", "model.id", "model.adapter.id"];
-/// The facts about the platform.
-const INTERNAL: &[&str] = &[
-    "gpu.",
-    "cuda.",
-    "cpu.",
-    "os.",
-    "container.",
-    "python.",
-    "engine.",
-    "libraries.",
-    "server.",
+const EXTERNAL: [FactKey; 4] = [
+    FactKey::Whole(Group::Settings),
+    FactKey::Whole(Group::Variables),
+    FactKey::ModelId,
+    FactKey::AdapterId,
 ];
+/// The facts about the platform, beside those of a server.
+const INTERNAL: [Group; 8] = [
+    Group::Gpu,
+    Group::Cuda,
+    Group::Cpu,
+    Group::Os,
+    Group::Container,
+    Group::Python,
+    Group::Engine,
+    Group::Libraries,
+];
+const COMMIT_DIGITS: usize = 40;
 
 /// The provenance statement of the run that `spec` names. Its subjects are the run's outputs and readouts.
 pub fn in_toto(project: &Project, spec: &str, progress: &dyn Progress) -> Result<Value, Error> {
@@ -31,7 +36,7 @@ pub fn in_toto(project: &Project, spec: &str, progress: &dyn Progress) -> Result
     let (manifest, facts) = (&run.manifest, &run.manifest.facts);
 
     let mut subjects: Vec<Value> = facts
-        .under("output.files")
+        .under(Group::OutputFiles)
         .filter_map(|(name, digest)| file(name, digest))
         .collect();
     if !run.sequences().is_empty() {
@@ -47,31 +52,26 @@ pub fn in_toto(project: &Project, spec: &str, progress: &dyn Progress) -> Result
         ));
     }
 
-    let mut internal = parameters(facts, INTERNAL);
+    let mut internal = parameters(facts, is_internal);
     internal.insert("outcome".to_owned(), manifest.outcome.status.name().into());
     internal.insert(
         "unknown".to_owned(),
         facts.unknown().collect::<Vec<_>>().into_iter().collect(),
     );
-    let mut external = parameters(facts, EXTERNAL);
+    let mut external = parameters(facts, is_external);
     external.insert("name".to_owned(), manifest.name.as_str().into());
-    let times = [
+    let mut metadata = Map::new();
+    if let Some(id) = &run.id {
+        metadata.insert("invocationId".to_owned(), id.as_str().into());
+    }
+    for (key, time) in [
         ("startedOn", &manifest.started),
         ("finishedOn", &manifest.saved),
-    ]
-    .into_iter();
-    let times = times.filter_map(|(key, time)| {
-        Some((
-            key,
-            format!("{:.0}", time.as_ref()?.parse::<jiff::Timestamp>().ok()?),
-        ))
-    });
-    let metadata: Value = run
-        .id
-        .iter()
-        .map(|id| ("invocationId", id.to_string()))
-        .chain(times)
-        .collect();
+    ] {
+        if let Some(Ok(time)) = time.as_ref().map(|time| time.parse::<jiff::Timestamp>()) {
+            metadata.insert(key.to_owned(), format!("{time:.0}").into());
+        }
+    }
 
     Ok(json!({
         "_type": "https://in-toto.io/Statement/v1",
@@ -89,13 +89,50 @@ pub fn in_toto(project: &Project, spec: &str, progress: &dyn Progress) -> Result
     }))
 }
 
-fn parameters(facts: &Facts, starts: &[&str]) -> Map<String, Value> {
-    let chosen = facts
+fn is_external(key: &FactKey) -> bool {
+    EXTERNAL.iter().any(|chosen| match chosen {
+        FactKey::Whole(group) => key.is_in(*group),
+        chosen => key == chosen,
+    })
+}
+
+fn is_internal(key: &FactKey) -> bool {
+    matches!(key, FactKey::Server(_)) || INTERNAL.iter().any(|group| key.is_in(*group))
+}
+
+fn parameters(facts: &Facts, is_wanted: fn(&FactKey) -> bool) -> Map<String, Value> {
+    let wanted = facts
         .seen()
-        .filter(|(path, _)| starts.iter().any(|start| path.starts_with(start)));
-    chosen
+        .filter(|(path, _)| is_wanted(&FactKey::parse(path)));
+    wanted
         .map(|(path, value)| (path.to_owned(), value.clone()))
         .collect()
+}
+
+/// Whether the fact `key` is the SHA-256 digest of something that went into the run.
+fn is_digest_of_dependency(key: &FactKey) -> bool {
+    let of_any_model = if key.is_in(Group::Models) {
+        key.general()
+    } else {
+        key.clone()
+    };
+    let is_model_file =
+        of_any_model.is_in(Group::Model) && of_any_model.to_string().contains(".files.");
+    is_model_file
+        || [
+            FactKey::RunnerDigest,
+            FactKey::GitPatch,
+            FactKey::ChatTemplate,
+        ]
+        .contains(&of_any_model)
+        || [
+            Group::CodeFiles,
+            Group::InputFiles,
+            Group::InputFolders,
+            Group::Locks,
+        ]
+        .iter()
+        .any(|group| key.is_in(*group))
 }
 
 fn file(name: &str, digest: &Value) -> Option<Value> {
@@ -111,49 +148,35 @@ fn dependencies(run: &Run) -> Vec<Value> {
     let commit =
         |name: &str, commit: &str| json!({ "name": name, "digest": { "gitCommit": commit } });
     let mut dependencies = Vec::new();
-    if let Some(mut source) = facts.text("git.commit").map(|id| commit("source", id)) {
+    if let Some(id) = facts.text(FactKey::GitCommit) {
+        let mut source = commit("source", id);
         if let Some(remote) = facts
-            .text("git.remote")
+            .text(FactKey::GitRemote)
             .filter(|remote| remote.contains("://"))
         {
             source["uri"] = format!("git+{remote}").into();
         }
         dependencies.push(source);
     }
-    dependencies.extend(
-        facts
-            .under("git.submodules")
-            .filter_map(|(path, id)| Some(commit(path, id.as_str()?))),
-    );
-    let revision = facts.text("model.revision").filter(|id| id.len() == 40);
-    dependencies.extend(
-        facts
-            .text("model.id")
-            .zip(revision)
-            .map(|(model, id)| commit(model, id)),
-    );
-    let is_sha256 = |path: &str| {
-        [
-            "code.runner_sha256",
-            "code.files.",
-            "input.files.",
-            "git.patch",
-            "locks.",
-        ]
-        .iter()
-        .any(|start| path.starts_with(start))
-            || path.starts_with("model")
-                && (path.contains(".files.") || path.ends_with(".chat_template"))
-    };
-    dependencies.extend(
-        facts
-            .seen()
-            .filter(|(path, _)| is_sha256(path))
-            .filter_map(|(path, digest)| file(path, digest)),
-    );
-    let package = |(name, version): (&str, &Value)| {
-        Some(json!({ "uri": format!("pkg:pypi/{name}@{}", version.as_str()?.replace('+', "%2B")) }))
-    };
-    dependencies.extend(facts.under("packages").filter_map(package));
+    for (path, id) in facts.under(Group::Submodules) {
+        dependencies.extend(id.as_str().map(|id| commit(path, id)));
+    }
+    if let Some(model) = facts.text(FactKey::ModelId)
+        && let Some(revision) = facts.text(FactKey::ModelRevision)
+        && revision.len() == COMMIT_DIGITS
+    {
+        dependencies.push(commit(model, revision));
+    }
+    for (path, digest) in facts.seen() {
+        if is_digest_of_dependency(&FactKey::parse(path)) {
+            dependencies.extend(file(path, digest));
+        }
+    }
+    for (name, version) in facts.under(Group::Packages) {
+        if let Some(version) = version.as_str() {
+            dependencies
+                .push(json!({ "uri": format!("pkg:pypi/{name}@{}", version.replace('+', "%2B")) }));
+        }
+    }
     dependencies
 }

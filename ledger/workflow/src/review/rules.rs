@@ -1,57 +1,86 @@
 //! The rules of `ledger.toml` that a run's facts decide. A fact that is unknown never satisfies one.
 
-use ledger_schemas::{Bounds, Class, Fact, Finding, Readouts, Report, Rules, Run, matches_pattern};
+use ledger_schemas::{
+    Bounds, Class, Fact, FactKey, FactPath, Finding, Group, Readouts, Report, Rules, Run,
+    matches_pattern,
+};
 use serde_json::Value;
 
+use super::dependencies::strings;
 use super::some_of;
 
+/// Git's own shortest abbreviation of a commit.
 const SHORTEST_REVISION: usize = 7;
+
+const MEND_OR_RELAX: &str = "Find what moved it, or first merge a new limit in ledger.toml.";
 
 /// The rules that concern `run` alone.
 pub(super) fn absolute(run: &Run, rules: &Rules) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(
-        [
-            rows(run, rules),
-            clean_tree(run, rules),
-            model_revision(run, rules),
-        ]
-        .into_iter()
-        .flatten(),
-    );
-    findings.extend(
-        rules
-            .locks
+    let mut findings = Vec::new();
+    findings.extend(rows(run, rules));
+    if rules.clean_tree == Some(true) {
+        findings.extend(clean_tree(run));
+    }
+    if let Some(revision) = &rules.model_revision {
+        findings.extend(model_revision(run, revision));
+    }
+    for lock in rules.locks.iter().flatten() {
+        findings.extend(lock_agreement(run, lock));
+    }
+    for (path, bounds) in &rules.limits {
+        findings.extend(limit(run, path, bounds));
+    }
+    findings
+}
+
+/// The limits on the mean of several `attempts`. One of many may keep a limit by luck; their mean seldom does.
+pub(super) fn pooled(attempts: &[&Run], baseline: Option<&Run>, rules: &Rules) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (path, bounds) in &rules.limits {
+        let values: Vec<f64> = attempts
             .iter()
-            .flatten()
-            .filter_map(|lock| lock_agreement(run, lock)),
-    );
-    findings.extend(
-        rules
-            .limits
-            .iter()
-            .filter_map(|(path, bounds)| limit(run, path, bounds)),
-    );
+            .filter_map(|run| number(run, path))
+            .collect();
+        if values.len() < 2 {
+            continue;
+        }
+        let mean = values.iter().sum::<f64>() / values.len() as f64;
+        let of_ratio = || {
+            let bound = breach(
+                ratio_of(mean, number(baseline?, path)?),
+                bounds.min_ratio,
+                bounds.max_ratio,
+            )?;
+            Some(format!("a ratio to the baseline's of {bound}"))
+        };
+        if let Some(bound) = breach(mean, bounds.min, bounds.max).or_else(of_ratio) {
+            let message = format!(
+                "{path} has a mean of {mean:.6} over {} attempts, and the policy asks for {bound}",
+                values.len()
+            );
+            findings.push(Finding::failure("limit", message).advise(MEND_OR_RELAX));
+        }
+    }
     findings
 }
 
 /// The rules on how `run` may differ from `baseline`, which accepting the change sets aside.
 pub(super) fn relative(run: &Run, baseline: &Run, report: &Report, rules: &Rules) -> Vec<Finding> {
-    let ratios = rules
-        .limits
-        .iter()
-        .filter_map(|(path, bounds)| ratio(run, baseline, path, bounds));
-    rules
-        .allowed_changes
-        .iter()
-        .filter_map(|allowed| changes(report, allowed))
-        .chain(ratios)
-        .collect()
+    let mut findings = Vec::new();
+    if let Some(allowed) = &rules.allowed_changes {
+        findings.extend(changes(report, allowed));
+    }
+    for (path, bounds) in &rules.limits {
+        findings.extend(ratio(run, baseline, path, bounds));
+    }
+    findings
 }
 
 /// Whether any of `rules` cannot be checked without a baseline.
 pub(super) fn needs_baseline(rules: &Rules) -> bool {
     rules.exact == Some(true)
         || rules.tolerance.is_some()
+        || rules.max_slowdown.is_some()
         || rules.allowed_changes.is_some()
         || rules
             .limits
@@ -60,7 +89,7 @@ pub(super) fn needs_baseline(rules: &Rules) -> bool {
 }
 
 /// What `run` has at `path`, as the end of a sentence.
-fn describe(run: &Run, path: &str) -> String {
+fn describe(run: &Run, path: impl FactPath) -> String {
     match run.manifest.facts.get(path) {
         Fact::Seen(Value::String(text)) => format!("is {text}"),
         Fact::Seen(value) => format!("is {value}"),
@@ -74,16 +103,11 @@ fn rows(run: &Run, rules: &Rules) -> Option<Finding> {
         (Readouts::Withheld(_), Some(summary)) => summary.sequences,
         _ => run.sequences().len() as u64,
     };
-    let exactly = rules
-        .rows
-        .filter(|&wanted| rows != wanted)
-        .map(|wanted| wanted.to_string());
-    let wanted = exactly.or_else(|| {
-        rules
-            .min_rows
-            .filter(|&least| rows < least)
-            .map(|least| format!("at least {least}"))
-    })?;
+    let wanted = match (rules.rows, rules.min_rows) {
+        (Some(exactly), _) if rows != exactly => exactly.to_string(),
+        (_, Some(least)) if rows < least => format!("at least {least}"),
+        _ => return None,
+    };
     let advice =
         "Record the whole evaluation, or first merge a change to the row count in ledger.toml.";
     Some(
@@ -95,70 +119,61 @@ fn rows(run: &Run, rules: &Rules) -> Option<Finding> {
     )
 }
 
-fn clean_tree(run: &Run, rules: &Rules) -> Option<Finding> {
+fn clean_tree(run: &Run) -> Option<Finding> {
     let facts = &run.manifest.facts;
-    let problem = match facts.value("git.dirty") {
-        _ if rules.clean_tree != Some(true) => return None,
-        Some(Value::Bool(false)) => return None,
-        Some(Value::Bool(true))
-            if facts.value("git.patch").is_none() && facts.value("git.untracked").is_some() =>
-        {
-            format!(
-                "the run's had untracked files: {}",
-                some_of(&strings(facts.value("git.untracked")))
-            )
+    let untracked: Vec<String> = strings(facts.value(FactKey::GitUntracked)).collect();
+    let problem = match facts.value(FactKey::GitDirty).and_then(Value::as_bool) {
+        Some(false) => return None,
+        Some(true) if facts.value(FactKey::GitPatch).is_none() && !untracked.is_empty() => {
+            format!("the run's had untracked files: {}", some_of(&untracked))
         }
-        Some(Value::Bool(true)) => "the run's had uncommitted changes".to_owned(),
-        _ => format!("git.dirty {}", describe(run, "git.dirty")),
+        Some(true) => "the run's had uncommitted changes".to_owned(),
+        None => format!("{} {}", FactKey::GitDirty, describe(run, FactKey::GitDirty)),
     };
-    let finding = Finding::failure(
-        "dirty-tree",
-        format!("the policy asks for a clean tree, and {problem}"),
-    );
-    Some(finding.advise("Commit or ignore your changes, and then record the run again."))
+    let message = format!("the policy asks for a clean tree, and {problem}");
+    Some(
+        Finding::failure("dirty-tree", message)
+            .advise("Commit or ignore your changes, and then record the run again."),
+    )
 }
 
-fn strings(list: Option<&Value>) -> Vec<&str> {
-    list.and_then(Value::as_array)
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str)
-        .collect()
-}
-
-fn model_revision(run: &Run, rules: &Rules) -> Option<Finding> {
-    let wanted = rules.model_revision.as_ref()?;
+fn model_revision(run: &Run, wanted: &str) -> Option<Finding> {
     let facts = &run.manifest.facts;
-    let path = ["model.revision", "server.model.revision"]
-        .into_iter()
-        .find(|path| facts.value(path).is_some())
-        .unwrap_or("model.revision");
-    if facts.text(path).is_some_and(|found| {
-        found == wanted || wanted.len() >= SHORTEST_REVISION && found.starts_with(wanted)
-    }) {
+    let on_server = FactKey::ModelRevision.on_server();
+    let is_remote =
+        facts.value(FactKey::ModelRevision).is_none() && facts.value(&on_server).is_some();
+    let key = if is_remote {
+        on_server
+    } else {
+        FactKey::ModelRevision
+    };
+    if let Some(found) = facts.text(&key)
+        && (found == wanted || wanted.len() >= SHORTEST_REVISION && found.starts_with(wanted))
+    {
         return None;
     }
     let message = format!(
         "the policy pins the model to revision {wanted}, and the run's {}",
-        describe(run, path)
+        describe(run, &key)
     );
-    Some(
-        Finding::failure("model-revision", message)
-            .advise("Load the model at that revision, or first merge a new pin in ledger.toml."),
-    )
+    let advice = "Load the model at that revision, or first merge a new pin in ledger.toml.";
+    Some(Finding::failure("model-revision", message).advise(advice))
 }
 
 fn lock_agreement(run: &Run, lock: &str) -> Option<Finding> {
-    let path = format!("locks.{}.mismatches", lock.trim_start_matches("./"));
-    let message = match run.manifest.facts.value(&path) {
+    let key = Group::Locks.key(format!("{}.mismatches", lock.trim_start_matches("./")));
+    let message = match run.manifest.facts.value(&key) {
         Some(Value::Array(mismatches)) if mismatches.is_empty() => return None,
-        mismatches @ Some(_) => format!(
-            "the run's packages depart from {lock}: {}",
-            some_of(&strings(mismatches))
-        ),
+        Some(mismatches) => {
+            let mismatches: Vec<String> = strings(Some(mismatches)).collect();
+            format!(
+                "the run's packages depart from {lock}: {}",
+                some_of(&mismatches)
+            )
+        }
         None => format!(
             "whether the run's packages agree with {lock} {}",
-            describe(run, &path)
+            describe(run, &key)
         ),
     };
     Some(
@@ -174,13 +189,16 @@ fn number(run: &Run, path: &str) -> Option<f64> {
 /// Which of the two bounds `value` is past. NaN, on either side, is past them.
 fn breach(value: f64, least: Option<f64>, most: Option<f64>) -> Option<String> {
     let is_ordered = |low: f64, high: f64| low <= high;
-    let below = least
-        .filter(|&least| !is_ordered(least, value))
-        .map(|least| format!("at least {least}"));
-    below.or_else(|| {
-        most.filter(|&most| !is_ordered(value, most))
-            .map(|most| format!("at most {most}"))
-    })
+    match (least, most) {
+        (Some(least), _) if !is_ordered(least, value) => Some(format!("at least {least}")),
+        (_, Some(most)) if !is_ordered(value, most) => Some(format!("at most {most}")),
+        _ => None,
+    }
+}
+
+/// `now` over `then`. Two zeros are no change.
+fn ratio_of(now: f64, then: f64) -> f64 {
+    if now == then { 1.0 } else { now / then }
 }
 
 fn limit(run: &Run, path: &str, bounds: &Bounds) -> Option<Finding> {
@@ -190,7 +208,7 @@ fn limit(run: &Run, path: &str, bounds: &Bounds) -> Option<Finding> {
                 "{path} is {value}, and the policy asks for {}",
                 breach(value, bounds.min, bounds.max)?
             ),
-            "Find what moved it, or first merge a new limit in ledger.toml.",
+            MEND_OR_RELAX,
         ),
         None => (
             format!("the policy limits {path}, which {}", describe(run, path)),
@@ -212,7 +230,7 @@ fn ratio(run: &Run, baseline: &Run, path: &str, bounds: &Bounds) -> Option<Findi
             ),
         ));
     };
-    let ratio = if now == then { 1.0 } else { now / then };
+    let ratio = ratio_of(now, then);
     let bound = breach(ratio, bounds.min_ratio, bounds.max_ratio)?;
     Some(Finding::failure(
         "limit",

@@ -10,7 +10,7 @@ use std::process::{Command, Output};
 use ledger_schemas::{Digest, Finding, Progress, matches_pattern};
 use tempfile::TempDir;
 
-use super::commit::git;
+use super::git::Repository;
 use super::{ReviewError, some_of, stored};
 use crate::{Error, Project};
 
@@ -47,6 +47,14 @@ impl Message {
         let path = folder.path().join("id");
         fs::write(&path, id.as_str()).map_err(Error::io("write a temporary file"))?;
         Ok(Self { folder, path })
+    }
+
+    /// Writes `content` beside the message, without the carriage returns that a checkout may have added to it.
+    fn put(&self, name: &str, content: &[u8]) -> Result<PathBuf, Error> {
+        let path = self.folder.path().join(name);
+        let text = String::from_utf8_lossy(content).replace("\r\n", "\n");
+        fs::write(&path, text).map_err(Error::io("write a temporary file"))?;
+        Ok(path)
     }
 
     /// What `ssh-keygen -Y` prints for `operation` on `signature`, if it succeeds.
@@ -98,7 +106,7 @@ pub fn sign(
     let (_, id) = stored(project, spec, None, progress)?;
     let message = Message::new(&id)?;
     let key = key.map_or_else(
-        || default_key(project.root(), message.folder.path()),
+        || default_key(project, message.folder.path()),
         |key| Ok(key.to_owned()),
     )?;
     let output = run(ssh_keygen("sign")
@@ -122,7 +130,8 @@ pub fn sign(
     };
     // Most kinds of key never sign twice alike, and replacing a signature would rewrite the ledger.
     for path in project.store().signatures(&id)? {
-        if message.key_of(&path)?.as_ref() == Some(&fingerprint) {
+        let content = fs::read(&path).map_err(Error::io(format!("read {}", path.display())))?;
+        if message.key_of(&message.put("earlier", &content)?)?.as_ref() == Some(&fingerprint) {
             return Ok(Signed {
                 run: id,
                 key: fingerprint,
@@ -143,8 +152,12 @@ pub fn sign(
     })
 }
 
-fn default_key(root: &Path, scratch: &Path) -> Result<PathBuf, ReviewError> {
-    let configured = git(root, &["config", "--type=path", "user.signingkey"]).unwrap_or_default();
+fn default_key(project: &Project, scratch: &Path) -> Result<PathBuf, ReviewError> {
+    let repository = Repository::around(project);
+    let root = &repository.top;
+    let configured = repository
+        .ask(["config", "--type=path", "user.signingkey"])
+        .unwrap_or_default();
     // The setting may hold a public key itself, whose private half is in an agent.
     if let Some(public) = configured
         .strip_prefix("key::")
@@ -154,7 +167,9 @@ fn default_key(root: &Path, scratch: &Path) -> Result<PathBuf, ReviewError> {
         fs::write(&path, public).map_err(Error::io("write a temporary file"))?;
         return Ok(path);
     }
-    let uses_ssh = git(root, &["config", "gpg.format"]).is_ok_and(|format| format == "ssh");
+    let uses_ssh = repository
+        .ask(["config", "gpg.format"])
+        .is_ok_and(|format| format == "ssh");
     if !configured.is_empty() && (uses_ssh || root.join(&configured).is_file()) {
         return Ok(root.join(configured));
     }
@@ -170,7 +185,7 @@ fn default_key(root: &Path, scratch: &Path) -> Result<PathBuf, ReviewError> {
 pub(super) struct Trusted {
     /// What a message calls it.
     pub name: String,
-    pub file: Option<PathBuf>,
+    pub content: Option<Vec<u8>>,
 }
 
 impl Trusted {
@@ -178,77 +193,71 @@ impl Trusted {
     pub fn check(
         &self,
         id: Option<&Digest>,
-        signatures: &[PathBuf],
+        signatures: &[Vec<u8>],
         required: &[String],
     ) -> Result<Option<Finding>, Error> {
-        let (Some(id), Some(file)) = (id, &self.file) else {
-            let finding = match id {
-                None => Finding::failure(
-                    "unsigned",
-                    "the policy asks for signatures, and this run is not in the ledger",
-                )
-                .advise("`ledger sign` adds it."),
-                Some(_) => Finding::failure(
-                    "no-signers",
-                    format!(
-                        "the policy asks for signatures, and {} does not exist",
-                        self.name
-                    ),
-                )
-                .advise("Merge that file first, or name another under [signing] in ledger.toml."),
-            };
-            return Ok(Some(finding));
+        let Some(id) = id else {
+            let message = "the policy asks for signatures, and this run is not in the ledger";
+            return Ok(Some(
+                Finding::failure("unsigned", message).advise("`ledger sign` adds it."),
+            ));
+        };
+        let Some(allowed) = &self.content else {
+            let message = format!(
+                "the policy asks for signatures, and {} does not exist",
+                self.name
+            );
+            let advice = "Merge that file first, or name another under [signing] in ledger.toml.";
+            return Ok(Some(Finding::failure("no-signers", message).advise(advice)));
         };
         let message = Message::new(id)?;
+        let allowed = message.put("allowed", allowed)?;
+        let mut files = Vec::new();
+        for (number, signature) in signatures.iter().enumerate() {
+            files.push(message.put(&format!("{number}.sig"), signature)?);
+        }
+
         let mut missing = Vec::new();
-        for pattern in required {
-            if !signatures.iter().try_fold(false, |found, signature| {
-                Ok::<_, Error>(found || is_by(&message, signature, file, pattern)?)
-            })? {
-                missing.push(pattern);
+        'signers: for pattern in required {
+            for file in &files {
+                if is_by(&message, file, &allowed, pattern)? {
+                    continue 'signers;
+                }
             }
+            missing.push(pattern);
         }
         if missing.is_empty() {
             return Ok(None);
         }
-        let (missing, advice) = (
-            some_of(&missing),
-            format!(
-                "Have a required signer run `ledger sign {}`, and commit runs/.",
-                id.short()
-            ),
-        );
-        if signatures.is_empty() {
-            return Ok(Some(
-                Finding::failure(
-                    "unsigned",
-                    format!("the run is not signed, and the policy asks for {missing}"),
-                )
-                .advise(advice),
-            ));
+        let mut present = Vec::new();
+        for file in &files {
+            present.push(match message.key_of(file)? {
+                Some(key) => format!("one by key {key}"),
+                None => "one that is not valid for it".to_owned(),
+            });
         }
-        let describe = |path: &PathBuf| {
-            Ok(message
-                .key_of(path)?
-                .map_or("one that is not valid for it".to_owned(), |key| {
-                    format!("one by key {key}")
-                }))
-        };
-        let present: Vec<String> = signatures
-            .iter()
-            .map(describe)
-            .collect::<Result<_, Error>>()?;
+        Ok(Some(self.refusal(id, &some_of(&missing), &present)))
+    }
+
+    /// The failure for a run that lacks the signers `missing`, and has the signatures that `present` describes.
+    fn refusal(&self, id: &Digest, missing: &str, present: &[String]) -> Finding {
+        let advice = format!(
+            "Have a required signer run `ledger sign {}`, and commit runs/.",
+            id.short()
+        );
+        if present.is_empty() {
+            let message = format!("the run is not signed, and the policy asks for {missing}");
+            return Finding::failure("unsigned", message).advise(advice);
+        }
         let message = format!(
             "the run has no signature by a key that {} trusts for {missing}; it has {}",
             self.name,
-            some_of(&present)
+            some_of(present)
         );
         let advice = format!(
-            "{advice} A new key counts once it is merged; if its line limits `namespaces`, add {NAMESPACE}."
+            "{advice} A new key counts once it is merged; if its line limits namespaces, add {NAMESPACE}."
         );
-        Ok(Some(
-            Finding::failure("untrusted-signer", message).advise(advice),
-        ))
+        Finding::failure("untrusted-signer", message).advise(advice)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use ledger_schemas::{Decision, Finding, GateReport, GatedRun, Level};
+use ledger_schemas::{Attempt, Decision, Finding, GateReport, GatedRun, Level};
 
 use super::{Body, Note, Outline, Section, Topic, comparison, describe, identify};
 use crate::render::wording::{counted, short_digests, some_of};
@@ -75,6 +75,16 @@ fn broken_rules(findings: &[Finding]) -> Vec<String> {
     failures.map(|finding| finding.id.clone()).collect()
 }
 
+fn attempt(attempt: &Attempt) -> Finding {
+    let message = format!(
+        "judged with the attempt {}: {}, {}",
+        identify(&attempt.run),
+        word(attempt.decision),
+        attempt.reason
+    );
+    Finding::note("attempt", message)
+}
+
 fn run(gated: &GatedRun) -> Outline<'_> {
     let mut findings: Vec<&Finding> = gated.findings.iter().collect();
     let mut sections = Vec::new();
@@ -86,6 +96,16 @@ fn run(gated: &GatedRun) -> Outline<'_> {
             Body::Notes(vec![note]),
         ));
     }
+    if let Some(reason) = &gated.vouched {
+        let note = Note::new("", reason.as_str());
+        sections.push(Section::new(
+            Topic::Accepted,
+            "Vouched for, not run again",
+            Body::Notes(vec![note]),
+        ));
+    }
+    let attempts: Vec<Finding> = gated.attempts.iter().map(attempt).collect();
+    findings.extend(&attempts);
     let superseded = (!gated.superseded.is_empty()).then(|| {
         let older: Vec<_> = gated.superseded.iter().map(identify).collect();
         Finding::note(

@@ -204,6 +204,8 @@ pub fn gated(name: &str, decision: Decision) -> GatedRun {
         findings: Vec::from_iter((decision == Decision::Fail).then_some(failure)),
         comparison: None,
         accepted: None,
+        vouched: None,
+        attempts: Vec::new(),
         superseded: Vec::new(),
     }
 }
