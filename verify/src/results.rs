@@ -18,7 +18,7 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use ledger_schemas::{Cause, Class, Metric, MetricFinding, Results, Run};
+use ledger_schemas::{Cause, Class, Metric, MetricFinding, Run};
 
 pub use columns::{looks_sampled, result_sequences};
 pub use context::{Context, Values};
@@ -53,8 +53,8 @@ pub struct Judgement {
 /// Judges the results of the candidate `b` against those of its baseline `a`.
 pub fn judge(a: &Run, b: &Run, context: &Context<'_>) -> Judgement {
     let case = Case::new([a, b], context);
-    let metric_rows = [a, b].map(|run| Results::of_metric_rows(run.sequences()));
-    let columns = columns::pair([a, b], &metric_rows, context.classes);
+    let tables = columns::tables([a, b]);
+    let columns = columns::pair([&tables[0], &tables[1]], context.classes);
     let of_rows = rows::judge(&case, &columns);
     let of_facts = aggregates::judge(&case, &columns, &of_rows);
 

@@ -111,7 +111,7 @@ pub(super) fn excerpt(lines: &[Line], height: usize, width: usize) -> Vec<Line> 
     shown.into_iter().map(narrow).chain(rest).collect()
 }
 
-/// Writes each line as its kind and three stretches: before, within and after the part that its partner lacks.
+/// Writes each line as its kind and three parts: before, within and after the part that its partner lacks.
 pub(super) fn serialize_marked<S: Serializer>(
     lines: &[Line],
     serializer: S,

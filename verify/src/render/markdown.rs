@@ -53,49 +53,48 @@ pub(super) fn render(document: Document, style: &Style) -> String {
     markdown
 }
 
+/// The paragraphs, lists and tables of an outline and of its parts.
 fn blocks(outline: &Outline, is_top: bool) -> Vec<String> {
-    let subject = if outline.subject.is_empty() {
-        String::new()
-    } else {
-        format!(" {}", code(&outline.subject))
-    };
     let level = if is_top { "##" } else { "###" };
-    let mut out = vec![format!(
-        "{level} {} {}{subject}",
-        symbol(outline.tone),
-        outline.word
-    )];
-    out.extend((!outline.reason.is_empty()).then(|| prose(&outline.reason)));
+    let mut heading = format!("{level} {} {}", symbol(outline.tone), outline.word);
+    if !outline.subject.is_empty() {
+        heading += &format!(" {}", code(&outline.subject));
+    }
+    let mut out = vec![heading];
+    if !outline.reason.is_empty() {
+        out.push(prose(&outline.reason));
+    }
 
+    let is_passing_part = !is_top && outline.tone == Tone::Good;
     let is_folded = |section: &&Section| match section.topic {
         Topic::Failures | Topic::Accepted | Topic::Warnings => false,
-        Topic::Minor | Topic::Unknown | Topic::Notes | Topic::Outputs | Topic::Flips => true,
         Topic::Results | Topic::Speed if section.stands_out() => false,
-        _ => !is_top && outline.tone == Tone::Good,
+        Topic::Minor | Topic::Unknown | Topic::Hidden => true,
+        Topic::Notes | Topic::Outputs | Topic::Flips => true,
+        _ => is_passing_part,
     };
     let (folded, open): (Vec<_>, Vec<_>) = outline.sections.iter().partition(is_folded);
     out.extend(open.into_iter().flat_map(section));
     if !folded.is_empty() {
-        // Titles are our own words, which need no escape.
-        let titles: Vec<&str> = folded
-            .iter()
-            .map(|section| &*section.title)
-            .filter(|title| !title.is_empty())
-            .collect();
-        out.push(format!(
-            "<details><summary>{}</summary>",
-            if titles.is_empty() {
-                "Runs".into()
-            } else {
-                titles.join(" · ")
-            }
-        ));
+        out.push(format!("<details><summary>{}</summary>", titles(&folded)));
         out.extend(folded.into_iter().flat_map(section));
         out.push("</details>".to_owned());
     }
-    out.extend(outline.parts.iter().flat_map(|part| blocks(part, false)));
+    for part in &outline.parts {
+        out.extend(blocks(part, false));
+    }
     out.extend(omission(outline.omitted));
     out
+}
+
+/// What folded sections hold. Titles are our own words, which need no escape.
+fn titles(sections: &[&Section]) -> String {
+    let mut titles: Vec<&str> = sections.iter().map(|section| &*section.title).collect();
+    titles.retain(|title| !title.is_empty());
+    if titles.is_empty() {
+        return "Runs".to_owned();
+    }
+    titles.join(" · ")
 }
 
 fn symbol(tone: Tone) -> &'static str {
@@ -112,14 +111,16 @@ fn omission(count: usize) -> Option<String> {
 }
 
 fn section(section: &Section) -> Vec<String> {
-    let caption = if section.caption.is_empty() {
-        String::new()
-    } else {
-        format!(": {}", prose(&section.caption))
-    };
-    let mut out = Vec::from_iter(
-        (!section.title.is_empty()).then(|| format!("**{}**{caption}", section.title)),
-    );
+    let mut out = Vec::new();
+    match (section.title.is_empty(), section.caption.is_empty()) {
+        (true, _) => {}
+        (false, true) => out.push(format!("**{}**", section.title)),
+        (false, false) => out.push(format!(
+            "**{}**: {}",
+            section.title,
+            prose(&section.caption)
+        )),
+    }
     match &section.body {
         Body::Notes(notes) => out.push(notes.iter().map(note).collect::<Vec<_>>().join("\n")),
         Body::Table(rows) => out.push(table(rows)),
@@ -138,16 +139,12 @@ fn note(note: &Note) -> String {
     };
     let mut lines = vec![format!("- {label}{}", prose(&note.text))];
     lines.extend(note.rows.iter().map(|row| format!("  - {}", prose(row))));
-    lines.extend(
-        note.facts
-            .iter()
-            .map(|facts| format!("  - Changed: {}", code(facts))),
-    );
-    lines.extend(
-        note.advice
-            .iter()
-            .map(|text| format!("  - Next: {}", advice(text))),
-    );
+    if let Some(facts) = &note.facts {
+        lines.push(format!("  - Changed: {}", code(facts)));
+    }
+    if let Some(text) = &note.advice {
+        lines.push(format!("  - Next: {}", advice(text)));
+    }
     if !note.diff.is_empty() {
         lines.extend(fenced(&note.diff).lines().map(|line| format!("  {line}")));
     }
@@ -172,41 +169,26 @@ fn table(table: &Table) -> String {
     lines.join("\n")
 }
 
+/// A table of the changes, and then each diff.
 fn changes(changes: &[ChangedFact]) -> Vec<String> {
-    let row = |change: &ChangedFact| {
-        format!(
-            "\n| {} | {} | {} | {} |",
-            code(&change.path),
-            change.class.name(),
-            code(&change.a),
-            code(&change.b)
-        )
-    };
-    let table = format!(
-        "| fact | class | A | B |\n| --- | --- | --- | --- |{}",
-        changes.iter().map(row).collect::<String>()
-    );
-    let diffs = changes.iter().filter(|change| !change.diff.is_empty());
-    [table]
-        .into_iter()
-        .chain(diffs.map(|change| format!("{}\n{}", code(&change.path), fenced(&change.diff))))
-        .collect()
+    let mut table = "| fact | class | A | B |\n| --- | --- | --- | --- |".to_owned();
+    let mut diffs = Vec::new();
+    for change in changes {
+        let [path, a, b] = [&change.path, &change.a, &change.b].map(|text| code(text));
+        table += &format!("\n| {path} | {} | {a} | {b} |", change.class.name());
+        if !change.diff.is_empty() {
+            diffs.push(format!("{path}\n{}", fenced(&change.diff)));
+        }
+    }
+    [vec![table], diffs].concat()
 }
 
 fn list(list: &List) -> String {
-    let label = if list.label.is_empty() {
-        String::new()
-    } else {
-        format!("{}: ", prose(&list.label))
-    };
-    format!(
-        "- {label}{}",
-        list.items
-            .iter()
-            .map(|item| code(item))
-            .collect::<Vec<_>>()
-            .join(", ")
-    )
+    let items: Vec<String> = list.items.iter().map(|item| code(item)).collect();
+    match list.label.is_empty() {
+        true => format!("- {}", items.join(", ")),
+        false => format!("- {}: {}", prose(&list.label), items.join(", ")),
+    }
 }
 
 /// A diff in a fence longer than any run of backticks inside it.
@@ -234,16 +216,16 @@ fn advice(text: &str) -> String {
     if text.matches('`').count() % 2 == 1 || text.contains("``") {
         return prose(text);
     }
-    text.split('`')
-        .enumerate()
-        .map(|(index, piece)| {
-            if index % 2 == 1 {
-                code(piece)
-            } else {
-                words(piece)
-            }
-        })
-        .collect()
+    let mut out = String::new();
+    for (index, piece) in text.split('`').enumerate() {
+        let is_command = index % 2 == 1;
+        out += &if is_command {
+            code(piece)
+        } else {
+            words(piece)
+        };
+    }
+    out
 }
 
 /// Text that shows as written. GitHub links mentions, issues and addresses even when escaped, but not in code.

@@ -69,6 +69,7 @@ pub(super) enum Topic {
     Measurements,
     Minor,
     Unknown,
+    Hidden,
     Notes,
 }
 
@@ -233,24 +234,14 @@ impl Section {
             Level::Warning => (Topic::Warnings, "Warnings"),
             Level::Note => (Topic::Notes, "Notes"),
         };
-        let note = |finding: &Finding| {
-            // A note may set out a table. Elsewhere a line break can only have come from someone else's text.
-            let (text, rows) = finding
-                .message
-                .split_once('\n')
-                .filter(|_| level == Level::Note)
-                .unwrap_or((&finding.message, ""));
-            Note {
-                rows: rows.lines().map(Safe::from).collect(),
-                advice: finding.advice.as_deref().map(Safe::from),
-                ..Note::new("", text)
-            }
-        };
-        let notes = findings
+        let of_level = findings
             .into_iter()
-            .filter(|finding| finding.level == level)
-            .map(note);
-        Self::new(topic, title, Body::Notes(notes.collect()))
+            .filter(|finding| finding.level == level);
+        Self::new(
+            topic,
+            title,
+            Body::Notes(of_level.map(Note::of_finding).collect()),
+        )
     }
 }
 
@@ -278,6 +269,19 @@ impl Row {
 }
 
 impl Note {
+    fn of_finding(finding: &Finding) -> Self {
+        // A note may set out a table. Elsewhere a line break can only have come from someone else's text.
+        let (text, rows) = match finding.message.split_once('\n') {
+            Some(parts) if finding.level == Level::Note => parts,
+            _ => (finding.message.as_str(), ""),
+        };
+        Self {
+            rows: rows.lines().map(Safe::from).collect(),
+            advice: finding.advice.as_deref().map(Safe::from),
+            ..Self::new("", text)
+        }
+    }
+
     fn new(label: impl Into<Safe>, text: impl Into<Safe>) -> Self {
         Self {
             label: label.into(),
@@ -307,23 +311,29 @@ fn identify(side: &Side) -> String {
 /// What a run ran, and how much it holds.
 fn describe(side: &Side) -> Vec<String> {
     let summary = &side.summary;
-    let gpus = summary.gpus.as_deref().and_then(|gpus| match gpus {
-        [] => None,
-        [only] => Some(only.clone()),
-        [first, rest @ ..] if rest.iter().all(|gpu| gpu == first) => {
-            Some(format!("{} × {first}", gpus.len()))
+    let mut parts = Vec::new();
+    if side.status.is_failure() {
+        parts.push(side.status.name().to_owned());
+    }
+    parts.extend(summary.model.as_deref().map(short_digests));
+    parts.extend(summary.gpus.as_deref().and_then(describe_gpus));
+    for (count, noun) in [(summary.sequences, "sequence"), (summary.logprobs, "score")] {
+        if count > 0 {
+            parts.push(counted(count, noun));
         }
-        _ => Some(gpus.join(" + ")),
-    });
-    let parts = [
-        side.status
-            .is_failure()
-            .then(|| side.status.name().to_owned()),
-        summary.model.as_deref().map(short_digests),
-        gpus,
-        (summary.sequences > 0).then(|| counted(summary.sequences, "sequence")),
-        (summary.logprobs > 0).then(|| counted(summary.logprobs, "score")),
-        (summary.non_finite > 0).then(|| format!("{} not finite", grouped(summary.non_finite))),
-    ];
-    parts.into_iter().flatten().collect()
+    }
+    if summary.non_finite > 0 {
+        parts.push(format!("{} not finite", grouped(summary.non_finite)));
+    }
+    parts
+}
+
+fn describe_gpus(gpus: &[String]) -> Option<String> {
+    let (first, rest) = gpus.split_first()?;
+    let are_alike = !rest.is_empty() && rest.iter().all(|gpu| gpu == first);
+    Some(if are_alike {
+        format!("{} × {first}", gpus.len())
+    } else {
+        gpus.join(" + ")
+    })
 }

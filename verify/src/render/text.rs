@@ -95,7 +95,7 @@ fn priority(section: &Section) -> Priority {
         Topic::Outputs => (12, 20),
         Topic::Unknown => (13, 14),
         Topic::Minor => (14, 0),
-        Topic::Notes => (15, 5),
+        Topic::Notes | Topic::Hidden => (15, 5),
     };
     Priority { first, step }
 }

@@ -22,6 +22,16 @@ pub(super) fn command_at(text: &str, at: usize) -> Option<Range<usize>> {
     (command.len() <= LONGEST_COMMAND).then_some(command)
 }
 
+/// At most `characters` of `text`. A command that would be cut is left out whole, so that no part of one is pasted.
+pub(super) fn shortened(text: &str, characters: usize) -> String {
+    let mut starts = text.char_indices().map(|(at, _)| at).skip(characters - 1);
+    let (Some(end), Some(_)) = (starts.next(), starts.next()) else {
+        return text.to_owned();
+    };
+    let end = command_at(text, end).map_or(end, |command| command.start);
+    format!("{}…", &text[..end])
+}
+
 /// `1234567` as `1,234,567`.
 pub(super) fn grouped(number: u64) -> String {
     let digits = number.to_string();
@@ -87,9 +97,9 @@ pub(crate) fn distinct_figures(a: f64, b: f64) -> (String, String) {
         .unwrap_or_else(|| (figure(a), figure(b)))
 }
 
-/// A share as a percentage, which reads `100%` or `0%` only if it is exactly that.
-pub(super) fn percent(share: f64) -> String {
-    match share * 100.0 {
+/// A fraction as a percentage, which reads `100%` or `0%` only if it is exactly that.
+pub(super) fn percent(fraction: f64) -> String {
+    match fraction * 100.0 {
         exact @ (0.0 | 100.0) => format!("{exact}%"),
         99.9..100.0 => "over 99.9%".to_owned(),
         0.0..0.1 => "under 0.1%".to_owned(),
@@ -99,22 +109,21 @@ pub(super) fn percent(share: f64) -> String {
 
 /// `text` with each digest in it cut short.
 pub(super) fn short_digests(text: &str) -> String {
-    let words = text.split_inclusive(|c: char| !c.is_ascii_alphanumeric());
-    let shorten = |word: &str| {
-        let (body, end) = word.split_at(
-            word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric())
-                .len(),
-        );
-        let is_digest = body.len() >= SHORTEST_DIGEST
-            && body.bytes().all(|byte| byte.is_ascii_hexdigit())
-            && !body.bytes().all(|byte| byte.is_ascii_digit());
-        if is_digest {
-            format!("{}{end}", &body[..SHORT_DIGEST])
+    let is_separator = |c: char| !c.is_ascii_alphanumeric();
+    let mut out = String::new();
+    for piece in text.split_inclusive(is_separator) {
+        let word = piece.trim_end_matches(is_separator);
+        let is_digest = word.len() >= SHORTEST_DIGEST
+            && word.bytes().all(|byte| byte.is_ascii_hexdigit())
+            && !word.bytes().all(|byte| byte.is_ascii_digit());
+        out += if is_digest {
+            &word[..SHORT_DIGEST]
         } else {
-            word.to_owned()
-        }
-    };
-    words.map(shorten).collect()
+            word
+        };
+        out += &piece[word.len()..];
+    }
+    out
 }
 
 /// A fact's value, with no more punctuation than it needs.

@@ -1,6 +1,7 @@
 //! Gathers each metric of the rows as a column, and pairs the columns and rows of two runs.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 
 use ledger_schemas::{Class, Classes, Group, Meaning, Origin, Results, Run, Score};
 
@@ -111,31 +112,42 @@ impl<'a> Column<'a> {
     }
 }
 
-/// The cells of one run, by table and field.
-type Cells<'a> = BTreeMap<(&'a str, &'a str), Vec<Cell<'a>>>;
+/// The cells of one metric of one table, in one run.
+struct Gathered<'a> {
+    table: &'a str,
+    field: &'a str,
+    cells: Vec<Cell<'a>>,
+}
+
+/// The metrics of one run, by table and field in lower case. A spreadsheet may have changed the case of a heading.
+type Metrics<'a> = BTreeMap<(String, String), Gathered<'a>>;
+
+/// The graded rows of two runs, in a form that both have.
+///
+/// A run that was stored before there were tables holds its metrics as sequences, under ids of their own.
+pub(super) fn tables(runs: [&Run; 2]) -> [Cow<'_, Results>; 2] {
+    let has_tables = runs.map(|run| !run.results.tables.is_empty());
+    if has_tables == [true; 2] {
+        return runs.map(|run| Cow::Borrowed(&run.results));
+    }
+    runs.map(|run| match Results::of_metric_rows(run.sequences()) {
+        rows if rows.is_empty() => Cow::Borrowed(&run.results),
+        rows => Cow::Owned(rows),
+    })
+}
 
 /// Every metric of the rows of two runs, but those that the project has given another class.
-///
-/// `metric_rows` are the results that each run holds as sequences.
-pub(super) fn pair<'a>(
-    runs: [&'a Run; 2],
-    metric_rows: &'a [Results; 2],
-    classes: &Classes,
-) -> Vec<Column<'a>> {
-    let [of_a, mut of_b] =
-        [0, 1].map(|side| cells_of(runs[side], &metric_rows[side], runs[1 - side]));
+pub(super) fn pair<'a>(results: [&'a Results; 2], classes: &Classes) -> Vec<Column<'a>> {
+    let [of_a, mut of_b] = results.map(gather);
     let renamed = renamed_tables(&of_a, &of_b);
     let mut joined = Vec::new();
-    for ((table, field), cells) in of_a {
-        let table_in_b = renamed.get(field).copied().unwrap_or(table);
-        joined.push((
-            table,
-            field,
-            [Some(cells), of_b.remove(&(table_in_b, field))],
-        ));
+    for ((table, field), in_a) in of_a {
+        let table = renamed.get(&field).cloned().unwrap_or(table);
+        let in_b = of_b.remove(&(table, field)).map(|in_b| in_b.cells);
+        joined.push((in_a.table, in_a.field, [Some(in_a.cells), in_b]));
     }
-    for ((table, field), cells) in of_b {
-        joined.push((table, field, [None, Some(cells)]));
+    for in_b in of_b.into_values() {
+        joined.push((in_b.table, in_b.field, [None, Some(in_b.cells)]));
     }
 
     let has_one_table = joined.iter().all(|(table, ..)| *table == joined[0].0);
@@ -156,42 +168,27 @@ pub(super) fn pair<'a>(
 }
 
 /// B's table for each field that is in just one table of each run. Such tables pair whatever they are called.
-fn renamed_tables<'a>(a: &Cells<'a>, b: &Cells<'a>) -> HashMap<&'a str, &'a str> {
-    let mut tables_of: HashMap<&str, [Vec<&str>; 2]> = HashMap::new();
-    for (side, cells) in [a, b].into_iter().enumerate() {
-        for (table, field) in cells.keys() {
+fn renamed_tables(a: &Metrics, b: &Metrics) -> HashMap<String, String> {
+    let mut tables_of: HashMap<&String, [Vec<&String>; 2]> = HashMap::new();
+    for (side, metrics) in [a, b].into_iter().enumerate() {
+        for (table, field) in metrics.keys() {
             tables_of.entry(field).or_default()[side].push(table);
         }
     }
     tables_of
         .into_iter()
         .filter(|(_, [in_a, in_b])| in_a.len() == 1 && in_b.len() == 1)
-        .map(|(field, [_, in_b])| (field, in_b[0]))
+        .map(|(field, [_, in_b])| (field.clone(), in_b[0].clone()))
         .collect()
 }
 
-/// The cells of `run`, which may hold a metric both in a table and as sequences.
-///
-/// The table is preferred, unless `other` was stored before there were tables: its ids are those of the sequences.
-fn cells_of<'a>(run: &'a Run, metric_rows: &'a Results, other: &Run) -> Cells<'a> {
-    let (mut preferred, mut rest) = (table_cells(&run.results), table_cells(metric_rows));
-    if other.results.tables.is_empty() {
-        std::mem::swap(&mut preferred, &mut rest);
-    }
-    let last_word = |field: &'a str| field.rsplit(['/', '.']).next().unwrap_or(field);
-    let held: HashSet<&str> = preferred.keys().map(|key| last_word(key.1)).collect();
-    rest.retain(|key, _| !held.contains(last_word(key.1)));
-    preferred.extend(rest);
-    preferred
-}
-
-fn table_cells(results: &Results) -> Cells<'_> {
-    let mut cells = Cells::new();
+fn gather(results: &Results) -> Metrics<'_> {
+    let mut by_name: BTreeMap<(&str, &str), Vec<Cell>> = BTreeMap::new();
     for (table, rows) in &results.tables {
         for row in rows {
             for (field, score) in &row.metrics {
-                let column = cells.entry((table, field)).or_default();
-                column.extend(number(*score).map(|value| Cell {
+                let cells = by_name.entry((table, field)).or_default();
+                cells.extend(number(*score).map(|value| Cell {
                     id: &row.id,
                     sample: row.sample,
                     output: row.output.as_deref(),
@@ -200,7 +197,23 @@ fn table_cells(results: &Results) -> Cells<'_> {
             }
         }
     }
-    cells
+    let mut metrics = Metrics::new();
+    for ((table, field), cells) in by_name {
+        let mut key = (table.to_lowercase(), field.to_lowercase());
+        // Two fields of one run that differ only in case are two metrics.
+        while metrics.contains_key(&key) {
+            key.1.push('\n');
+        }
+        metrics.insert(
+            key,
+            Gathered {
+                table,
+                field,
+                cells,
+            },
+        );
+    }
+    metrics
 }
 
 /// A metric's value. `-9999` is a number like any other here.

@@ -111,8 +111,9 @@ impl Axis {
     }
 
     fn place(&self, coordinate: f64) -> f64 {
-        let share = (coordinate.max(self.low).min(self.high) - self.low) / (self.high - self.low);
-        ((self.from + share * (self.to - self.from)) * 10.0).round() / 10.0
+        let fraction =
+            (coordinate.max(self.low).min(self.high) - self.low) / (self.high - self.low);
+        ((self.from + fraction * (self.to - self.from)) * 10.0).round() / 10.0
     }
 
     fn ticks(&self) -> Vec<Tick> {

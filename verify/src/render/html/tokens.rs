@@ -9,9 +9,11 @@ use crate::render::wording::{distinct_figures, figure};
 
 /// The darkest of the style sheet's shades.
 const DARKEST: f64 = 4.0;
+/// A token and a sequence's id are cut to this many characters.
 const LONGEST_TOKEN: usize = 32;
+const LONGEST_ID: usize = 120;
 
-/// A stretch of one sequence.
+/// An excerpt of one sequence.
 #[derive(Serialize)]
 pub(super) struct Strip {
     sequence: Safe,
@@ -24,7 +26,7 @@ pub(super) struct Strip {
 struct Cell {
     position: u64,
     token_a: Safe,
-    /// Given from the fork on, and wherever it is not A's.
+    /// Given from the divergence on, and wherever it is not A's.
     token_b: Option<Safe>,
     a: String,
     b: String,
@@ -43,13 +45,13 @@ pub(super) fn of(report: &Report) -> Vec<Strip> {
     worst.map(|sequence| strip(sequence, largest)).collect()
 }
 
-fn is_forked(sequence: &WorstSequence, pair: &TokenPair) -> bool {
+fn has_diverged(sequence: &WorstSequence, pair: &TokenPair) -> bool {
     sequence.fork.is_some_and(|fork| pair.position >= fork)
 }
 
-/// Past a fork the two sides score different text, so there is no difference to take.
+/// Past a divergence the two sides score different text, so there is no difference to take.
 fn difference(sequence: &WorstSequence, pair: &TokenPair) -> Option<f64> {
-    Some((pair.b? - pair.a?).abs()).filter(|_| !is_forked(sequence, pair))
+    Some((pair.b? - pair.a?).abs()).filter(|_| !has_diverged(sequence, pair))
 }
 
 fn largest_difference(sequence: &WorstSequence) -> f64 {
@@ -74,7 +76,7 @@ fn strip(sequence: &WorstSequence, largest_on_page: f64) -> Strip {
                 b.map_or("–".to_owned(), figure),
             ),
         };
-        let has_own_token = is_forked(sequence, pair) || pair.token_b != pair.token_a;
+        let has_own_token = has_diverged(sequence, pair) || pair.token_b != pair.token_a;
         Cell {
             position: pair.position,
             token_a: token(&pair.token_a),
@@ -94,7 +96,7 @@ fn strip(sequence: &WorstSequence, largest_on_page: f64) -> Strip {
             .map(|fork| format!("first divergence at position {fork}")),
     ];
     Strip {
-        sequence: diff::focus(&sequence.sequence, "", 120).into(),
+        sequence: diff::focus(&sequence.sequence, "", LONGEST_ID).into(),
         caption: remarks.into_iter().flatten().collect::<Vec<_>>().join(", "),
         cells: sequence.tokens.iter().map(cell).collect(),
     }

@@ -3,7 +3,7 @@
 use super::{Body, Outline, Section};
 use crate::render::diff;
 use crate::render::printable::Safe;
-use crate::render::wording::command_at;
+use crate::render::wording::shortened;
 
 /// The most that is kept of each kind of thing.
 #[derive(Clone, Copy)]
@@ -91,13 +91,6 @@ fn keep<T>(items: &mut Vec<T>, most: usize) -> usize {
     items.drain(most.min(items.len())..).count()
 }
 
-/// Cuts `text` short. A command that would be cut is left out whole, so that no part of one is ever pasted.
 fn cut(text: &mut Safe, characters: usize) {
-    let Some((end, _)) = text.char_indices().nth(characters - 1) else {
-        return;
-    };
-    if text[end..].chars().count() > 1 {
-        let end = command_at(text, end).map_or(end, |command| command.start);
-        *text = format!("{}…", &text[..end]).into();
-    }
+    *text = shortened(text, characters).into();
 }

@@ -13,6 +13,9 @@ use crate::render::wording::{
     counted, distinct_figures, figure, grouped, percent, quoted, some_of,
 };
 
+/// A cause names this many of the facts that could explain it.
+const FACTS_NAMED: usize = 4;
+
 pub(super) fn outline(report: &Report) -> Outline<'_> {
     let findings: Vec<_> = report.findings.iter().collect();
     let word = word(report.verdict, report.decision);
@@ -67,6 +70,7 @@ pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
         facts::measurements(&report.measurements, &report.speed),
         facts::minor(&report.changes),
         facts::unknown(&report.unknown),
+        facts::hidden(report.hidden.as_deref().unwrap_or_default()),
         of_level(Level::Note),
     ]);
     sections
@@ -93,78 +97,89 @@ fn runs(a: &Side, b: &Side) -> Section {
 }
 
 fn numbers(numbers: &Numbers) -> Section {
-    let sequences = &numbers.sequences;
-    let some = |count: u64, what: &str| (count > 0).then(|| format!("{} {what}", grouped(count)));
-    let measured =
-        |what: &str, value: Option<f64>| value.map(|value| format!("{what} {}", figure(value)));
+    let mut notes = Vec::new();
+    let lines = [
+        ("compared", extent(numbers).join("; ")),
+        ("moved by", sizes(numbers).join(", ")),
+        ("forked", divergences(numbers).join(", ")),
+    ];
+    for (label, text) in lines {
+        if !text.is_empty() {
+            notes.push(Note::new(label, text));
+        }
+    }
+    Section::new(Topic::Numbers, "Numbers", Body::Notes(notes))
+}
 
-    let compared = (numbers.compared > 0).then(|| {
+/// How much was compared, and what was left over.
+fn extent(numbers: &Numbers) -> Vec<String> {
+    let sequences = &numbers.sequences;
+    let joined = counted(sequences.joined, "sequence");
+    let mut clauses = Vec::new();
+    if numbers.compared > 0 {
         let differing = match numbers.differing {
             0 => "none differs".to_owned(),
             1 => "1 differs".to_owned(),
             count => format!("{} differ", grouped(count)),
         };
-        format!(
-            "{} in {}, {differing}",
-            counted(numbers.compared, "value"),
-            counted(sequences.joined, "sequence")
-        )
-    });
-    let coverage = numbers
-        .coverage
-        .filter(|&share| share < 1.0 && numbers.compared > 0);
-    let extent = [
-        compared.or_else(|| {
-            (sequences.joined > 0).then(|| {
-                format!(
-                    "{}, but none of their scores",
-                    counted(sequences.joined, "sequence")
-                )
-            })
-        }),
-        coverage.map(|share| format!("{} of A's values", percent(share))),
-        some(sequences.only_a, "only in A"),
-        some(sequences.only_b, "only in B"),
-    ];
+        let values = counted(numbers.compared, "value");
+        clauses.push(format!("{values} in {joined}, {differing}"));
+        if let Some(coverage) = numbers.coverage.filter(|&coverage| coverage < 1.0) {
+            clauses.push(format!("{} of A's values", percent(coverage)));
+        }
+    } else if sequences.joined > 0 {
+        clauses.push(format!("{joined}, but none of their scores"));
+    }
+    for (side, count) in [("A", sequences.only_a), ("B", sequences.only_b)] {
+        if count > 0 {
+            clauses.push(format!("{} only in {side}", grouped(count)));
+        }
+    }
+    clauses
+}
+
+/// How far the values moved, if any did.
+fn sizes(numbers: &Numbers) -> Vec<String> {
+    if numbers.differing == 0 {
+        return Vec::new();
+    }
     let sizes = [
-        measured("mean", numbers.mean_abs_delta),
-        measured("p99", numbers.p99_abs_delta),
-        measured("max", numbers.max_abs_delta).map(|max| max + " nats"),
+        numbers
+            .mean_abs_delta
+            .map(|mean| format!("mean {}", figure(mean))),
+        numbers
+            .p99_abs_delta
+            .map(|p99| format!("p99 {}", figure(p99))),
+        numbers
+            .max_abs_delta
+            .map(|max| format!("max {} nats", figure(max))),
         numbers
             .top1_agreement
-            .map(|share| format!("top-1 agreement {}", percent(share))),
-        measured("top-k KL", numbers.topk_kl),
+            .map(|fraction| format!("top-1 agreement {}", percent(fraction))),
+        numbers.topk_kl.map(|kl| format!("top-k KL {}", figure(kl))),
     ];
-    let fork = numbers.first_divergence.as_ref().map(|fork| {
-        let margin = fork
-            .margin
-            .map(|margin| format!(", margin {}", figure(margin)))
-            .unwrap_or_default();
-        let [a, b] = tokens([&fork.a, &fork.b]);
-        format!(
-            "first in {} at position {}: {a} → {b}{margin}",
-            fork.sequence, fork.position
-        )
-    });
-    let forks = [
-        (sequences.forked > 0).then(|| counted(sequences.forked, "sequence")),
-        fork,
-    ];
+    sizes.into_iter().flatten().collect()
+}
 
-    let line = |label: &str, parts: &[Option<String>], separator: &str| {
-        let parts: Vec<&str> = parts.iter().flatten().map(String::as_str).collect();
-        (!parts.is_empty()).then(|| Note::new(label, parts.join(separator)))
-    };
-    let lines = [
-        line("compared", &extent, "; "),
-        line("moved by", &sizes, ", ").filter(|_| numbers.differing > 0),
-        line("forked", &forks, ", "),
-    ];
-    Section::new(
-        Topic::Numbers,
-        "Numbers",
-        Body::Notes(lines.into_iter().flatten().collect()),
-    )
+/// How many generations diverge, and where the first does.
+fn divergences(numbers: &Numbers) -> Vec<String> {
+    let mut clauses = Vec::new();
+    if numbers.sequences.forked > 0 {
+        clauses.push(counted(numbers.sequences.forked, "sequence"));
+    }
+    if let Some(first) = &numbers.first_divergence {
+        let [a, b] = tokens([&first.a, &first.b]);
+        let (sequence, position) = (&first.sequence, first.position);
+        clauses.push(format!(
+            "first in {sequence} at position {position}: {a} → {b}"
+        ));
+        clauses.extend(
+            first
+                .margin
+                .map(|margin| format!("margin {}", figure(margin))),
+        );
+    }
+    clauses
 }
 
 /// Two tokens in quotes, unless they are ids or the end of a sequence. Digits beside other text are text too.
@@ -204,9 +219,11 @@ fn limit(limit: &Limit) -> Section {
 
 fn limit_test(test: &LimitTest) -> Row {
     let (value, limit) = distinct_figures(test.value, test.limit);
+    // A smaller excess would be printed as `1×` or so.
+    const NOTABLE_EXCESS: f64 = 1.05;
     let ratio = test.value / test.limit;
     let (tone, standing) = match test.exceeded {
-        true if ratio.is_finite() && ratio >= 1.05 => {
+        true if ratio.is_finite() && ratio >= NOTABLE_EXCESS => {
             (Tone::Bad, format!("over, {}×", figure(ratio)))
         }
         true => (Tone::Bad, "over".to_owned()),
@@ -218,29 +235,27 @@ fn limit_test(test: &LimitTest) -> Row {
 
 fn cause(cause: &Cause) -> Note {
     Note {
-        facts: (!cause.facts.is_empty()).then(|| some_of(&cause.facts, 4).into()),
+        facts: (!cause.facts.is_empty()).then(|| some_of(&cause.facts, FACTS_NAMED).into()),
         advice: (!cause.next_step.is_empty()).then(|| cause.next_step.as_str().into()),
         ..Note::new(cause.id.as_str(), cause.evidence.as_str())
     }
 }
 
 fn outputs(report: &Report) -> Section {
-    let notes = report.detail.worst.iter().filter_map(|worst| {
+    let mut notes = Vec::new();
+    for worst in &report.detail.worst {
+        let Some(text_diff) = &worst.text_diff else {
+            continue;
+        };
         let text = match worst.fork {
             Some(position) => format!("{}, from position {position}", worst.sequence),
             None => worst.sequence.clone(),
         };
-        let mut diff = diff::parse(worst.text_diff.as_ref()?);
+        let mut note = Note::new("", text);
+        note.diff = diff::parse(text_diff);
         // The line numbers of an excerpt say nothing.
-        diff.retain(|line| line.kind != diff::Kind::Header);
-        Some(Note {
-            diff,
-            ..Note::new("", text)
-        })
-    });
-    Section::new(
-        Topic::Outputs,
-        "Changed outputs",
-        Body::Notes(notes.collect()),
-    )
+        note.diff.retain(|line| line.kind != diff::Kind::Header);
+        notes.push(note);
+    }
+    Section::new(Topic::Outputs, "Changed outputs", Body::Notes(notes))
 }

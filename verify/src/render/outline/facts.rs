@@ -30,53 +30,49 @@ pub(super) fn material<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Sec
 
 pub(super) fn changed_facts<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Body {
     let mut lines_given = BTreeSet::new();
-    let changed_fact = |change: &Change| {
-        let (a, b) = distinct_values(&change.a, &change.b);
+    let mut facts = Vec::new();
+    for change in changes {
         let mut diff = change.diff.as_deref().map(diff::parse).unwrap_or_default();
-        let changed_lines = diff.iter().filter(|line| line.is_change());
-        let news = changed_lines
-            .filter(|line| lines_given.insert(format!("{}{}", line.kind.marker(), line.text)))
-            .count();
+        let mut has_new_line = false;
+        for line in diff.iter().filter(|line| line.is_change()) {
+            has_new_line |= lines_given.insert(format!("{}{}", line.kind.marker(), line.text));
+        }
         // A dirty tree's patch often holds just the edit that a file's own diff has shown.
-        if FactKey::parse(&change.path) == FactKey::GitPatch && news == 0 {
+        if !has_new_line && FactKey::parse(&change.path) == FactKey::GitPatch {
             diff.clear();
         }
-        ChangedFact {
+        let (a, b) = distinct_values(&change.a, &change.b);
+        facts.push(ChangedFact {
             class: change.class,
             path: change.path.as_str().into(),
             a: a.into(),
             b: b.into(),
             diff,
-        }
-    };
-    Body::Changes(changes.into_iter().map(changed_fact).collect())
+        });
+    }
+    Body::Changes(facts)
 }
 
 pub(super) fn minor(changes: &[Change]) -> Section {
-    let item = |change: &Change| {
-        let (a, b) = distinct_values(&change.a, &change.b);
-        let (a, b) = (
-            diff::focus(&a, &b, MINOR_VALUE_WIDTH),
-            diff::focus(&b, &a, MINOR_VALUE_WIDTH),
-        );
-        format!("{} {a} → {b}", change.path).into()
-    };
-    let items: Vec<_> = changes
-        .iter()
-        .filter(|change| !change.class.is_material())
-        .map(item)
-        .collect();
-    let caption = counted(items.len() as u64, "fact");
-    let list = (!items.is_empty()).then(|| List {
+    let mut list = List {
         label: "".into(),
-        items,
-    });
-    Section::new(
-        Topic::Minor,
-        "Minor changes",
-        Body::Lists(list.into_iter().collect()),
-    )
-    .captioned(caption)
+        items: Vec::new(),
+    };
+    for change in changes.iter().filter(|change| !change.class.is_material()) {
+        let (a, b) = distinct_values(&change.a, &change.b);
+        let short_a = diff::focus(&a, &b, MINOR_VALUE_WIDTH);
+        let short_b = diff::focus(&b, &a, MINOR_VALUE_WIDTH);
+        list.items
+            .push(format!("{} {short_a} → {short_b}", change.path).into());
+    }
+    let caption = counted(list.items.len() as u64, "fact");
+    Section::new(Topic::Minor, "Minor changes", Body::Lists(vec![list])).captioned(caption)
+}
+
+/// The incidental facts that differ, which a report holds only if everything was asked for.
+pub(super) fn hidden(changes: &[Change]) -> Section {
+    Section::new(Topic::Hidden, "Incidental changes", changed_facts(changes))
+        .captioned("clocks, hosts and paths, which do not count")
 }
 
 /// The facts that could not be compared, by reason, the material ones first.

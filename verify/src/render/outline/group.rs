@@ -99,7 +99,7 @@ fn subject(pair: &Report) -> String {
     let labels = [pair.a.label.as_str(), pair.b.label.as_str()];
     let [a, b] = labels.map(|label| &label[shared_folder(&labels).len()..]);
     match (a.split_once('/'), b.split_once('/')) {
-        (Some((folder_a, name)), Some((folder_b, twin))) if name == twin => {
+        (Some((folder_a, name)), Some((folder_b, name_in_b))) if name == name_in_b => {
             format!("{{{folder_a} → {folder_b}}}/{name}")
         }
         _ => format!("{a} → {b}"),

@@ -190,6 +190,17 @@ fn metric_sequences_are_rows_with_the_text_beside_them_as_output() {
 }
 
 #[test]
+fn a_metric_pairs_whatever_the_case_of_its_name_and_the_name_of_its_only_table() {
+    let mut b = graded("Correct", [1.0, 0.0]);
+    let rows = b.results.tables.remove("rows").unwrap();
+    b.results.tables.insert("items".into(), rows);
+    assert_eq!(
+        known(Values::Equal).finds(&correct(2, 0..2), &b),
+        (Moved, true)
+    );
+}
+
+#[test]
 fn withheld_rows_are_undecided_unless_their_digests_are_equal() {
     let withheld = |content: &[u8]| {
         let digest = format!("{:064x}", content.len()).parse().unwrap();
