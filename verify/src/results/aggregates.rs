@@ -2,36 +2,23 @@
 //!
 //! An aggregate that the rows give takes their finding. Any other is held against what is known of the values.
 
+mod bounds;
 mod gather;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ledger_schemas::{Change, Metric, MetricFinding};
 
 use super::columns::Column;
-use super::context::{Case, FALSE_ALARMS, Judged, Values};
-use super::digits::{Printed, is_whole, same_number};
-use super::formulas::{Formulas, Link, link_to_logprobs};
-use super::paired::{decidable, rounded, unpaired};
-use super::reach::Reach;
+use super::context::{Case, Judged, SIDES, Values};
+use super::digits::{Printed, same_number};
+use super::formulas::{Formulas, Link, link_to_logprobs, side_with_other_divisor};
+use super::paired::{FALSE_ALARMS, decidable, rounded, unpaired};
 use crate::render::{counted, distinct_figures, figure};
+use bounds::Subject;
 use gather::{Aggregate, Stated};
 
-/// Changes that go either way at random sum to no more than this many standard deviations.
-const DEVIATIONS: f64 = 3.5;
-/// Noise may tip the last printed digit of a number that has this many. With fewer, that digit is the result.
-const FEWEST_DIGITS_TO_TIP: usize = 3;
-/// Words that mark a result made of logprobs, which no near-tie can move. A name narrows the limit, and never widens it.
-const LOSS_WORDS: [&str; 8] = [
-    "perplexity",
-    "ppl",
-    "loss",
-    "nll",
-    "logprob",
-    "loglikelihood",
-    "bits",
-    "entropy",
-];
+const NOTHING_TO_ACCOUNT: &str = "the runs hold no values or rows that could account for it";
 
 /// The findings on the aggregates, and the facts that they cover.
 pub(super) struct Aggregates {
@@ -45,6 +32,8 @@ pub(super) fn judge(case: &Case, columns: &[Column], rows: &[Judged]) -> Aggrega
     let evidence = Evidence::new(case, &aggregates, columns, rows);
     let changes = case.context.changes.iter();
     let change_at: HashMap<&str, &Change> = changes.map(|one| (&*one.path, one)).collect();
+
+    let column_names: HashSet<&str> = columns.iter().map(|column| &*column.name).collect();
 
     let mut found = Aggregates {
         judged: Vec::new(),
@@ -65,10 +54,9 @@ pub(super) fn judge(case: &Case, columns: &[Column], rows: &[Judged]) -> Aggrega
             && !judged.blames_scoring
             && change.is_some_and(|change| (case.context.allows)(change));
         // A reader adds the mean of each metric of the rows, which the rows' own entry gives already.
-        let is_mean_of = |rows: &String| aggregate.name.ends_with(&format!("{rows}.mean"));
-        if !columns.iter().any(|column| is_mean_of(&column.name))
-            || (judged.metric.follows.is_none() && judged.metric.finding > MetricFinding::Unknown)
-        {
+        let adds_nothing =
+            judged.metric.follows.is_some() || judged.metric.finding <= MetricFinding::Unknown;
+        if !(adds_nothing && is_mean_of_column(&aggregate.name, &column_names)) {
             found.judged.push(judged);
         }
     }
@@ -88,7 +76,7 @@ struct Evidence<'a> {
     sources: Vec<Source<'a>>,
     /// How many numeric aggregates differ.
     differing: usize,
-    /// How many aggregates end in each name. `acc` of 57 subjects is each of a 57th of the questions.
+    /// How many aggregates end in each name.
     namesakes: HashMap<&'a str, usize>,
 }
 
@@ -189,6 +177,9 @@ impl<'a> Evidence<'a> {
             return judged.rescored(mismatch(&origin, side, expected, stated));
         }
         match self.case.values {
+            Values::Equal if self.case.hides_logprobs_of(&aggregate.name) => {
+                judged.moved("the outputs are equal, but the logprobs behind it were not recorded")
+            }
             Values::Equal => judged.rescored("the model's values are equal"),
             Values::Drifted => judged.moved("the model's values drifted too"),
             Values::WithinNoise => self.under_noise(judged, stated),
@@ -214,10 +205,11 @@ impl<'a> Evidence<'a> {
 
     /// The metric of the rows that gives `stated` in both runs; else one that surely gives it in only one.
     fn link_to_rows(&self, name: &str, stated: [f64; 2]) -> Option<(&Source<'a>, Link)> {
+        let printed = Printed::of_both(stated[0], stated[1]);
         let mut links = Vec::new();
         for source in &self.sources {
             let shares_name = is_named_after(name, source.column);
-            match source.formulas.link(stated) {
+            match source.formulas.link(stated, printed) {
                 Some(link @ Link::Holds { .. }) => links.push(((true, shares_name), source, link)),
                 Some(link @ Link::Breaks { is_telling, .. }) if is_telling || shares_name => {
                     links.push(((false, shares_name), source, link));
@@ -312,89 +304,54 @@ impl<'a> Evidence<'a> {
             }
             _ => {}
         }
+        if let Some(side) = side_with_other_divisor(stated, reach.questions) {
+            let questions = counted(reach.questions as u64, "question");
+            return judged.rescored(format!(
+                "{}'s divisor is one off the {questions}",
+                SIDES[side]
+            ));
+        }
+        let name = &judged.metric.name;
+        let subject = Subject {
+            name,
+            stated,
+            namesakes: self.namesakes[last_name(name)],
+            differing: self.differing,
+            rows_are_equal: self.rows_are_equal(),
+        };
+        let bounds = subject.bounds(reach);
         let distance = (stated[1] - stated[0]).abs();
-        let bounds = self.bounds(&judged.metric.name, stated, reach);
         if distance <= bounds.likely {
             judged.noise("noise in the model's values could have moved it this far")
-        } else if distance <= bounds.possible {
-            judged.undecided(format!(
-                "noise in {} seldom moves it by more than {}, and no rows give it",
-                counted(reach.questions as u64, "question"),
-                figure(bounds.likely)
-            ))
-        } else {
+        } else if distance > bounds.possible {
             judged.rescored("the model's values are too close to have moved it this far")
+        } else if self.case.inside_margin(Some([distance; 2])) == Some(true) {
+            judged.noise("noise could have moved it, and it lies inside the margin")
+        } else {
+            let likely = figure(bounds.likely);
+            judged.undecided(format!(
+                "noise seldom moves it by more than {likely}, and no rows give it"
+            ))
         }
     }
-
-    /// How far noise could move an aggregate whose formula is not known.
-    fn bounds(&self, name: &str, [a, b]: [f64; 2], reach: &Reach) -> Bounds {
-        let size = a.abs().max(b.abs());
-        let questions = reach.questions.max(1) as f64;
-        let is_count = is_whole(a) && is_whole(b);
-        let lower_name = name.to_lowercase();
-        let is_loss = LOSS_WORDS
-            .iter()
-            .any(|word| last_name(&lower_name).contains(word));
-
-        // Each divergence or near-tie regrades one question. They go either way, so their sum grows as a root.
-        let ties = if is_loss {
-            0
-        } else {
-            reach.ties + reach.most_unseen_ties()
-        };
-        let regraded = |ties: usize| (reach.divergences + ties) as f64;
-        let likely_ties = if self.rows_are_equal() { 0 } else { ties };
-        let parts = self.namesakes[last_name(name)] as f64;
-        let net = (DEVIATIONS * (regraded(likely_ties) / parts).sqrt()).min(regraded(likely_ties));
-        // One question is worth all of a fraction, and up to twice the mean of anything larger.
-        let worth = if size <= 1.0 { 1.0 } else { 2.0 * size };
-        let likely_step = (worth * parts / questions).max(f64::from(is_count));
-        let largest_worth = if size <= 1.0 { 1.0 } else { worth.max(100.0) };
-        let largest_step =
-            (largest_worth * parts.max(self.differing as f64) / questions).max(likely_step);
-
-        // A loss moves in proportion to the total logprob, and a perplexity by its logarithm times that. A margin
-        // between logprobs, or a probability, moves as the mean sum does.
-        let total = reach.sums.sum.abs() + DEVIATIONS * (reach.sums.squares * parts).sqrt();
-        let proportion = total / reach.totals[0].logprob.abs().max(f64::MIN_POSITIVE);
-        let as_loss = proportion * size * size.ln().max(1.0);
-        let as_margin = total / questions;
-        let printed = Printed::of_both(a, b);
-        let (likely_smooth, possible_smooth) = if is_count || reach.differing == 0 {
-            (0.0, 0.0)
-        } else if printed.significant_digits >= FEWEST_DIGITS_TO_TIP
-            && as_loss > FALSE_ALARMS * printed.unit
-        {
-            (as_loss + 1.001 * printed.unit, as_margin)
-        } else {
-            (as_loss, as_margin)
-        };
-        let likely = net * likely_step + likely_smooth;
-        Bounds {
-            likely,
-            possible: regraded(ties) * largest_step + likely_smooth.max(possible_smooth),
-        }
-    }
-}
-
-const NOTHING_TO_ACCOUNT: &str = "the runs hold no values or rows that could account for it";
-
-/// How far noise could move an aggregate.
-struct Bounds {
-    /// If the changes go either way at random.
-    likely: f64,
-    /// If all go one way.
-    possible: f64,
 }
 
 /// Says that `origin` gives an aggregate in the run on `side`, and another number in the other run.
 fn mismatch(origin: &str, side: usize, expected: f64, stated: [f64; 2]) -> String {
-    let [fits, misfits] = if side == 0 { ["A", "B"] } else { ["B", "A"] };
+    let (fits, misfits) = (SIDES[side], SIDES[1 - side]);
     let (expected, _) = distinct_figures(expected, stated[1 - side]);
     format!(
         "it follows from {origin} in {fits}, and the same formula gives {expected} in {misfits}"
     )
+}
+
+/// Whether `name` is `[TABLE.]COLUMN.mean`.
+fn is_mean_of_column(name: &str, columns: &HashSet<&str>) -> bool {
+    let Some(name) = name.strip_suffix(".mean") else {
+        return false;
+    };
+    let mut tails = name.match_indices('.').map(|(at, _)| &name[at + 1..]);
+    columns.contains(name) || tails.any(|tail| columns.contains(tail))
 }
 
 fn last_name(name: &str) -> &str {

@@ -5,13 +5,11 @@ use std::cell::OnceCell;
 use ledger_schemas::{Change, Classes, Metric, MetricFinding, Run, Sequence};
 
 use super::columns::looks_sampled;
+use super::formulas::is_named_for_logprobs;
 use super::reach::Reach;
 
-/// The chance that an honest pair fails a test for a shift, over all metrics of the rows together.
-///
-/// The promise is 1 in 100. The aggregates and the bound on flips each take as much again, and the rest is held back
-/// because the t test is only approximate for skewed metrics.
-pub(super) const FALSE_ALARMS: f64 = 0.002;
+/// What reports call the two runs.
+pub(super) const SIDES: [&str; 2] = ["A", "B"];
 
 /// How the model's values compare: the logprobs and the outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +75,19 @@ impl<'a> Case<'a> {
     /// What the differences in the values could do to a result. It takes a pass over them, so it waits until needed.
     pub fn reach(&self) -> &Reach {
         self.reach.get_or_init(|| Reach::new(self.context.pairs))
+    }
+
+    /// Whether the result `name` is made of logprobs that the runs do not hold, so that equal outputs do not fix it.
+    pub fn hides_logprobs_of(&self, name: &str) -> bool {
+        let pairs = self.context.pairs;
+        is_named_for_logprobs(name)
+            && !pairs.is_empty()
+            && pairs.iter().all(|(a, _)| a.scores().next().is_none())
+    }
+
+    /// Whether the ids of the rows and of the sequences are one writer's. A hook numbers sequences by itself.
+    pub fn rows_name_sequences(&self) -> bool {
+        self.runs.iter().all(|run| run.manifest.recipe.is_none())
     }
 
     /// Whether `interval` lies inside the margin, if there is a margin.

@@ -25,6 +25,11 @@ impl Printed {
         }
     }
 
+    /// One in its last place, as a subtraction of two such numbers may give it.
+    pub fn one_step(self) -> f64 {
+        self.unit * 1.001
+    }
+
     /// How one program printed both numbers. Either may have lost trailing zeros, so the longer decides.
     pub fn of_both(a: f64, b: f64) -> Self {
         let (a, b) = (Self::of(a), Self::of(b));

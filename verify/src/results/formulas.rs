@@ -2,8 +2,11 @@
 
 use std::f64::consts::LN_2;
 
+use ledger_schemas::Name;
+
 use super::columns::Column;
 use super::digits::{Printed, states};
+use super::paired::FALSE_ALARMS;
 use super::reach::Totals;
 
 /// A mean is printed to two decimals at least, so that `0.5` does not stand for anything from 0.45 to 0.55.
@@ -14,6 +17,9 @@ const TELLING_DIGITS: usize = 5;
 const LOSS_ERROR: f64 = 1e-5;
 /// A loss that is off by this many times more was computed otherwise.
 const CLEAR_MISS: f64 = 10.0;
+
+/// Words for a result that is made of logprobs. Such a name never lets a change pass that would otherwise not.
+const LOGPROB_WORDS: &str = "perplexity ppl loss nll logprob logprobs loglikelihood likelihood bits entropy prob probability confidence";
 
 /// The usual aggregates of one metric of the rows, in A and in B.
 pub(super) struct Formulas {
@@ -100,8 +106,7 @@ impl Formulas {
     }
 
     /// How the aggregate whose values are `stated` stands to this metric, if it does.
-    pub fn link(&self, stated: [f64; 2]) -> Option<Link> {
-        let printed = Printed::of_both(stated[0], stated[1]);
+    pub fn link(&self, stated: [f64; 2], printed: Printed) -> Option<Link> {
         let mut broken = None;
         for formula in &self.formulas {
             let unit = printed.unit.min(formula.coarsest);
@@ -157,6 +162,33 @@ pub(super) fn link_to_logprobs(stated: [f64; 2], totals: &[Totals; 2]) -> Option
         }
     }
     broken
+}
+
+/// Whether the name of a result says that it is made of logprobs.
+pub(super) fn is_named_for_logprobs(name: &str) -> bool {
+    let own = name.strip_suffix(".mean").unwrap_or(name);
+    Name::new(own.rsplit('.').next().unwrap_or(own)).has(LOGPROB_WORDS)
+}
+
+/// The run whose fraction is a count over one question too few or too many, where the other's is over all `questions`.
+pub(super) fn side_with_other_divisor(stated: [f64; 2], questions: usize) -> Option<usize> {
+    let unit = Printed::of_both(stated[0], stated[1]).unit;
+    let questions = questions as f64;
+    // With fewer digits, some count fits any divisor.
+    if questions < 2.0 || unit * questions > FALSE_ALARMS {
+        return None;
+    }
+    let is_count_over = |fraction: f64, divisor: f64| {
+        (0.0..=1.0).contains(&fraction)
+            && states(fraction, unit, (fraction * divisor).round() / divisor)
+    };
+    (0..2).find(|&side| {
+        is_count_over(stated[1 - side], questions)
+            && !is_count_over(stated[side], questions)
+            && [-1.0, 1.0]
+                .iter()
+                .any(|step| is_count_over(stated[side], questions + step))
+    })
 }
 
 /// The usual losses and perplexities.

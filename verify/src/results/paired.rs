@@ -7,6 +7,11 @@ use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal, Student
 use super::columns::Column;
 use super::digits::same_number;
 
+/// The chance that an honest pair fails a test for a shift, over all metrics of the rows together.
+///
+/// The promise is 1 in 100. The aggregates and the bound on flips each take as much again, and the rest is held back
+/// because the t test is only approximate for skewed metrics.
+pub(super) const FALSE_ALARMS: f64 = 0.002;
 /// The upper quantile of a two-sided 95% interval.
 const INTERVAL_QUANTILE: f64 = 0.975;
 /// A difference is decidable if the test would find it this often.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use ledger_schemas::{AlternativesKind, Meaning, Origin, Score, Sequence, Token};
 use statrs::distribution::{DiscreteCDF, Poisson};
 
-use super::context::FALSE_ALARMS;
+use super::paired::FALSE_ALARMS;
 
 /// A score that moves by `d` nats tips a decision that we cannot see with the chance `d` over this.
 ///
@@ -36,7 +36,8 @@ pub(super) struct Reach {
     pub differing: usize,
     /// The logprobs of A and of B, divergent or not.
     pub totals: [Totals; 2],
-    by_row: HashMap<String, RowReach>,
+    /// What happened to the sequences of each row, by its id.
+    pub by_row: HashMap<String, RowReach>,
 }
 
 /// What happened to the sequences of one row.
@@ -161,17 +162,6 @@ impl Reach {
             row.regraded |= regraded;
             row.moved_by += moved_by;
         }
-    }
-
-    /// What happened to the sequences of each row, if every one of `ids` names some.
-    ///
-    /// A recorded run numbers its sequences by itself, so a few ids in common would be a coincidence.
-    pub fn of_rows<'i>(
-        &self,
-        ids: impl IntoIterator<Item = &'i str>,
-    ) -> Option<&HashMap<String, RowReach>> {
-        let all_known = ids.into_iter().all(|id| self.by_row.contains_key(id));
-        all_known.then_some(&self.by_row)
     }
 
     /// The most decisions that may have tipped over unseen.

@@ -1,14 +1,15 @@
 //! The finding on each metric of the rows.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 
 use ledger_schemas::{Flip, Metric, MetricFinding};
 
 use super::columns::{Cell, Column};
-use super::context::{Case, FALSE_ALARMS, Judged, Values};
+use super::context::{Case, Judged, SIDES, Values};
 use super::digits::Printed;
-use super::paired::{Shift, rounded, significant};
-use super::reach::{Reach, Signed};
+use super::paired::{FALSE_ALARMS, Shift, rounded, significant};
+use super::reach::{Reach, RowReach, Signed};
 use crate::render::{counted, figure};
 
 /// A report lists no more flipped rows than this for one metric.
@@ -136,6 +137,7 @@ impl Evidence<'_> {
             return self.unchanged(judged);
         }
         let judged = match values {
+            Values::Equal if self.case.hides_logprobs_of(&self.column.name) => self.by_test(judged),
             Values::Equal => {
                 let also = missing.map(|rows| format!(", and {rows}"));
                 let why = format!("the model's values are equal{}", also.unwrap_or_default());
@@ -163,7 +165,7 @@ impl Evidence<'_> {
             _ => (self.column.unpaired_rows(), "row"),
         };
         let mut clauses = Vec::new();
-        for (side, count) in ["A", "B"].into_iter().zip(counts) {
+        for (side, count) in SIDES.into_iter().zip(counts) {
             if count > 0 {
                 clauses.push(format!(
                     "only {side} has it in {}",
@@ -250,12 +252,20 @@ impl Evidence<'_> {
         judged.noise("noise in the model's values could have changed these rows")
     }
 
+    /// What happened to the sequences of each row, if the rows can be told by their ids.
+    fn sequences_by_row<'r>(&self, reach: &'r Reach) -> Option<&'r HashMap<String, RowReach>> {
+        let mut ids = self.column.pairs.iter().map(|[a, _]| a.id);
+        let are_known =
+            self.case.rows_name_sequences() && ids.all(|id| reach.by_row.contains_key(id));
+        are_known.then_some(&reach.by_row)
+    }
+
     /// The changed rows that moved no further than a function of their logprobs could, and the others.
     fn split_by_size(&self, reach: &Reach) -> (Vec<[Cell<'_>; 2]>, Vec<[Cell<'_>; 2]>) {
         if self.column.is_discrete() {
             return (Vec::new(), self.changed.clone());
         }
-        let rows = reach.of_rows(self.column.pairs.iter().map(|[a, _]| a.id));
+        let rows = self.sequences_by_row(reach);
         let unit = self.printed_unit();
         self.changed.iter().partition(|[a, b]| {
             let moved_by = rows.map_or(reach.largest, |rows| rows[a.id].moved_by);
@@ -268,16 +278,13 @@ impl Evidence<'_> {
     fn printed_unit(&self) -> f64 {
         /// Partial credit comes in steps of this or more.
         const FINEST_GRADE: f64 = 0.01;
-        let units = self
+        let printed = self
             .changed
             .iter()
-            .map(|[a, b]| Printed::of_both(a.value, b.value).unit);
-        let unit = units.fold(1.0, f64::min);
-        // The subtraction that this is compared with is not exact.
-        if unit < FINEST_GRADE {
-            unit * 1.001
-        } else {
-            0.0
+            .map(|[a, b]| Printed::of_both(a.value, b.value));
+        match printed.min_by(|x, y| x.unit.total_cmp(&y.unit)) {
+            Some(finest) if finest.unit < FINEST_GRADE => finest.one_step(),
+            _ => 0.0,
         }
     }
 
@@ -306,7 +313,7 @@ impl Evidence<'_> {
     /// How many of `flips` no divergence and no visible near-tie accounts for.
     fn unexplained(&self, reach: &Reach, flips: &[[Cell; 2]]) -> usize {
         let pairs = &self.column.pairs;
-        if let Some(rows) = reach.of_rows(pairs.iter().map(|[a, _]| a.id)) {
+        if let Some(rows) = self.sequences_by_row(reach) {
             return flips.iter().filter(|[a, _]| !rows[a.id].regraded).count();
         }
         // A row's output may be only the answer that was picked from the text. It is the whole if every divergence shows.

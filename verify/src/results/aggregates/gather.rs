@@ -70,8 +70,9 @@ pub(super) fn gather<'a>(runs: [&'a Run; 2], classes: &Classes) -> Vec<Aggregate
 
 /// Whether the fact at `path` is a result that a run's own code stated. The digests of output files are not.
 fn is_result(path: &str, classes: &Classes) -> bool {
-    let key = FactKey::parse(path).general();
-    !key.is_in(Group::Output) && classes.of(path) == Class::Result
+    let key = FactKey::parse(path);
+    let class = classes.chosen(&key).unwrap_or_else(|| key.class());
+    class == Class::Result && !key.general().is_in(Group::Output)
 }
 
 /// A fact's path without `result.`, but with its stage.

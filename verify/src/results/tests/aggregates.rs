@@ -104,6 +104,43 @@ fn an_accuracy_with_no_rows_may_move_as_far_as_its_divergences_allow() {
 }
 
 #[test]
+fn with_no_rows_a_divisor_that_is_one_off_shows_and_a_longest_answer_may_jump() {
+    let known = noisy(200, Origin::Generated, 0.05).diverging(0..20);
+    let finds = |name, a: f64, b: f64| known.finds(&summary(name, a), &summary(name, b));
+    assert_eq!(finds("accuracy", 0.75, 149.0 / 200.0), (Noise, false));
+    assert_eq!(finds("accuracy", 0.75, 149.0 / 199.0), (Moved, true));
+    assert_eq!(finds("max_length", 30.0, 90.0), (Undecided, false));
+}
+
+#[test]
+fn equal_text_does_not_blame_the_scoring_for_a_perplexity() {
+    let text = vec![Sequence {
+        text: Some("A".into()),
+        ..Sequence::default()
+    }];
+    let known = Known {
+        sequences: [text.clone(), text],
+        ..known(Values::Equal)
+    };
+    assert_eq!(
+        known.finds(&summary("ppl", 1.48), &summary("ppl", 1.54)),
+        (Moved, false)
+    );
+    assert_eq!(
+        known.finds(&graded("PPL", [1.48; 20]), &graded("PPL", [1.54; 20])),
+        (Moved, false)
+    );
+    assert_eq!(
+        known.finds(&graded("PPL", [1.48, 1.5]), &graded("PPL", [1.481, 1.499])),
+        (Undecided, false)
+    );
+    assert_eq!(
+        known.finds(&summary("f1", 0.48), &summary("f1", 0.54)),
+        (Moved, true)
+    );
+}
+
+#[test]
 fn a_bare_summary_that_changed_has_moved_unless_the_policy_allows_it() {
     let (a, b) = (summary("navigate", 0.82), summary("navigate", 0.11));
     for values in [Values::Absent, Values::Resampled] {
