@@ -1,9 +1,10 @@
 """Time `ledger verify` on two large readouts, beside what a careful user would write with orjson and NumPy.
 
-usage: verify.py LEDGER [--tokens N...] [--runs N] [--peer SCRIPT]
+usage: verify.py LEDGER [--tokens N...] [--folders N...] [--runs N] [--peer SCRIPT] [--old LEDGER]
 
 The readouts are made up: bfloat16 logits with honest noise, five alternatives, 1,000 tokens a sequence. A million
 tokens take 330 MB of temporary files. The peer runs at the first size only, since it holds everything in memory.
+It then times `verify` on folders of small runs, to show that the time grows no faster than the folder.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+OURS = "ledger verify"
 LENGTH = 1000
 ALTERNATIVES = 5
 CANDIDATES = 8
@@ -85,34 +87,65 @@ def measure(command: list[str | Path], folder: str) -> Cost:
     return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
 
 
+def fastest(command: list[str | Path], folder: str, runs: int) -> Cost:
+    return min((measure(command, folder) for _ in range(runs)), key=lambda cost: cost.wall)
+
+
+def time_readouts(ledgers: dict[str, Path], peer: list[str | Path], tokens: int, runs: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, "a.jsonl"), Path(folder, "b.jsonl")]
+        write_readouts(paths, tokens)
+        costs = {}
+        for name, ledger in ledgers.items():
+            costs[name] = fastest([ledger, "verify", *paths, "--format", "json"], folder, runs)
+            report = json.loads(costs[name].output)
+            if (report["verdict"], report["numbers"]["compared"]) != ("consistent", tokens // LENGTH * LENGTH):
+                sys.exit(f"wrong report: {report['verdict']}, {report['numbers']}")
+            print(f"{tokens:>9,} tokens  {name:16} {costs[name]}")
+        if peer:
+            ours, theirs = costs[OURS], fastest([sys.executable, *peer, *paths], folder, runs)
+            print(f"{tokens:>9,} tokens  orjson and NumPy {theirs}")
+            print(f"ledger is {theirs.wall / ours.wall:.1f} times as fast ({theirs.cpu / ours.cpu:.1f} in CPU time)")
+
+
+def write_runs(folder: Path, count: int) -> None:
+    """Write result files of one stack, ten for each model."""
+    folder.mkdir()
+    stack = {"gpu": "NVIDIA H100", "torch_version": "2.9.0", "vllm_version": "0.24.0", "dtype": "bfloat16"}
+    for index in range(count):
+        rows = [{"id": f"q{row}", "logprobs": [-0.37 - row / 7, -1.91]} for row in range(8)]
+        run = {"model": f"example/model-{index // 10}", "seed": index % 10, **stack, "rows": rows}
+        (folder / f"run-{index}.json").write_bytes(orjson.dumps(run))
+
+
+def time_folder(ledgers: dict[str, Path], count: int, runs: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_runs(Path(folder, "results"), count)
+        for name, ledger in ledgers.items():
+            cost = fastest([ledger, "verify", "results"], folder, runs)
+            if not cost.output.startswith(b"CONSISTENT"):
+                sys.exit(f"wrong report: {cost.output[:200]!r}")
+            print(f"{count:>9,} runs    {name:16} {cost}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ledger", type=Path)
-    parser.add_argument("--tokens", type=int, nargs="+", default=[1_000_000, 6_500_000])
+    parser.add_argument("--tokens", type=int, nargs="*", default=[1_000_000, 6_500_000])
+    parser.add_argument("--folders", type=int, nargs="*", default=[1_000, 10_000], help="the runs in each")
     parser.add_argument("--runs", type=int, default=3, help="the fastest of this many counts")
     parser.add_argument("--peer", type=Path, help="another script that takes the two files")
+    parser.add_argument("--old", type=Path, help="another build of ledger, to time beside this one")
     arguments = parser.parse_args()
     peer: list[str | Path] = [arguments.peer.resolve()] if arguments.peer else ["-c", PEER]
+    ledgers = {OURS: arguments.ledger.resolve()}
+    if arguments.old:
+        ledgers["the other build"] = arguments.old.resolve()
 
     for tokens in arguments.tokens:
-        with tempfile.TemporaryDirectory() as folder:
-            paths = [Path(folder, "a.jsonl"), Path(folder, "b.jsonl")]
-            write_readouts(paths, tokens)
-
-            def fastest(*command: str | Path, folder: str = folder) -> Cost:
-                return min((measure(list(command), folder) for _ in range(arguments.runs)), key=lambda cost: cost.wall)
-
-            ours = fastest(arguments.ledger.resolve(), "verify", *paths, "--format", "json")
-            report = json.loads(ours.output)
-            if (report["verdict"], report["numbers"]["compared"]) != ("consistent", tokens // LENGTH * LENGTH):
-                sys.exit(f"wrong report: {report['verdict']}, {report['numbers']}")
-            print(f"{tokens:>9,} tokens  ledger verify    {ours}")
-            if tokens == arguments.tokens[0]:
-                theirs = fastest(sys.executable, *peer, *paths)
-                print(f"{tokens:>9,} tokens  orjson and NumPy {theirs}")
-                print(
-                    f"ledger is {theirs.wall / ours.wall:.1f} times as fast ({theirs.cpu / ours.cpu:.1f} in CPU time)"
-                )
+        time_readouts(ledgers, peer if tokens == arguments.tokens[0] else [], tokens, arguments.runs)
+    for count in arguments.folders:
+        time_folder(ledgers, count, arguments.runs)
 
 
 if __name__ == "__main__":

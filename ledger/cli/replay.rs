@@ -88,6 +88,7 @@ pub fn cmd_replay(ui: &Ui, args: ReplayArgs) -> CommandResult {
         let request = ReplayRequest {
             model: args.model,
             flags,
+            all: args.report.all,
             out: args.out,
             ..args.engine.into()
         };
@@ -101,6 +102,7 @@ pub fn cmd_replay(ui: &Ui, args: ReplayArgs) -> CommandResult {
             timeout: Duration::from_secs(args.server.timeout.into()),
         },
         flags,
+        all: args.report.all,
         out: args.out.as_deref(),
     };
     let (run, report) = endpoint::replay(&project, &original, &request, ui)?;

@@ -58,7 +58,12 @@ pub fn cmd_rerun(ui: &Ui, args: RerunArgs) -> CommandResult {
     if !args.yes && !plan.is_own() {
         ask(ui)?;
     }
-    let (recorded, report) = plan.run(&project, args.out, ui)?;
+    let (recorded, report) = plan.run(
+        &project,
+        args.out,
+        &project.verify_options(args.report.all),
+        ui,
+    )?;
     tell_recorded(ui, &recorded);
     let code = args.report.print(ui, Document::Comparison(&report))?;
     Ok(if recorded.saved.is_err() && code == 0 {

@@ -125,8 +125,7 @@ pub fn cmd_verify(ui: &Ui, args: VerifyArgs) -> CommandResult {
         exact: args.exact,
         strict: args.strict,
         expect_change: args.expect_change,
-        all: args.report.all,
-        ..project.verify_options()
+        ..project.verify_options(args.report.all)
     };
     match verify(&project, &args.runs, &options, ui)? {
         Verified::Pair(report) => args.report.print(ui, Document::Comparison(&report)),

@@ -23,6 +23,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 DISTIL = "distilbert/distilgpt2"
 T5 = "google/flan-t5-small"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 PRECISIONS = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 ALTERNATIVES = 5
 WINDOW = 512
@@ -53,6 +54,7 @@ LONG = "f32 f32.eager bf16 bf16.eager bf16.int8 bf16.window"
 # T5 has one attention kernel, and overflows in float16.
 FEWER = f"f32 f32.rebatched bf16 bf16.rebatched {FAULTS}"
 QUIZ = "f32 bf16 bf16.eager bf16.rebatched bf16.int4"
+SMALL = "f32 f32.eager bf16 bf16.eager f32.int8 bf16.int4 bf16.one-prompt"
 GREEDY = "f32 f32.eager bf16 bf16.eager bf16.rebatched f32.int8 bf16.int4 bf16.adapter"
 
 # The limit's constants were chosen on the `tune` sets. The `test` sets were first scored afterwards.
@@ -70,6 +72,11 @@ SETS = {
     "test-prose-distilgpt2": Set(DISTIL, 48, (8, 40), (8, 40), EVERY),
     "test-greedy-smollm2": Set(SMOL, 32, (8, 24), (32, 32), GREEDY, greedy=True),
     "test-long-distilgpt2": Set(DISTIL, 3, (8, 16), (960, 1000), LONG, batch=1),
+    # score.py gives --experts for a set with that word in its name.
+    "test-experts-granite": Set(GRANITE, 32, (8, 24), (16, 40), f"{SMALL} bf16.rebatched"),
+    # These are kept in labelled/.
+    "small-prose-distilgpt2": Set(DISTIL, 8, (8, 16), (8, 16), f"{SMALL} f16"),
+    "small-experts-granite": Set(GRANITE, 8, (8, 16), (8, 16), SMALL),
 }
 
 
@@ -166,7 +173,8 @@ def score(model: Any, rows: list[Row], window: bool) -> Iterator[tuple[list[int]
         mask = torch.ones(ids.shape[1], ids.shape[1], dtype=torch.bool).tril().triu(1 - WINDOW)[None, None]
     hidden = model.base_model(ids, attention_mask=mask, use_cache=False).last_hidden_state
     wanted = [hidden[row, len(prompt) - 1 :][: len(tokens)] for row, (prompt, tokens) in enumerate(rows)]
-    logits = model.lm_head(torch.cat(wanted)).split([len(tokens) for _, tokens in rows])
+    scaled = model.lm_head(torch.cat(wanted)) / getattr(model.config, "logits_scaling", 1)
+    logits = scaled.split([len(tokens) for _, tokens in rows])
     yield from zip((tokens for _, tokens in rows), logits)
 
 

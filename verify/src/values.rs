@@ -10,6 +10,7 @@ mod causes;
 mod comparison;
 mod detail;
 mod divergence;
+mod doubts;
 mod errors;
 mod join;
 mod limit;

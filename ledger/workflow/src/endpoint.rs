@@ -25,6 +25,8 @@ pub struct Request<'a> {
     pub limits: Limits,
     /// The limit that the user asked for.
     pub flags: LimitFlags,
+    /// Whether the report lists incidental facts too.
+    pub all: bool,
     /// Where to write a portable file too.
     pub out: Option<&'a Path>,
 }
@@ -86,6 +88,6 @@ pub fn replay(
         .set(FactKey::HostUrl.on_server(), run.label.as_str());
     project.save(&mut run, request.out)?;
 
-    let report = compare(original, &run, &project.verify_options());
+    let report = compare(original, &run, &project.verify_options(request.all));
     Ok((run, report))
 }

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use ledger_probe::git::{self, Worktree};
 use ledger_readers::secrets;
 use ledger_schemas::{FactKey, Finding, Group, Link, Progress, Recipe, Relation, Report, Run};
+use ledger_verify::{Options, compare};
 
 use crate::record::{self, Recorded, Recorder, Request, Site, own_runs};
 use crate::{Error, Project};
@@ -133,6 +134,7 @@ impl<'a> Plan<'a> {
         &self,
         project: &Project,
         out: Option<PathBuf>,
+        options: &Options<'_>,
         progress: &dyn Progress,
     ) -> Result<(Recorded, Report), RerunError> {
         let original = self.original;
@@ -197,7 +199,7 @@ impl<'a> Plan<'a> {
         );
         let recorded = Recorder::new(project, &request, &site, progress)
             .run(draft, |run| carry_over(original, run))?;
-        let report = ledger_verify::compare(original, &recorded.run, &project.verify_options());
+        let report = compare(original, &recorded.run, options);
         Ok((recorded, report))
     }
 

@@ -29,10 +29,11 @@ impl Project {
         }
     }
 
-    /// The options of `verify` with no flags. `replay` and `rerun` judge by them too, so that the three agree.
-    pub fn verify_options<'a>(&self) -> Options<'a> {
+    /// The options of `verify` with no flag but `--all`. `replay` and `rerun` judge by them too, so that the three agree.
+    pub fn verify_options<'a>(&self, all: bool) -> Options<'a> {
         Options {
             use_replay_flags: true,
+            all,
             ..self.options()
         }
     }

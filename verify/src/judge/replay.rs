@@ -44,7 +44,7 @@ pub(super) struct Choices {
     pub findings: Vec<Finding>,
 }
 
-/// The precision in which `replay`, which has its evidence, should be calibrated.
+/// The precision in which to calibrate `replay`; `None` unless it holds the evidence of replaying `original`.
 pub fn replay_precision(original: &Run, replay: &Run) -> Option<Precision> {
     let replay = Replay::between(original, replay)?;
     Some(replay.precision(replay.evidence.flags.dtype))

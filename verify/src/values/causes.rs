@@ -8,7 +8,7 @@ mod shapes;
 use ledger_schemas::{Cause, Change, Class, FactKey, Group};
 
 pub(super) use self::evidence::Evidence;
-pub(super) use self::places::single_token;
+pub(super) use self::places::{few_sequences, single_token};
 
 /// A known cause.
 struct Signature {

@@ -6,9 +6,10 @@ use ledger_schemas::{
 };
 
 use super::bounds::{Bounds, Check};
-use super::causes::{Evidence, causes, single_token};
+use super::causes::{Evidence, causes};
 use super::detail::{Standing, detail, numbers};
 use super::divergence::{Decoding, Kind};
+use super::doubts::Doubts;
 use super::join::{Joined, Pair, join, join_results};
 use super::limit::{self, MEAN};
 use super::metrics::MetricNoise;
@@ -24,10 +25,6 @@ use super::wording::count;
 
 /// A hosted model may be quantised, or a mixture of experts. Two replies of gpt-4o-mini show 1.3 times the model's noise.
 const UNKNOWN_SERVER_MARGIN: f64 = 1.5;
-/// Rounding moves values both ways. If this many distinct ones all move one way, it is not rounding.
-const ENOUGH_SIGNS: f64 = 16.0;
-/// If this many tokens, and a quarter of all that moved, agree as only float32 runs do, both runs are of float32.
-const ENOUGH_CLOSE_TOKENS: u64 = 8;
 
 /// An exact pass, and a pass on the same tokens that rounds as a half precision does.
 #[derive(Clone, Copy)]
@@ -172,8 +169,10 @@ impl<'a> ValueComparison<'a> {
         };
         this.limit = this.apply_limit(measurement, experts);
         if this.exceeded().next().is_some() {
-            this.doubt = this.find_doubt();
             this.coarser_precision = this.find_coarser_precision();
+            let (doubt, note) = this.question_limit();
+            this.doubt = doubt;
+            this.findings.extend(note);
         }
         this
     }
@@ -290,51 +289,26 @@ impl<'a> ValueComparison<'a> {
         tests.iter().all(|test| !test.exceeded)
     }
 
-    /// Whether a precision or a routing that A does not rule out would explain the differences.
-    fn find_doubt(&self) -> Option<String> {
-        let is_derived = self.limit.as_ref()?.kind == LimitKind::Derived;
-        if !is_derived || self.is_unlike_rounding() {
-            return None;
-        }
-        let mut precision = self.choice.precision;
-        // Where B shows a grid that A would have shown too, A was finer, whatever it was.
-        if self.choice.assumed
-            && precision < Precision::Bfloat16
-            && !precision::grid_got_coarser(&self.roundings)
+    /// Why a derived limit may be too tight: surely enough to withhold the verdict, or only enough for a note.
+    fn question_limit(&self) -> (Option<String>, Option<Finding>) {
+        if self
+            .limit
+            .as_ref()
+            .is_none_or(|limit| limit.kind != LimitKind::Derived)
         {
-            if self.would_pass(Precision::Bfloat16, false, 1.0) {
-                let fits = if self.would_pass(Precision::Float16, false, 1.0) {
-                    Precision::Float16
-                } else {
-                    Precision::Bfloat16
-                };
-                return Some(format!(
-                    "{precision} was only assumed, and the differences are within {fits} noise; give A's precision with --dtype"
-                ));
-            }
-            precision = Precision::Bfloat16;
+            return (None, None);
         }
-        let name =
-            recorded::name_like_experts(self.runs[0]).filter(|_| !self.conditions.experts)?;
-        self.would_pass(precision, true, 1.0).then(|| {
-            format!("the differences are within the noise of a mixture of experts; if {name} is one, give --experts")
-        })
-    }
-
-    /// Whether the differences have a shape that no coarser rounding gives, however small they are.
-    fn is_unlike_rounding(&self) -> bool {
-        let all = &self.logprobs;
-        let moved = all.sizes.len() as u64;
-        let all_move_one_way =
-            moved as f64 / all.repeats >= ENOUGH_SIGNS && (all.rises == 0 || all.rises == moved);
-        let many_agree_as_in_float32 =
-            all.barely_moved >= ENOUGH_CLOSE_TOKENS && 4 * all.barely_moved >= all.uncertain_moved;
-        // An error of rounding reaches the tokens that follow it. Routing can leave them within noise.
-        let stand_alone = || {
-            self.choice.precision <= Precision::Float32
-                && single_token(&self.evidence(false)).is_some()
+        let doubts = Doubts {
+            baseline: self.runs[0],
+            evidence: self.evidence(false),
+            precision_is_open: self.choice.assumed && !precision::grid_got_coarser(&self.roundings),
+            experts: self.conditions.experts,
+            would_pass: &|precision, experts| self.would_pass(precision, experts, 1.0),
         };
-        all_move_one_way || many_agree_as_in_float32 || stand_alone()
+        match doubts.reason() {
+            Some(reason) => (Some(reason), None),
+            None => (None, doubts.note_on_experts()),
+        }
     }
 
     fn find_coarser_precision(&self) -> Option<String> {

@@ -27,8 +27,6 @@ const CONTEXT_VALUES: usize = 8;
 const SHARED_TOKENS: f64 = 16.0;
 /// A token below this logprob moves about as far as its logit does.
 const UNCERTAIN_LOGPROB: f64 = -0.1;
-/// Most differences between float32 runs are smaller, and few of those between float16 runs.
-const FLOAT32_DIFFERENCE: f64 = 2e-5;
 /// A token is seldom shorter.
 const LEAST_TOKEN_BYTES: usize = 2;
 
@@ -194,9 +192,10 @@ impl<'a> Pass<'a, '_> {
             if let Some(token) = preceding_token(a, position) {
                 self.preceding.add(token.into());
             }
-            if delta != 0.0 && x < UNCERTAIN_LOGPROB {
-                self.found.uncertain_moved += 1;
-                self.found.barely_moved += u64::from(delta.abs() < FLOAT32_DIFFERENCE);
+            if x < UNCERTAIN_LOGPROB {
+                self.found
+                    .uncertain
+                    .add(delta, sequence.deltas.largest > 0.0);
             }
             let moved = delta != 0.0 || alternatives_moved == Some(true);
             self.add_scored(sequence, position, delta, deviation, moved);
@@ -369,6 +368,7 @@ impl<'a> Pass<'a, '_> {
         found.moved |= moved;
         found.same_best += u64::from(difference.same_best);
         found.kl += difference.kl;
+        found.slope.freedom += freedom;
         found.slope.spread += difference.spread;
         found.slope.covariation += difference.covariation;
         found.slope.scatter += difference.scatter;

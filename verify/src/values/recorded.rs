@@ -41,6 +41,15 @@ fn own_key(path: &str) -> Option<&str> {
     scopes.split('.').all(is_own).then_some(key)
 }
 
+/// Whether the fact at `path` bears on the run's values. That of a later model does only if the model made some.
+fn bears_on_values(run: &Run, path: &str) -> bool {
+    let number = Group::Models
+        .member(path)
+        .and_then(|rest| rest.split('.').next()?.parse::<u64>().ok());
+    let made_by = |row: &Sequence| row.extra.get("model").and_then(Value::as_u64);
+    number.is_none() || run.sequences().iter().any(|row| made_by(row) == number)
+}
+
 /// "settings.dtype = bfloat16".
 fn describe(path: &str, value: &Value) -> String {
     match value {
@@ -60,7 +69,7 @@ pub(super) fn precision(run: &Run) -> Option<(Precision, String)> {
         let is_better = narrowest.is_none_or(|(known, known_path, _)| {
             precision > known || (precision == known && path.len() < known_path.len())
         });
-        if is_better {
+        if is_better && bears_on_values(run, path) {
             narrowest = Some((precision, path, value));
         }
     }
@@ -110,7 +119,7 @@ pub(super) fn experts(run: &Run) -> Option<String> {
             }
             _ => false,
         };
-        if shows_experts {
+        if shows_experts && bears_on_values(run, path) {
             return Some(describe(path, value));
         }
     }
@@ -142,6 +151,11 @@ pub(super) fn name_like_experts(run: &Run) -> Option<&str> {
         .split(['/', '-', '_', ':'])
         .any(is_hint);
     (has_hint || is_expert_family(name)).then_some(name)
+}
+
+/// Whether the run saw the model's files, and so would have seen its experts.
+pub(super) fn saw_model_files(run: &Run) -> bool {
+    run.manifest.facts.under(Group::ModelFiles).next().is_some()
 }
 
 /// Whether the values came from a server.

@@ -4,6 +4,7 @@ use ledger_schemas::{Finding, Precision, Run};
 
 use super::bounds::Bounds;
 use super::join::join;
+use super::limit::noise_tests;
 use super::metrics::MetricNoise;
 use super::noise::{Conditions, NoiseModel};
 use super::pass::gather;
@@ -124,12 +125,8 @@ impl Gauge<'_> {
             unknown_server: false,
         };
         let (all, model) = differences(runs, noisiest);
-        let bounds = Bounds::derived(&model);
-        let mut worst = bounds.run_means(&all.total, &all).worst_ratio();
-        for sequence in &all.sequences {
-            worst = worst.max(bounds.worst_ratio(sequence, &all));
-        }
-        (worst > 1.0).then(|| {
+        let tests = noise_tests(&Bounds::derived(&model), &all, false);
+        tests.iter().any(|test| test.exceeded).then(|| {
             let (mean, largest) = (figure(all.total.scored.mean()), figure(all.total.largest));
             format!(
                 "it differs from A by {mean} on average and by up to {largest}, too far to be noise"

@@ -4,6 +4,9 @@ use super::divergence::{Divergence, Kind};
 use super::errors::ErrorSum;
 use super::join::Pair;
 
+/// Most differences between float32 runs are smaller, and few of those between float16 runs.
+const FLOAT32_DIFFERENCE: f64 = 2e-5;
+
 /// The differences in some set of positions.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Deltas {
@@ -82,6 +85,8 @@ impl<'a> SequenceDeltas<'a> {
 /// Sums for the regression of the change in the gaps on the gaps, which finds a temperature.
 #[derive(Default)]
 pub(super) struct SlopeSums {
+    /// How many independent gaps there are.
+    pub freedom: usize,
     /// The sum of squares of the centred values.
     pub spread: f64,
     /// The sum of the centred values times their changes.
@@ -128,6 +133,28 @@ pub(super) struct OffsetSums {
     pub bias: f64,
 }
 
+/// Counts of the tokens that are uncertain enough to move whenever their logits do.
+#[derive(Default)]
+pub(super) struct UncertainTokens {
+    pub moved: u64,
+    /// Those that moved by less than a half precision moves one.
+    pub barely_moved: u64,
+    /// Those that follow a token that moved, in its sequence.
+    pub downstream: u64,
+    /// Those of them that did not move at all.
+    pub equal_downstream: u64,
+}
+
+impl UncertainTokens {
+    #[inline]
+    pub fn add(&mut self, delta: f64, follows_a_move: bool) {
+        self.moved += u64::from(delta != 0.0);
+        self.barely_moved += u64::from(delta != 0.0 && delta.abs() < FLOAT32_DIFFERENCE);
+        self.downstream += u64::from(follows_a_move);
+        self.equal_downstream += u64::from(follows_a_move && delta == 0.0);
+    }
+}
+
 /// All that one pass finds.
 #[derive(Default)]
 pub(crate) struct Statistics<'a> {
@@ -144,9 +171,7 @@ pub(crate) struct Statistics<'a> {
     /// Their sum with signs, and how many of them are rises.
     pub(super) signed_sum: f64,
     pub(super) rises: u64,
-    /// How many uncertain tokens moved, and how many of them by less than a half precision ever moves one.
-    pub(super) uncertain_moved: u64,
-    pub(super) barely_moved: u64,
+    pub(super) uncertain: UncertainTokens,
     pub(super) slope: SlopeSums,
     pub(super) shift: ShiftSums,
     pub(super) offset: OffsetSums,

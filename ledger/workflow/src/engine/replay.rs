@@ -113,7 +113,7 @@ pub fn replay(
     project.save(&mut run, request.out.as_deref())?;
     work.close();
     let is_complete = !run.manifest.outcome.status.is_failure();
-    let report = is_complete.then(|| compare(original, &run, &project.verify_options()));
+    let report = is_complete.then(|| compare(original, &run, &project.verify_options(request.all)));
     Ok(Replayed { run, report })
 }
 

@@ -238,6 +238,18 @@ fn a_coarser_precision_is_no_cause_of_more_than_its_noise() {
 }
 
 #[test]
+fn one_gap_is_no_evidence_of_a_temperature() {
+    let run = |best: f64, second: f64| {
+        let row = json!({"token_ids": [1], "logprobs": [best], "top_logprobs": [[[1, best], [2, second]]]});
+        recorded_as(parse(json!([row])), "float32")
+    };
+    assert_eq!(
+        first_cause(&verify(&run(-0.51, -1.23), &run(-0.22, -2.37))),
+        "unexplained"
+    );
+}
+
+#[test]
 fn where_no_signature_fits_the_report_says_so() {
     let run = |logprob: f64| parse(json!([{"logprobs": [-1.0, -2.0, logprob]}]));
     let report = verify(&run(-3.0), &run(-13.0));

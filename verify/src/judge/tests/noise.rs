@@ -69,13 +69,18 @@ fn only_named_keys_of_the_model_itself_give_its_precision() {
         (
             "models.2.dtype",
             json!("torch.bfloat16"),
-            Precision::Bfloat16,
+            Precision::Float32,
         ),
     ];
     for (path, value, precision) in cases {
         let run = with_fact(recorded_as(FLOAT32.run(1), "float32"), path, value);
         assert_eq!(precision_of(&run), Some(precision), "{path}");
     }
+    let second_model = edited(&FLOAT32.run(1), |rows| {
+        drop(rows[0].extra.insert("model".to_owned(), json!(2)))
+    });
+    let run = with_fact(second_model, "models.2.dtype", json!("torch.bfloat16"));
+    assert_eq!(precision_of(&run), Some(Precision::Bfloat16));
 }
 
 #[test]
@@ -110,6 +115,29 @@ fn an_assumed_precision_gives_no_drift_that_a_coarser_one_explains() {
         row.logprobs = Some(row.scores().map(|score| score.value() * 1.005).collect())
     });
     expect(&verify(&a, &lowered), "drift", "");
+    // Nor values that move alone, or by one amount.
+    let short = bare(
+        &Engine {
+            rows: 4,
+            length: 3,
+            ..FLOAT32
+        }
+        .run(1),
+    );
+    let edits: [fn(&mut Vec<Sequence>); 3] = [
+        |rows| edit_value(&mut rows[1], 2, |value| value - 0.01),
+        |rows| {
+            rows.iter_mut()
+                .for_each(|row| edit_value(row, 0, |value| value * 1.01))
+        },
+        |rows| {
+            rows.iter_mut()
+                .for_each(|row| edit_value(row, 2, |value| value - 0.01))
+        },
+    ];
+    for edit in edits {
+        expect(&verify(&short, &edited(&short, edit)), "drift", "");
+    }
     // Nor does it explain one sequence, where the others agree as only float32 runs do.
     let one_is_off = FLOAT32.with(|row, _, logits, chance| {
         logits[0] += if row == 3 {
@@ -128,6 +156,7 @@ fn an_assumed_precision_gives_no_drift_that_a_coarser_one_explains() {
 fn a_mixture_of_experts_gets_its_limit_from_the_record_or_the_flag() {
     let (a, b) = (EXPERTS.run(1), EXPERTS.run(2));
     expect(&verify(&a, &b), "drift", "");
+    assert_eq!(verify(&a, &b).findings[0].id, "experts");
     let flagged = Options {
         experts: true,
         ..Options::default()
@@ -269,6 +298,18 @@ fn a_repeat_that_is_too_far_off_measures_nothing() {
         assert_eq!(report.limit.unwrap().kind, LimitKind::Derived);
         assert!(report.findings[0].message.contains("too far to be noise"));
     }
+    // Nor does one that is off in a way that rounding never is.
+    let cooled =
+        BFLOAT16.with(|_, _, logits, _| logits.iter_mut().for_each(|logit| *logit /= 0.85));
+    let report = compare(
+        &BFLOAT16.run(1),
+        &BFLOAT16.run(2),
+        &Options {
+            noise: &[cooled.run(3)],
+            ..Options::default()
+        },
+    );
+    assert_eq!(report.limit.unwrap().kind, LimitKind::Derived);
     // Repeats may show a precision that A does not.
     let noise = [bare(&BFLOAT16.run(3))];
     let report = compare(
@@ -338,6 +379,33 @@ fn a_metric_has_noise_only_if_it_is_made_of_logprobs_that_moved() {
     );
     expect(
         &verify(&run(Some(-3.0), 0.9), &run(Some(-3.1), 0.05)),
+        "drift",
+        "",
+    );
+}
+
+#[test]
+fn one_flip_of_routing_in_float32_is_neither_drift_nor_a_pass() {
+    let flipped = FLOAT32.with(|row, position, logits, chance| {
+        if (row, position) == (3, 20) {
+            logits
+                .iter_mut()
+                .for_each(|logit| *logit += 0.2 * chance.gaussian());
+        }
+    });
+    let a = recorded_as(FLOAT32.run(1), "float32");
+    let routed = with_fact(a.clone(), "model.experts", json!(8));
+    expect(&verify(&a, &flipped.run(2)), "drift", "");
+    expect(&verify(&routed, &flipped.run(2)), "inconclusive", "routing");
+    expect(
+        &verify(
+            &routed,
+            &Engine {
+                noise: 0.05,
+                ..FLOAT32
+            }
+            .run(2),
+        ),
         "drift",
         "",
     );

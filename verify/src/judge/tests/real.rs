@@ -9,7 +9,7 @@ use super::*;
 
 fn readout(name: &str) -> Run {
     let path = format!(
-        "{}/src/judge/tests/smollm2/{name}.jsonl",
+        "{}/../tests/drift/labelled/small-short-smollm2/{name}.jsonl",
         env!("CARGO_MANIFEST_DIR")
     );
     run_of(

@@ -88,7 +88,9 @@ pub(super) fn long_context(evidence: &Evidence<'_>) -> Option<String> {
 }
 
 /// Whether a few sequences are past their limit, and the rest are at the level of noise.
-pub(super) fn few_sequences(Evidence { all, bounds, .. }: &Evidence<'_>) -> Option<String> {
+pub(in crate::values) fn few_sequences(
+    Evidence { all, bounds, .. }: &Evidence<'_>,
+) -> Option<String> {
     let mut past_limit = Vec::new();
     let mut rest = Deltas::default();
     for sequence in &all.sequences {

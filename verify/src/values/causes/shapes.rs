@@ -21,6 +21,10 @@ const MOST_LEFT_ALIGNED: f64 = 0.3;
 
 /// The most of the gaps' squared error that may remain once a temperature is fitted.
 const MOST_UNEXPLAINED: f64 = 0.4;
+/// A slope this far towards its limit shows no drift by itself, but can say what kind a drift is.
+const TELLING_SLOPE: f64 = 0.5;
+/// The most often that unrelated errors may fit a temperature as well.
+const MOST_CHANCE: f64 = 0.01;
 /// What remains counts as noise up to this many times the model's.
 const NEARLY_NOISE: f64 = 1.25;
 /// The gaps may be this far past their limit and still count as held, if another test is much further past its own.
@@ -94,19 +98,29 @@ fn shifted_series(evidence: &Evidence<'_>, name: &str, series: Series) -> Option
 /// Whether the gaps between alternatives were scaled by one factor.
 pub(super) fn temperature(evidence: &Evidence<'_>) -> Option<String> {
     let Evidence { all, bounds, .. } = evidence;
-    let slope = bounds.slope(all).filter(|slope| slope.exceeded())?;
+    let slope = bounds
+        .slope(all)
+        .filter(|slope| slope.ratio() > TELLING_SLOPE)?;
     // The slope is against the mean of both sides, so no positive factor takes it to 2.
     if slope.value.abs() >= 2.0 {
         return None;
     }
     // Coarse weights flatten the gaps too, but leave far more than noise when that is taken away.
     let unexplained = 1.0 - slope.value * all.slope.covariation / all.slope.scatter;
+    // A few gaps fit some factor whatever moved them, and a temperature would have moved the scored tokens too.
+    let chance_of_fit = unexplained
+        .max(0.0)
+        .powf((all.slope.freedom as f64 - 1.0) / 2.0);
+    if chance_of_fit > MOST_CHANCE || all.total.largest == 0.0 {
+        return None;
+    }
     let only_noise_is_left = bounds.level(&all.total).ratio() * unexplained.sqrt() < NEARLY_NOISE;
     // A temperature can hide the grid of the logits, so their rounding can look like more than noise.
     let gaps = bounds.run_means(&all.total, all).gaps.ratio();
     let slope_stands_out = gaps < GAPS_NEARLY_HELD && slope.ratio() > SLOPE_OVER_GAPS * gaps;
-    let fits_loosely =
-        (only_noise_is_left || slope_stands_out) && few_sequences(evidence).is_none();
+    let fits_loosely = slope.exceeded()
+        && (only_noise_is_left || slope_stands_out)
+        && few_sequences(evidence).is_none();
 
     (unexplained < MOST_UNEXPLAINED || fits_loosely).then(|| {
         let factor = (2.0 + slope.value) / (2.0 - slope.value);
@@ -140,9 +154,11 @@ pub(super) fn renormalised(evidence: &Evidence<'_>) -> Option<String> {
         gaps.ratio() < others_allowed.min(GAPS_NEARLY_HELD) && few_sequences(evidence).is_none();
     let gaps_held = gaps_are_noise || SHIFT_OVER_GAP_SIZE * gaps.value < shift.value.abs();
     // A temperature shifts the listed tokens too.
-    let has_slope = bounds
-        .slope(all)
-        .is_some_and(|slope| slope.ratio() > others_allowed);
+    let has_slope = bounds.slope(all).is_some_and(|slope| {
+        let explains_shift = slope.value * shift.value > 0.0
+            && slope.ratio() > TELLING_SLOPE.max(shift.ratio() / SHIFT_OVER_OTHERS);
+        explains_shift || slope.ratio() > others_allowed
+    });
     (gaps_held && !has_slope)
         .then(|| format!("logprobs {verb} together by {size} while their gaps held, {suspect}"))
 }

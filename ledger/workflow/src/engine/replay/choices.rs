@@ -65,10 +65,13 @@ impl Choices {
             .filter(|_| row.origin != Some(Origin::Forced))?;
         let is_off =
             |value: &Value| value.is_null() || value.as_f64() == Some(0.0) || *value == false;
-        let understood = sampling
-            .extra
-            .iter()
-            .all(|(name, value)| is_off(value) || ONLY_ABOUT_LENGTH.contains(&name.as_str()));
+        // llama.cpp truncates before it applies the temperature, which changes nothing at 0 or 1.
+        let order_is_moot = matches!(sampling.temperature, Some(0.0 | 1.0));
+        let understood = sampling.extra.iter().all(|(name, value)| {
+            is_off(value)
+                || ONLY_ABOUT_LENGTH.contains(&name.as_str())
+                || (name == "temperature_last" && order_is_moot)
+        });
         let sampler = Sampler {
             temperature: sampling.temperature?,
             top_k: sampling.top_k.unwrap_or(0) as usize,

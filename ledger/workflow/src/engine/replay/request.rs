@@ -17,6 +17,8 @@ pub struct ReplayRequest {
     pub no_adapter: bool,
     /// The limit, in place of the one that the run's precision gives.
     pub flags: LimitFlags,
+    /// Whether the report lists incidental facts too.
+    pub all: bool,
     /// A portable file to write as well.
     pub out: Option<PathBuf>,
     /// How the work is done.
