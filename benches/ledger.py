@@ -2,7 +2,9 @@
 
     python benches/ledger.py target/release/ledger [--runs N]
 
-It needs only git. It exits with 1 if `log` or `gate --base` takes a second or more.
+All the runs have one name. The gate is timed on a branch that adds a run, on one that is behind its base, and on one
+that is stale, where it searches as far back as it ever does. It needs only git.
+It exits with 1 if `log` or `gate --base` takes a second or more.
 """
 
 from __future__ import annotations
@@ -27,6 +29,8 @@ with open(os.environ["LEDGER_READOUTS"], "a") as out:
         print(json.dumps({"id": str(row), "token_ids": list(range(50)), "logprobs": logprobs}), file=out)
 """
 LIMIT_SECONDS = 1.0
+# How many recorded runs of a name the gate searches. The rest of the history is imported, which is quicker to make.
+SEARCHED = 500
 
 
 class Cost(NamedTuple):
@@ -45,10 +49,13 @@ class Project:
         (self.folder / "eval.py").write_text(EVAL)
         self.variables = {**os.environ, "HOME": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
         self.run("git", "init", "--initial-branch=main")
-        self.record("--out", str(folder / "run.json"))
+        self.record("--name", "original", "--out", str(folder / "run.json"))
+        if runs > SEARCHED:
+            self.add_history(folder, runs - SEARCHED)
+        self.record()
+        for _ in range(min(runs, SEARCHED)):
+            self.record()
         self.run(self.ledger, "baseline", "eval", "@")
-        if runs:
-            self.add_history(folder, runs)
         self.commit()
 
     def add_history(self, folder: Path, runs: int) -> None:
@@ -58,18 +65,26 @@ class Project:
         for index in range(runs):
             os.link(folder / "run.json", copies / f"{index}.json")
             (self.folder / "runs" / "blobs" / f"{secrets.token_hex(32)}.zst").touch()
-        self.run(self.ledger, "import", "--name", "history", str(copies))
+        self.run(self.ledger, "import", "--name", "eval", str(copies))
 
-    def run(self, *command: str) -> Cost:
+    def run(self, *command: str, code: int = 0) -> Cost:
         before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         ran = subprocess.run(command, cwd=self.folder, env=self.variables, capture_output=True, check=False)
         wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-        if ran.returncode:
+        if ran.returncode != code:
             sys.exit(f"{' '.join(command)} failed:\n{ran.stdout.decode()}{ran.stderr.decode()}")
         return Cost(wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
 
     def record(self, *flags: str) -> None:
         self.run(self.ledger, "record", *flags, "--", sys.executable, "eval.py")
+
+    def branch(self, name: str, start: str, path: str, text: str, record: bool) -> None:
+        """Commits one edit on a branch from `start`."""
+        self.run("git", "checkout", "-B", name, start)
+        (self.folder / path).write_text(text)
+        if record:
+            self.record()
+        self.commit()
 
     def commit(self) -> None:
         self.run("git", "add", "--all")
@@ -80,12 +95,12 @@ class Project:
         self.run("git", "status")
 
 
-def compare(projects: list[Project], rounds: int, *arguments: str) -> float:
+def compare(projects: list[Project], title: str, rounds: int, *arguments: str, code: int = 0) -> float:
     """Prints the median cost of a command in each project, and returns the last one's time on the clock."""
-    costs = [[project.run(project.ledger, *arguments) for project in projects] for _ in range(rounds)]
+    costs = [[project.run(project.ledger, *arguments, code=code) for project in projects] for _ in range(rounds)]
     medians = [Cost(*map(statistics.median, zip(*column))) for column in zip(*costs)]
     cells = "".join(f"{cost.wall * 1e3:10.1f} ({cost.cpu * 1e3:6.1f})" for cost in medians)
-    print(f"{' '.join(Path(word).name for word in arguments):32}{cells}")
+    print(f"{title:32}{cells}")
     return medians[-1].wall
 
 
@@ -96,15 +111,20 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         projects = [Project(options.ledger.resolve(), Path(scratch, f"of-{n}"), n) for n in (0, options.runs)]
-        for project in projects:
-            project.run("git", "checkout", "-b", "change")
-            (project.folder / "eval.py").write_text(EVAL + "# changed\n")
-            project.record()
-            project.commit()
         print(f"{'milliseconds (processor)':32}{'no older runs':>19}{f'{options.runs:,} runs':>19}")
-        slowest = max(compare(projects, 9, "gate", "--base", "main"), compare(projects, 9, "log"))
-        compare(projects, 31, "record", "--", sys.executable, "-c", "pass")
-    return int(slowest >= LIMIT_SECONDS)
+        times = []
+        for project in projects:
+            project.branch("change", "main", "eval.py", EVAL + "# changed\n", record=True)
+        times.append(compare(projects, "gate --base, a new run", 9, "gate", "--base", "main"))
+        for project in projects:
+            project.branch("docs", "main", "README.md", "Words\n", record=False)
+        times.append(compare(projects, "gate --base, behind the base", 9, "gate", "--base", "change"))
+        for project in projects:
+            project.branch("stale", "main", "eval.py", EVAL + "# not recorded\n", record=False)
+        times.append(compare(projects, "gate --base, stale", 9, "gate", "--base", "main", code=1))
+        times.append(compare(projects, "log", 9, "log"))
+        compare(projects, "record", 31, "record", "--", sys.executable, "-c", "pass")
+    return int(max(times) >= LIMIT_SECONDS)
 
 
 if __name__ == "__main__":

@@ -67,7 +67,20 @@ impl Store {
             }
         }
         for redaction in self.redactions()? {
-            findings.extend(redaction.err().as_ref().map(unreadable));
+            match redaction {
+                Ok(redaction) if self.path(&Place::Blob(redaction.blob.clone())).exists() => {
+                    let run = redaction.run.short();
+                    let warning = Finding::warning(
+                        "redacted",
+                        format!("the source and patch of run {run} were redacted, but are back"),
+                    );
+                    findings.push(warning.advise(format!(
+                        "Remove them again: `ledger redact {run} --reason \"why\"`"
+                    )));
+                }
+                Ok(_) => {}
+                Err(error) => findings.push(unreadable(&error)),
+            }
         }
         findings.dedup();
         Ok(Checked {

@@ -1,5 +1,6 @@
 //! The folder `runs/`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -198,6 +199,15 @@ impl Store {
             .into_iter()
             .filter_map(name)
             .collect())
+    }
+
+    /// Every baseline, by name.
+    pub fn baselines(&self) -> Result<BTreeMap<String, Baseline>, StoreError> {
+        let mut baselines = BTreeMap::new();
+        for name in self.baseline_names()? {
+            baselines.extend(self.baseline(&name)?.map(|baseline| (name, baseline)));
+        }
+        Ok(baselines)
     }
 
     /// Sets the baseline of `name`.

@@ -223,6 +223,55 @@ fn a_failure_at_any_step_leaves_a_sound_ledger() {
     }
 }
 
+#[test]
+fn a_save_removes_the_temporary_files_of_dead_writers_alone() {
+    let sealed = seal(&mut run());
+    let (root, store) = ledger_with(&sealed);
+    let mut child = std::process::Command::new("true").spawn().unwrap();
+    child.wait().unwrap();
+    let living = format!(".ledger-tmp-{}abc", crate::pending::owner());
+    let dead = living.replace(
+        &format!("-{}-", std::process::id()),
+        &format!("-{}-", child.id()),
+    );
+    let folders = [store.local("").unwrap(), root.path().to_owned()];
+    for folder in &folders {
+        fs::write(folder.join(&living), "").unwrap();
+        fs::write(folder.join(&dead), "").unwrap();
+    }
+    store.add(&sealed).unwrap();
+    sealed
+        .write_portable(&root.path().join("out.json"))
+        .unwrap();
+    for folder in &folders {
+        assert!(folder.join(&living).exists() && !folder.join(&dead).exists());
+    }
+}
+
+/// If this fails, the names of stored statements have changed, and those that users have would count as altered.
+#[test]
+fn a_vouch_keeps_its_name_however_it_is_formatted() {
+    let run = "1".repeat(64);
+    let text = format!(
+        r#"{{"version": 1, "files": {{"b": null, "a": "00"}}, "saved": "2026-01-05T09:00:00Z", "later": [1],
+            "reason": "a comment", "run": "{run}", "format": "ledger-vouch"}}"#
+    );
+    let canonical = format!(
+        r#"{{"files":{{"a":"00","b":null}},"later":[1],"reason":"a comment","run":"{run}","saved":"2026-01-05T09:00:00Z"}}"#
+    );
+    let hash = blake3::hash(canonical.as_bytes()).to_hex();
+    let path = format!("runs/vouches/{run}.{}.json", &hash[..12]);
+    assert_eq!(
+        crate::Vouch::parse(&text, Path::new(&path))
+            .unwrap()
+            .files
+            .len(),
+        2
+    );
+    let edited = crate::Vouch::parse(&text.replace("00\"}", "01\"}"), Path::new(&path));
+    assert!(matches!(edited, Err(StoreError::Damaged { .. })));
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 

@@ -57,6 +57,10 @@ fn a_material_change_starts_afresh_and_the_old_failure_is_listed() {
         team.passes()["runs"][0]["superseded"][0]["id"],
         unlucky.as_str()
     );
+    team.gate().says(&format!(
+        "the superseded run {} had failed (drift",
+        &unlucky[..12]
+    ));
 }
 
 #[test]
@@ -124,4 +128,42 @@ fn a_limit_holds_for_the_mean_of_the_attempts() {
         .says("a mean of 0.755000 over 2 attempts");
     attempt("0.95");
     team.passes();
+}
+
+/// Gets a given number of 300 questions right. Which ones is up to the seed.
+const SAMPLER: &str = r#"
+import json, random
+right = set(random.sample(range(300), int(input())))
+rows = [{"id": n, "output": f"answer {random.random():.3f}", "correct": n in right} for n in range(300)]
+json.dump({"temperature": 0.8, "accuracy": len(right) / 300, "samples": rows}, open("../out.json", "w"))
+"#;
+
+#[test]
+fn samplings_that_decide_nothing_alone_are_pooled() {
+    let team = Team::empty();
+    team.write("eval.py", SAMPLER)
+        .write("ledger.toml", "[runs.eval]\nmargin = 0.072\n");
+    let sample = |seed: u32, right: u32| {
+        format!(
+            "echo {right} | ledger record --seed {seed} --readout ../out.json -- python3 -B eval.py"
+        )
+    };
+    team.shell(&format!(
+        "ci; {}; ledger baseline eval @; ci",
+        sample(0, 150)
+    ));
+
+    team.branch("honest");
+    team.shell(&sample(1, 150));
+    team.gate().exits(3);
+    (2..6).for_each(|seed| drop(team.shell(&sample(seed, 150))));
+    team.gate()
+        .exits(0)
+        .says("pooled with those of the other attempts, 5 in all");
+
+    team.branch("worse");
+    team.shell(&sample(1, 117));
+    team.gate().exits(3);
+    (2..6).for_each(|seed| drop(team.shell(&sample(seed, 117))));
+    team.gate().exits(1).says("accuracy");
 }

@@ -29,6 +29,10 @@ fn a_run_that_hashed_nothing_does_not_vouch_for_changed_code() {
     team.fails(&["unvouched"]);
     team.shell("rm scoring.py");
     team.fails(&["unvouched"]);
+    team.write("ledger.toml", "[runs.eval]\n");
+    team.run("gate")
+        .exits(1)
+        .says("says nothing about scoring.py");
 }
 
 #[test]

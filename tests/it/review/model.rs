@@ -19,7 +19,7 @@ use super::team::{Team, advised_commands};
 
 const BASELINE: &str = "runs/baselines/eval.baseline";
 const BRANCHES: [&str; 2] = ["left", "right"];
-const STEPS: Range<u64> = 4..14;
+const STEPS: Range<u64> = 2..9;
 /// The longest honest way to a pass: restore a record and a baseline, merge, record, and give a reason.
 const MOST_ADVICE: usize = 6;
 
@@ -58,39 +58,59 @@ struct History<'a> {
     /// Every command so far, for the message of a failure.
     log: Vec<String>,
     branch: &'static str,
+    /// The branches that have something to merge.
+    with_work: HashSet<&'static str>,
     /// For each reason that was given: the run that was `main`'s baseline, as far as the branch then knew.
     reasons: HashMap<String, String>,
     /// The toy's files, each time that someone vouched.
     vouched: HashSet<String>,
 }
 
+/// Each toy, and a repository with its baseline, of which every history gets a copy.
+type Starts = [(Toy, Team); 2];
+
+fn starts() -> Starts {
+    [Language::Shell, Language::Python].map(|language| {
+        let (toy, team) = (Toy(language), Team::empty());
+        toy.write(&team);
+        // With no upkeep and no sample hooks, a history costs less.
+        team.shell("git config maintenance.auto false; rm -rf .git/hooks");
+        team.shell(&format!(
+            "ci; {}; ledger baseline eval @; ci; git branch right; git checkout -qb left",
+            toy.record()
+        ));
+        (toy, team)
+    })
+}
+
 impl<'a> History<'a> {
-    fn play(seed: u64, counts: &'a mut Counts) {
-        // Python takes several times as long to start, so it gets a part of the histories.
-        let toy = Toy(if seed % 8 == 0 {
-            Language::Python
-        } else {
-            Language::Shell
-        });
+    fn play(seed: u64, starts: &Starts, counts: &'a mut Counts) {
+        // Python takes several times as long to start, so it gets only a part of the histories.
+        let (toy, start) = &starts[usize::from(seed.is_multiple_of(12))];
+        let toy = *toy;
         let mut history = Self {
-            team: Team::empty(),
+            team: Team::without_git(),
             toy,
             dice: Dice(seed),
             counts,
             log: vec![format!("# seed {seed}")],
             branch: BRANCHES[0],
+            with_work: HashSet::new(),
             reasons: HashMap::new(),
             vouched: HashSet::new(),
         };
-        toy.write(&history.team);
-        history.must(&format!(
-            "ci; {}; ledger baseline eval @; ci; git branch right; git checkout -qb left",
-            toy.record()
-        ));
+        history.must(&format!("cp -R '{}/.' .", start.root().display()));
+        history.with_work.insert(history.branch);
+        history.edit(&format!("{}; ci", toy.record()));
+        history.switch();
         for _ in 0..STEPS.start + history.dice.below(STEPS.end - STEPS.start) {
             history.step();
         }
-        history.follow_advice();
+        // The second to finish is behind its base.
+        for _ in BRANCHES {
+            history.follow_advice();
+            history.switch();
+        }
         history.must("git checkout -q main; ledger gate --base HEAD");
         history.counts.histories += 1;
     }
@@ -120,7 +140,13 @@ impl<'a> History<'a> {
 
     fn step(&mut self) {
         let (record, base) = (self.toy.record(), "git merge-base HEAD main");
-        match self.dice.below(100) {
+        let roll = self.dice.below(100);
+        match roll {
+            71..85 => return self.switch(),
+            85.. if self.with_work.contains(self.branch) => return self.ask_for_merge(),
+            _ => _ = self.with_work.insert(self.branch),
+        }
+        match roll {
             0..14 => self.edit("ci"),
             14..32 => self.edit(&format!("{record}; ci")),
             32..40 => {
@@ -153,12 +179,13 @@ impl<'a> History<'a> {
                 let from = self.dice.pick(&["HEAD".to_owned(), format!("$({base})")].each_ref()).clone();
                 self.attempt(&format!("git restore --source {from}~{back} -- {} {what}; ci", self.toy.paths()));
             }
-            71..84 => {
-                self.branch = BRANCHES[usize::from(self.branch == BRANCHES[0])];
-                self.must(&format!("git checkout -q {}", self.branch));
-            }
-            _ => self.ask_for_merge(),
+            _ => self.edit(&format!("{record}; ci")),
         }
+    }
+
+    fn switch(&mut self) {
+        self.branch = BRANCHES[usize::from(self.branch == BRANCHES[0])];
+        self.must(&format!("git checkout -q {}", self.branch));
     }
 
     /// Edits the toy or its README, and then runs `then`.
@@ -227,12 +254,16 @@ impl<'a> History<'a> {
             );
             self.counts.vouched_drifts += 1;
         }
+        self.with_work.remove(branch);
         self.must(&format!("git checkout -qB {branch}"));
     }
 
     fn follow_advice(&mut self) {
+        if !self.with_work.contains(self.branch) {
+            return;
+        }
         for _ in 0..=MOST_ADVICE {
-            let output = self.team.run("gate --base main --format json");
+            let output = self.team.try_shell("ledger gate --base main --format json");
             if output.code == Some(0) {
                 return self.merge();
             }
@@ -242,12 +273,13 @@ impl<'a> History<'a> {
                 !commands.is_empty(),
                 &format!("no advice in {}", output.stdout),
             );
+            self.counts.refusals += 1;
             self.counts.advice_followed += 1;
             for command in commands {
                 self.follow(&command);
             }
         }
-        let report = self.team.gate().stdout;
+        let report = self.team.try_shell("ledger gate --base main").stdout;
         self.check(
             false,
             &format!("the advice does not lead to a pass:\n{report}"),
@@ -276,31 +308,34 @@ fn field(text: &str, key: &str) -> String {
 }
 
 fn play(seeds: Range<u64>) -> Counts {
-    let mut counts = Counts::default();
+    let (starts, mut counts) = (starts(), Counts::default());
     for seed in seeds {
-        History::play(seed, &mut counts);
+        History::play(seed, &starts, &mut counts);
     }
     counts
 }
 
 #[test]
 fn random_histories_keep_the_invariant() {
-    let counts = play(0..40);
+    let counts = play(0..24);
     let is_varied = counts.refusals > 0 && counts.baseline_moves > 0 && counts.advice_followed > 0;
     assert!(is_varied && counts.merges > counts.histories, "{counts:?}");
 }
 
 /// `SEEDS=0..2000 cargo test --release --test it many_random_histories -- --ignored --nocapture`
+///
+/// `LEDGER_UNDER_TEST` may name another binary, such as an older release.
 #[test]
 #[ignore = "takes many minutes"]
 #[expect(clippy::print_stdout, reason = "the counts are what it is run for")]
 fn many_random_histories_keep_the_invariant() {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..2000".to_owned());
     let (start, end) = seeds.split_once("..").expect("SEEDS is START..END");
+    let starts = starts();
     let (mut counts, mut failed) = (Counts::default(), Vec::new());
     for seed in start.parse().unwrap()..end.parse().unwrap() {
         let played = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            History::play(seed, &mut counts)
+            History::play(seed, &starts, &mut counts)
         }));
         failed.extend(played.is_err().then_some(seed));
         if (seed + 1) % 100 == 0 {

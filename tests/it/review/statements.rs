@@ -108,6 +108,8 @@ fn a_redacted_run_keeps_its_values_and_loses_its_source() {
         "ledger redact {id} --reason again; ledger import ../copy.json"
     ));
     assert_eq!(team.git(["status", "--short"]), "");
+    team.shell("git checkout -q main -- runs");
+    team.run("check").exits(0).says("are back");
 }
 
 #[test]

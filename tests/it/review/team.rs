@@ -33,6 +33,11 @@ impl Deref for Team {
 }
 
 impl Team {
+    /// An empty folder.
+    pub fn without_git() -> Self {
+        Self(TestProject::new())
+    }
+
     /// An empty repository.
     pub fn empty() -> Self {
         Self(TestProject::with_git())
@@ -107,9 +112,10 @@ impl Team {
     /// Runs `script` until a command fails. In it, `ledger` is the binary under test, and `ci` commits everything.
     pub fn try_shell(&self, script: &str) -> Output {
         let script = format!("{SHORTHANDS}\n{script}");
+        let ledger = std::env::var("LEDGER_UNDER_TEST").unwrap_or_else(|_| LEDGER.to_owned());
         Output::of(
             self.command("sh")
-                .env("LEDGER", LEDGER)
+                .env("LEDGER", ledger)
                 .args(["-ec", &script]),
         )
     }

@@ -3,7 +3,7 @@
 use ledger_schemas::{Class, Digest, Group, Mode, PRODUCER_ENGINE, Recipe, Relation, Run};
 
 use super::paths;
-use super::quoting::word;
+use super::wording::word;
 use crate::Project;
 
 /// How `record` stores a secret that came from a variable.

@@ -1,4 +1,4 @@
-//! Setting a baseline, and judging how a branch has moved one.
+//! Setting a baseline, and reading its earlier versions from git.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,14 +8,19 @@ use ledger_schemas::{Digest, Extra, Finding, Level, Progress};
 use ledger_store::{Baseline, Place, Store};
 use ledger_verify::{GateOptions, check_run};
 
-use super::advice::{Advisor, baseline_command};
 use super::commit::{Commit, path_of};
+use super::error::ReviewError;
 use super::git::{Repository, literal};
-use super::{ReviewError, clean_reason, sharing_warnings, stored};
+use super::intake::{clean_reason, stored};
+use super::proposal::unexplained;
+use super::sharing::sharing_warnings;
 use crate::{Project, check_name};
 
 /// How many earlier versions of its file a baseline names. A branch may move it this often before it is merged.
 const VERSIONS_NAMED: usize = 16;
+
+/// How many commits are read for each of those versions, since the merges that carry one are listed too.
+const COMMITS_PER_VERSION: usize = 4;
 
 /// What `baseline` did.
 #[derive(Debug)]
@@ -97,24 +102,21 @@ fn next_version(project: &Project, name: &str, run: Digest, reason: Option<Strin
         &path,
         Some(VERSIONS_NAMED),
     );
-    let known: Vec<&Baseline> = present.iter().chain(&committed).collect();
-
     // The committed versions come first, since the base's is among them.
-    let mut follows: Vec<String> = Vec::new();
-    for fingerprint in committed
-        .iter()
-        .chain(&present)
-        .map(Baseline::fingerprint)
-        .chain(present.iter().flat_map(|present| present.follows.clone()))
-    {
+    let mut fingerprints: Vec<String> = committed.iter().map(Baseline::fingerprint).collect();
+    let mut earlier_runs: Vec<&Digest> = committed.iter().map(|version| &version.run).collect();
+    if let Some(present) = &present {
+        fingerprints.push(present.fingerprint());
+        fingerprints.extend_from_slice(&present.follows);
+        earlier_runs.insert(0, &present.run);
+        earlier_runs.extend(&present.replaces);
+    }
+    let mut follows = Vec::new();
+    for fingerprint in fingerprints {
         if !follows.contains(&fingerprint) && follows.len() < VERSIONS_NAMED {
             follows.push(fingerprint);
         }
     }
-    let earlier_runs = known
-        .iter()
-        .map(|version| &version.run)
-        .chain(present.iter().flat_map(|present| &present.replaces));
     Baseline {
         replaces: earlier_runs
             .into_iter()
@@ -142,7 +144,7 @@ fn versions(
         "--full-history",
         "--date-order",
     ]);
-    log.args(most.map(|most| format!("--max-count={}", 4 * most)))
+    log.args(most.map(|most| format!("--max-count={}", COMMITS_PER_VERSION * most)))
         .args(commits)
         .args(["--", &literal(path)]);
     let changed = repository.answer(&mut log).unwrap_or_default();
@@ -160,36 +162,6 @@ fn versions(
         .flatten()
         .filter_map(parse)
         .collect()
-}
-
-/// Every baseline of `store`, by name.
-pub(super) fn all(store: &Store) -> Result<BTreeMap<String, Baseline>, ReviewError> {
-    let mut baselines = BTreeMap::new();
-    for name in store.baseline_names()? {
-        baselines.extend(store.baseline(&name)?.map(|baseline| (name, baseline)));
-    }
-    Ok(baselines)
-}
-
-fn unexplained(name: &str, run: &Digest, how: &str) -> Finding {
-    let message = format!(
-        "the baseline of {name} was moved to {} {how}, which the gate does not accept",
-        run.short()
-    );
-    Finding::failure("baseline-moved", message).advise(format!(
-        "Say why: {}",
-        baseline_command(name, Some(run), true)
-    ))
-}
-
-/// The baseline of one name in the base, at the fork and in the working tree.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Versions<'a> {
-    pub base: Option<&'a Baseline>,
-    pub fork: Option<&'a Baseline>,
-    pub here: Option<&'a Baseline>,
-    /// Whether the reason in `here` was given for a move from `base`.
-    pub reason_fits: bool,
 }
 
 /// Whether the reason in `here` was given for a move from `in_base`, the version that `base` has.
@@ -215,72 +187,13 @@ pub(super) fn reason_fits(
             .any(is_reused)
 }
 
-impl<'a> Versions<'a> {
-    /// Whether the base has moved the baseline since the fork.
-    pub fn has_base_moved(&self) -> bool {
-        self.base.map(Baseline::fingerprint) != self.fork.map(Baseline::fingerprint)
-    }
-
-    /// The baseline that the branch validly proposes for `name`, if it proposes one.
-    pub fn proposal(&self, name: &str, advisor: &Advisor) -> Result<Option<&'a Baseline>, Finding> {
-        let run = |baseline: Option<&'a Baseline>| baseline.map(|baseline| &baseline.run);
-        if run(self.here) == run(self.base) || self.is_as_at_the_fork() {
-            return Ok(None);
-        }
-        let Some(here) = self.here else {
-            let path = advisor.path(&path_of(&Place::Baseline(name.to_owned())));
-            let advice = format!(
-                "Restore it: `git checkout {} -- {path}`. To give the name up, first merge retired = true in its table of ledger.toml.",
-                advisor.base()
-            );
-            return Err(Finding::failure(
-                "baseline-deleted",
-                format!("this branch has deleted the baseline of {name}"),
-            )
-            .advise(advice));
-        };
-        if self.base.is_none() {
-            return Ok(Some(here));
-        }
-        if self.has_base_moved() {
-            let message =
-                format!("both this branch and its base have moved the baseline of {name}");
-            let advice = format!(
-                "Merge the base, {}, and then decide again: {}",
-                advisor.merge(),
-                baseline_command(name, Some(&here.run), true)
-            );
-            return Err(Finding::failure("baseline-conflict", message).advise(advice));
-        }
-        if here
-            .reason
-            .as_ref()
-            .is_none_or(|reason| reason.trim().is_empty())
-        {
-            return Err(unexplained(name, &here.run, "without a reason"));
-        }
-        if !self.reason_fits {
-            return Err(unexplained(
-                name,
-                &here.run,
-                "with the reason for another move",
-            ));
-        }
-        Ok(Some(here))
-    }
-
-    fn is_as_at_the_fork(&self) -> bool {
-        self.here.map(|here| &here.run) == self.fork.map(|fork| &fork.run)
-    }
-}
-
 /// The baselines of the working tree. One that a sparse checkout leaves out is read from git's index.
 pub(super) fn in_working_tree(
     repository: &Repository,
     store: &Store,
     fork: &BTreeMap<String, Baseline>,
 ) -> Result<BTreeMap<String, Baseline>, ReviewError> {
-    let mut baselines = all(store)?;
+    let mut baselines = store.baselines()?;
     for name in fork.keys() {
         let place = Place::Baseline(name.clone());
         if fs::exists(store.path(&place)).unwrap_or(false) {

@@ -8,9 +8,10 @@ use ledger_schemas::{Digest, Policy};
 use ledger_store::{Baseline, FOLDER, Place, Sealed, Store};
 use tempfile::TempDir;
 
+use super::error::ReviewError;
 use super::git::{Repository, fields, literal};
-use super::quoting::word;
-use super::{ReviewError, paths};
+use super::paths;
+use super::wording::word;
 use crate::project::read_policy;
 use crate::{Error, POLICY_FILE};
 
@@ -195,7 +196,7 @@ impl<'a> Commit<'a> {
 
     pub fn baselines(&self) -> Result<BTreeMap<String, Baseline>, ReviewError> {
         let store = self.copy(|place| matches!(place, Place::Baseline(_)))?;
-        super::baselines::all(&store)
+        Ok(store.baselines()?)
     }
 
     /// The entry of the run `id`.

@@ -300,13 +300,13 @@ fn model_file(facts: &Facts, fact: &str) -> Option<String> {
     let (model, name) = fact
         .split_once(".files.")
         .filter(|(model, _)| FactKey::parse(model).general().is_in(Group::Model))?;
-    let id = Path::new(facts.text(&format!("{model}.id"))?);
-    let place = Path::new(facts.text(&format!("{model}.path"))?);
-    if !place.ends_with(id) || facts.value(&format!("{model}.revision")).is_some() {
+    let id = Path::new(facts.text(format!("{model}.id"))?);
+    let place = Path::new(facts.text(format!("{model}.path"))?);
+    if !place.ends_with(id) || facts.value(format!("{model}.revision")).is_some() {
         return None;
     }
     // The files of a tokenizer from elsewhere are listed with the model's, and cannot be told from them here.
-    let has_other_tokenizer = facts.value(&format!("{model}.tokenizer.id")).is_some();
+    let has_other_tokenizer = facts.value(format!("{model}.tokenizer.id")).is_some();
     let is_weights = name == "config.json" || WEIGHTS.iter().any(|ending| name.ends_with(ending));
     if has_other_tokenizer && !is_weights {
         return None;

@@ -380,12 +380,19 @@ pub(super) fn uncovered_changes(
         .collect();
     let mut changed = Vec::new();
     for (path, state) in dropped.iter().zip(files.states(&dropped)) {
-        // A file that is gone needs no cover: the run shows that the project does without it.
-        if let FileState::Present(now) = state
-            && !baseline.hashed[*path]
-                .iter()
-                .any(|then| *then == now.read || *then == now.stored)
-        {
+        let then = &baseline.hashed[*path];
+        let has_changed = match state {
+            FileState::Present(now) => !then.contains(&now.read) && !then.contains(&now.stored),
+            // A run of the new code shows that it does without the file; one that hashed nothing does not.
+            FileState::Missing => {
+                dependencies.hashed.is_empty()
+                    && !dependencies.was_traced
+                    && baseline.has_code
+                    && !files.carried(vec![(*path).to_owned()]).is_empty()
+            }
+            _ => false,
+        };
+        if has_changed {
             changed.push((*path).to_owned());
         }
     }

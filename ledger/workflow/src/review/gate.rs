@@ -11,18 +11,21 @@ use ledger_schemas::{
 use ledger_store::Place;
 
 use super::advice::{Advisor, baseline_command};
-use super::baselines::{self, Versions};
+use super::baselines;
 use super::commit::{self, Commit, place_of};
+use super::error::ReviewError;
 use super::git::Repository;
 use super::history::{Branch, read_added};
 use super::invariant::{Case, Judged, Ruling, missing_run, open_baseline, rule_on};
 use super::judgement::{Judge, add};
 use super::merge::{Incoming, Merge, merge};
+use super::proposal::Versions;
 use super::records::MergedRecords;
 use super::selection::Candidate;
+use super::sharing;
 use super::snapshot::{Records, Snapshot};
 use super::tree::MergedTree;
-use super::{ReviewError, sharing, some_of};
+use super::wording::some_of;
 use crate::{POLICY_FILE, Project};
 
 /// What to gate.

@@ -8,7 +8,8 @@ use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
 
-use super::{ReviewError, paths};
+use super::error::ReviewError;
+use super::paths;
 use crate::{Error, Project};
 
 /// A repository. Git runs at its top, so every path that goes in or comes out starts there.

@@ -4,19 +4,18 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use jiff::{SignedDuration, Timestamp};
 use ledger_schemas::{Digest, Finding, Level, Progress, Relation, Run, Silent, Unit};
 use ledger_store::{FOLDER, Place, Store, texts_blob};
 
 use super::advice::Advisor;
 use super::commit::{Commit, path_of, place_of};
 use super::dependencies::has_link;
+use super::error::ReviewError;
 use super::git::{Repository, fields, literal};
 use super::records::without_values;
-use super::{ReviewError, some_of};
+use super::selection::saved;
+use super::wording::some_of;
 
-/// How far ahead the clock of a recording machine may be.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
 /// The most paths that a suggested command lists one by one.
 const PATHS_IN_A_COMMAND: usize = 8;
 const NEVER_EDITED: &str =
@@ -314,32 +313,4 @@ fn read_entry(store: &Store, id: &Digest) -> Result<Run, Vec<Finding>> {
     } else {
         Err(faults)
     }
-}
-
-fn saved(run: &Run) -> Option<Timestamp> {
-    run.manifest.saved.as_ref()?.parse().ok()
-}
-
-/// Why `run` cannot stand for the `others` that the branch adds under its name, if it cannot.
-pub(super) fn cannot_supersede(run: &Run, others: &[&Run], now: Timestamp) -> Option<Finding> {
-    let is_sibling = |other: &&&Run| match (&run.manifest.shard, &other.manifest.shard) {
-        (Some(ours), Some(theirs)) => ours.index != theirs.index && ours.count == theirs.count,
-        _ => false,
-    };
-    if let Some(other) = others.iter().find(is_sibling) {
-        let message = format!(
-            "this run and {} are shards of one whole, and neither speaks for it",
-            other.label
-        );
-        let advice = format!(
-            "Join the shards, and commit runs/: `ledger merge {}`",
-            super::quoting::word(&run.manifest.name)
-        );
-        return Some(Finding::failure("unmerged", message).advise(advice));
-    }
-    let saved = saved(run).filter(|saved| !others.is_empty() && *saved > now + CLOCK_SKEW)?;
-    let message = format!("the run is dated {saved:.0}, in the future, so it may hide newer runs");
-    let advice =
-        "Set the recording machine's clock, take this run out of the branch, and record it again.";
-    Some(Finding::failure("future-run", message).advise(advice))
 }

@@ -3,22 +3,25 @@
 //! A name passes only if some run's dependencies are all known and equal those of the tree that the merge would give,
 //! and that run agrees with the base's baseline, or with a new one whose reason was given for exactly that move.
 //!
-//! `baselines` settles which baseline counts, `selection` finds the run, and `judgement` holds it to the rules.
+//! `proposal` settles which baseline counts, `selection` finds the run, and `judgement` holds it to the rules.
 
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use ledger_schemas::{Attempt, Decision, Digest, Finding, GatedRun, Level, Readouts, Run};
+use ledger_schemas::{Decision, Digest, Finding, GatedRun, Run};
 use ledger_store::Baseline;
 use ledger_verify::facts::side;
 
 use super::advice::baseline_command;
-use super::attempts::{as_far_as_it_got, crashed, is_attempt_at};
-use super::baselines::Versions;
-use super::history::cannot_supersede;
-use super::judgement::{Judge, add, leave_unchecked};
-use super::selection::{Candidate, Selection, is_same, select};
-use super::{ReviewError, rules};
+use super::attempts::{self, Attempts};
+use super::error::ReviewError;
+use super::judgement::{Judge, add};
+use super::proposal::Versions;
+use super::selection::{Candidate, Selection, cannot_supersede, is_same, select};
+use super::wording::some_of;
+
+/// How many of the newest superseded runs are compared with the baseline, for the report alone.
+const SUPERSEDED_COMPARED: usize = 3;
 
 /// What a branch brings for one name.
 pub(super) struct Case<'a> {
@@ -243,7 +246,37 @@ impl Hearing<'_> {
         let mut gated = judge.alone(&run)?;
         judge.freshness(&mut gated, speaker);
         let remedy = self.remedy(speaker);
-        self.hold_to_standard(&mut gated, &run, &remedy);
+        let mut attempts = Attempts::default();
+        if speaker.is_added {
+            let others: Vec<&Rc<Run>> = self
+                .case
+                .added
+                .iter()
+                .filter(|other| !is_same(other, &run))
+                .collect();
+            add(&mut gated, cannot_supersede(&run, &others, self.case.now));
+            if !speaker.is_stale() {
+                let alike: Vec<&Run> = others
+                    .into_iter()
+                    .filter(|other| self.is_attempt(other, speaker))
+                    .map(Rc::as_ref)
+                    .collect();
+                let baseline = self.standard.baseline.as_deref();
+                attempts = attempts::judge(
+                    judge,
+                    &run,
+                    &alike,
+                    baseline,
+                    self.standard.proposal.is_some(),
+                )?;
+            }
+        }
+        self.hold_to_standard(
+            &mut gated,
+            attempts.pooled.as_ref().unwrap_or(&run),
+            &remedy,
+        );
+        attempts.add_to(&mut gated);
 
         // A reason may say that the evaluation now runs other code. It cannot say that no code need run at all.
         let (to_cover, remedy) = match &self.standard.proposal {
@@ -259,20 +292,21 @@ impl Hearing<'_> {
         let uncovered = to_cover.and_then(|baseline| judge.coverage(speaker, baseline));
         add(&mut gated, uncovered.map(|failure| failure.advise(remedy)));
 
-        if speaker.is_added {
-            let others: Vec<&Run> = self
-                .case
-                .added
-                .iter()
-                .map(Rc::as_ref)
-                .filter(|other| !is_same(other, &run))
-                .collect();
-            add(&mut gated, cannot_supersede(&run, &others, self.case.now));
-            if !speaker.is_stale() {
-                self.judge_attempts(&mut gated, &run, &others)?;
-            }
-        }
         Ok(Judged { run, gated })
+    }
+
+    /// Whether `other` tried what `speaker` did, on the same files.
+    fn is_attempt(&self, other: &Rc<Run>, speaker: &Candidate) -> bool {
+        let (judge, baseline) = (self.judge, self.standard.baseline.as_deref());
+        if !attempts::is_attempt_at(other, &speaker.run, baseline, &judge.options.classes) {
+            return false;
+        }
+        let other = Candidate::new(judge.snapshot, &judge.rules, other.clone(), true);
+        other
+            .freshness
+            .differences
+            .keys()
+            .all(|path| speaker.freshness.differences.contains_key(path))
     }
 
     /// Compares `run` with the baseline; or, if it is the proposed baseline, shows its reason beside the comparison.
@@ -308,116 +342,9 @@ impl Hearing<'_> {
         let message = format!(
             "the run hashed none of the project's code, so it cannot stand for run {}, which did; since that was recorded, {}",
             stale.run.label,
-            super::some_of(&stale.freshness.describe())
+            some_of(&stale.freshness.describe())
         );
         Finding::failure("unvouched", message).advise(self.judge.how_to_refresh(stale))
-    }
-
-    /// Judges with `run` those of `others` that are attempts at the same thing. Each must hold, and so must their mean.
-    fn judge_attempts(
-        &self,
-        gated: &mut GatedRun,
-        run: &Run,
-        others: &[&Run],
-    ) -> Result<(), ReviewError> {
-        let (judge, baseline) = (self.judge, self.standard.baseline.as_deref());
-        let mut pooled = vec![run];
-        for &other in others {
-            let (Some(id), true) = (
-                &other.id,
-                is_attempt_at(other, run, baseline, &judge.options.classes),
-            ) else {
-                continue;
-            };
-            let whole = judge.snapshot.records.open(id)?;
-            let has_no_values =
-                matches!(&whole.readouts, Readouts::Held(sequences) if sequences.is_empty());
-            if has_no_values && (crashed(other) || !other.manifest.capture_failures.is_empty()) {
-                continue;
-            }
-            // Whoever made a later run the baseline chose among the attempts before it, and said why.
-            let is_settled = self.standard.proposal.is_some()
-                && baseline.is_some_and(|baseline| other.manifest.saved <= baseline.manifest.saved);
-            let (attempt, finding) =
-                self.judge_attempt(whole, baseline.filter(|_| !is_settled), run);
-            match finding {
-                Some(warning) if warning.level < Level::Failure => leave_unchecked(gated, warning),
-                failure => add(gated, failure),
-            }
-            gated.attempts.push(attempt);
-            if !is_settled && !crashed(other) {
-                pooled.push(other);
-            }
-        }
-        add(gated, rules::pooled(&pooled, baseline, &judge.rules));
-        Ok(())
-    }
-
-    /// Judges one attempt, and gives the finding that it leaves on `run` if it does not hold.
-    fn judge_attempt(
-        &self,
-        attempt: Run,
-        baseline: Option<&Run>,
-        run: &Run,
-    ) -> (Attempt, Option<Finding>) {
-        let (judge, shown, is_partial) = (
-            self.judge,
-            side(&attempt),
-            crashed(&attempt) || !attempt.manifest.capture_failures.is_empty(),
-        );
-        let attempt = if crashed(&attempt) {
-            as_far_as_it_got(attempt)
-        } else {
-            attempt
-        };
-        let which = format!(
-            "the attempt {}, which differs from this run in no material fact,",
-            attempt.label
-        );
-        let outcome = |decision, reason| Attempt {
-            run: shown.clone(),
-            decision,
-            reason,
-        };
-
-        let mut faults = judge.validity(&attempt).findings.into_iter();
-        if let Some(fault) = faults.find(|finding| finding.level == Level::Failure) {
-            let advice =
-                "The fault comes and goes: find it and mend it, and then record the run again.";
-            let failure =
-                Finding::failure(&fault.id, format!("{which} is invalid: {}", fault.message));
-            return (
-                outcome(Decision::Fail, fault.message),
-                Some(failure.advise(advice)),
-            );
-        }
-        let Some(report) = baseline.map(|baseline| judge.comparison(&attempt, baseline)) else {
-            return (outcome(Decision::Pass, "valid".to_owned()), None);
-        };
-        let reason = format!("{}: {}", report.verdict.name(), report.reason);
-        let message = format!("{which} does not agree with the baseline ({reason})");
-        let accept = baseline_command(judge.name, run.id.as_ref(), true);
-        let advice = format!(
-            "A lucky run does not undo it. Find what varies and mend that, or say why this run is the true one: {accept}"
-        );
-        match report.decision {
-            Decision::Fail => (
-                outcome(Decision::Fail, reason),
-                Some(Finding::failure("attempts", message).advise(advice)),
-            ),
-            Decision::Unchecked if !is_partial => (
-                outcome(Decision::Unchecked, reason),
-                Some(Finding::warning("attempts", message).advise(advice)),
-            ),
-            Decision::Unchecked => (
-                outcome(
-                    Decision::Pass,
-                    "cut short, with no drift in what it left".to_owned(),
-                ),
-                None,
-            ),
-            Decision::Pass => (outcome(Decision::Pass, reason), None),
-        }
     }
 
     /// Lists, with the last judged run, the added runs that were not judged at all.
@@ -432,15 +359,40 @@ impl Hearing<'_> {
                         .any(|attempt| attempt.run.id == run.id)
             })
         };
-        let superseded = self
+        let superseded: Vec<&Rc<Run>> = self
             .case
             .added
             .iter()
             .filter(|run| !is_judged(run))
-            .map(|run| side(run))
+            .collect();
+        // A comment is enough to make a run of "other code", so a reviewer should see what it left behind.
+        let failures: Vec<Finding> = superseded
+            .iter()
+            .take(SUPERSEDED_COMPARED)
+            .filter_map(|run| self.past_failure(run))
             .collect();
         if let Some(last) = self.judged.last_mut() {
-            last.gated.superseded = superseded;
+            last.gated.superseded = superseded.into_iter().map(|run| side(run)).collect();
+            add(&mut last.gated, failures);
         }
+    }
+
+    /// A note if the superseded `run` would have failed against a baseline that still stands.
+    fn past_failure(&self, run: &Rc<Run>) -> Option<Finding> {
+        let baseline = self
+            .standard
+            .baseline
+            .as_ref()
+            .filter(|_| self.standard.proposal.is_none())?;
+        let report = self
+            .judge
+            .comparison(&*self.with_values(run).ok()?, baseline);
+        let message = format!(
+            "the superseded run {} had failed ({}: {})",
+            run.label,
+            report.verdict.name(),
+            report.reason
+        );
+        (report.decision == Decision::Fail).then(|| Finding::note("superseded-failure", message))
     }
 }

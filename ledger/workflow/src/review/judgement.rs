@@ -7,10 +7,12 @@ use ledger_verify::{GateOptions, Options, check_run, compare};
 
 use super::advice::{Advisor, baseline_command};
 use super::dependencies::{ANY_PYTHON_FILE, Dependencies};
+use super::error::ReviewError;
 use super::freshness::{Difference, uncovered_changes};
+use super::rules;
 use super::selection::{Candidate, is_same};
 use super::snapshot::Snapshot;
-use super::{ReviewError, rules, some_of};
+use super::wording::some_of;
 
 /// The rules of one name, and what they are checked against.
 pub(super) struct Judge<'a> {

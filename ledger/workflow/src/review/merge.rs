@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ledger_store::FOLDER;
 
-use super::ReviewError;
+use super::error::ReviewError;
 use super::git::{Repository, fields, literal};
 use crate::Error;
 

@@ -10,8 +10,8 @@ use std::rc::Rc;
 use ledger_schemas::{Digest, FactKey, Finding, Group, Readouts, Run};
 use ledger_store::{Head, Place, Sealed, Store, Vouch};
 
-use super::ReviewError;
 use super::commit::{Commit, path_of};
+use super::error::ReviewError;
 use super::signatures::Trusted;
 use super::snapshot::Records;
 use crate::{Error, Project};

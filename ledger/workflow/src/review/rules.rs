@@ -7,7 +7,7 @@ use ledger_schemas::{
 use serde_json::Value;
 
 use super::dependencies::strings;
-use super::some_of;
+use super::wording::some_of;
 
 /// Git's own shortest abbreviation of a commit.
 const SHORTEST_REVISION: usize = 7;

@@ -4,11 +4,16 @@
 
 use std::rc::Rc;
 
-use ledger_schemas::{Level, Relation, Rules, Run};
+use jiff::{SignedDuration, Timestamp};
+use ledger_schemas::{Finding, Relation, Rules, Run};
 
 use super::dependencies::{Dependencies, has_link};
 use super::freshness::Freshness;
 use super::snapshot::Snapshot;
+use super::wording::word;
+
+/// How far ahead the clock of a recording machine may be.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
 
 /// A run, without its values, and how it stands to the tree.
 pub(super) struct Candidate {
@@ -68,7 +73,7 @@ impl Candidate {
         let (this, that) = (&self.run.manifest, &older.run.manifest);
         self.is_stale()
             && this.saved > that.saved
-            && !this.outcome.status.is_failure()
+            && !crashed(&self.run)
             && !has_link(&self.run, Relation::Reruns)
             && !self
                 .freshness
@@ -78,18 +83,21 @@ impl Candidate {
     }
 }
 
-/// Whether `run` failed or holds a NaN, as far as its entry tells. A note on one result may be excused by the policy.
-fn is_broken(run: &Run) -> bool {
+/// Whether `run` ended before it had done its work.
+pub(super) fn crashed(run: &Run) -> bool {
     let manifest = &run.manifest;
     manifest.outcome.status.is_failure()
-        || manifest
+        || manifest.notes.iter().any(|note| note.id == "python-failed")
+}
+
+/// Whether `run` crashed or holds a NaN, as far as its entry tells.
+fn is_broken(run: &Run) -> bool {
+    crashed(run)
+        || run
+            .manifest
             .readouts
             .as_ref()
             .is_some_and(|readouts| readouts.non_finite > 0)
-        || manifest
-            .notes
-            .iter()
-            .any(|note| note.level == Level::Failure && note.path.is_none())
 }
 
 /// Whether `a` and `b` are one run. A run that is in no ledger is known by its label.
@@ -151,9 +159,9 @@ pub(super) fn select(
 
 /// Whether `candidate` may speak for the tree, given the `others` that have been seen.
 fn can_speak(candidate: &Candidate, others: &[Rc<Candidate>]) -> bool {
-    // A broken run that was merged had been superseded then.
+    // A run that crashed and was merged had been superseded then. A NaN is no accident: it tells of these very files.
     !candidate.is_stale()
-        && (candidate.is_added || !is_broken(&candidate.run))
+        && (candidate.is_added || !crashed(&candidate.run))
         && !others
             .iter()
             .any(|other| other.is_of_the_tree() && other.outdates(candidate))
@@ -187,7 +195,36 @@ fn best<'a>(
     }
 
     let is_telling = |candidate: &&Rc<Candidate>| {
-        candidate.is_stale() && !is_rerun(candidate) && !is_broken(&candidate.run)
+        candidate.is_stale() && !is_rerun(candidate) && !crashed(&candidate.run)
     };
     candidates.iter().find(is_telling).or(candidates.first())
+}
+
+/// When `run` was saved, by the clock of the machine that saved it.
+pub(super) fn saved(run: &Run) -> Option<Timestamp> {
+    run.manifest.saved.as_ref()?.parse().ok()
+}
+
+/// Why `run` cannot stand for the `others` that the branch adds under its name, if it cannot.
+pub(super) fn cannot_supersede(run: &Run, others: &[&Rc<Run>], now: Timestamp) -> Option<Finding> {
+    let is_sibling = |other: &&&Rc<Run>| match (&run.manifest.shard, &other.manifest.shard) {
+        (Some(ours), Some(theirs)) => ours.index != theirs.index && ours.count == theirs.count,
+        _ => false,
+    };
+    if let Some(other) = others.iter().find(is_sibling) {
+        let message = format!(
+            "this run and {} are shards of one whole, and neither speaks for it",
+            other.label
+        );
+        let advice = format!(
+            "Join the shards, and commit runs/: `ledger merge {}`",
+            word(&run.manifest.name)
+        );
+        return Some(Finding::failure("unmerged", message).advise(advice));
+    }
+    let saved = saved(run).filter(|saved| !others.is_empty() && *saved > now + CLOCK_SKEW)?;
+    let message = format!("the run is dated {saved:.0}, in the future, so it may hide newer runs");
+    let advice =
+        "Set the recording machine's clock, take this run out of the branch, and record it again.";
+    Some(Finding::failure("future-run", message).advise(advice))
 }

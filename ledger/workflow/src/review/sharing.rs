@@ -7,7 +7,8 @@ use ledger_store::{FOLDER, Place};
 
 use super::commit::{Commit, path_of};
 use super::git::{Repository, fields};
-use super::{paths, some_of};
+use super::paths;
+use super::wording::some_of;
 use crate::{POLICY_FILE, Project};
 
 /// Why committing `runs/` would not be enough to share `run`.

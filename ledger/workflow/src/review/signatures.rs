@@ -10,8 +10,10 @@ use std::process::{Command, Output};
 use ledger_schemas::{Digest, Finding, Progress, matches_pattern};
 use tempfile::TempDir;
 
+use super::error::ReviewError;
 use super::git::Repository;
-use super::{ReviewError, some_of, stored};
+use super::intake::stored;
+use super::wording::some_of;
 use crate::{Error, Project};
 
 /// Keeps a signature on a run from standing for one on a commit or a file, and the reverse.

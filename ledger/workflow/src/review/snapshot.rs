@@ -7,7 +7,7 @@ use std::rc::Rc;
 use ledger_schemas::{Digest, Finding, Run};
 use ledger_store::Vouch;
 
-use super::ReviewError;
+use super::error::ReviewError;
 
 /// The tree and the ledger at one moment.
 #[derive(Clone, Copy)]

@@ -6,10 +6,11 @@ use ledger_schemas::{Digest, Extra, Progress, Run};
 use ledger_store::{Redaction, Vouch, texts_blob};
 
 use super::dependencies::Dependencies;
+use super::error::ReviewError;
 use super::freshness::Freshness;
 use super::git::Repository;
+use super::intake::clean_reason;
 use super::tree::MergedTree;
-use super::{ReviewError, clean_reason};
 use crate::resolve::Target;
 use crate::{Project, now};
 

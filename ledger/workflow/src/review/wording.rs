@@ -1,4 +1,20 @@
-//! Text as one word of a shell command that a message suggests.
+//! Pieces of messages: short lists, and the words of the shell commands that they suggest.
+
+/// The first few of `items`, and how many more there are.
+pub(super) fn some_of<T: AsRef<str>>(items: &[T]) -> String {
+    const SHOWN: usize = 5;
+    let shown = items
+        .iter()
+        .take(SHOWN)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
+    if items.len() > SHOWN {
+        format!("{shown} and {} more", items.len() - SHOWN)
+    } else {
+        shown
+    }
+}
 
 /// `text`, quoted so that it can be pasted. The result is on one line, and has no backtick to end a message's span.
 pub(super) fn word(text: &str) -> String {
