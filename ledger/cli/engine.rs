@@ -8,7 +8,7 @@ use ledger_schemas::{Level, Run};
 use ledger_verify::render::{Document, printable};
 use ledger_workflow::Project;
 use ledger_workflow::engine::{
-    self, Compute, Device, Generation, ReplayRequest, Request, Sampler, Share,
+    self, Compute, Device, Generation, ReplayRequest, Request, Sampler, ShardChoice, memory,
 };
 use serde_json::{Map, Value};
 
@@ -83,7 +83,7 @@ pub struct RunArgs {
     #[arg(long)]
     name: Option<String>,
 
-    /// Also write the run to one portable file; {shard} stands for the share's number
+    /// Also write the run to one portable file; {shard} stands for the shard's number
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 
@@ -168,9 +168,13 @@ struct ComputeArgs {
     #[arg(long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
 
-    /// Do share I (from 0) of N, or with auto the one that the scheduler gave this process
+    /// The most memory to use, such as 500M or 8G; a larger model is read one layer at a time [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = memory::parse)]
+    max_memory: Option<usize>,
+
+    /// Do shard I (from 0) of N, or with auto the one that the scheduler gave this process
     #[arg(long, value_name = "I/N|auto")]
-    shard: Option<Share>,
+    shard: Option<ShardChoice>,
 }
 
 /// The flags of `replay` that concern the engine.
@@ -224,7 +228,8 @@ impl From<ComputeArgs> for Compute {
             device,
             threads: args.threads,
             batch_size: args.batch_size.map(usize::from),
-            share: args.shard,
+            shard: args.shard,
+            max_memory: args.max_memory,
         }
     }
 }

@@ -4,7 +4,9 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{
+    HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle,
+};
 use ledger_schemas::Unit;
 
 const BEFORE_A_BAR: Duration = Duration::from_millis(500);
@@ -105,8 +107,14 @@ impl Task {
         } else {
             ""
         };
+        let left = match self.bar.length() {
+            Some(_) if self.bar.position() > 0 => {
+                format!(", {} left", HumanDuration(self.bar.eta()))
+            }
+            _ => String::new(),
+        };
         format!(
-            "{}: {}{total}{unit}",
+            "{}: {}{total}{unit}{left}",
             self.bar.message(),
             amount(self.bar.position())
         )

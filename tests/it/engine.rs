@@ -147,3 +147,22 @@ fn an_instruction_set_can_be_forced_but_not_invented() {
         .exits(2)
         .says("has only");
 }
+
+#[test]
+fn a_cap_on_memory_changes_no_bit_or_is_refused() {
+    let project = project();
+    let line = "score --model models/llama.gguf in.jsonl --device cpu";
+    let refusal = project.run(&format!("{line} --max-memory 20K")).exits(2);
+    let refusal = refusal.says("--max-memory 20K is too small: one layer's weights take");
+    let least = refusal.stderr.split_once("the least is ").unwrap().1.trim();
+    let capped = project
+        .run(&format!("{line} --max-memory {least}"))
+        .exits(0);
+    capped
+        .says("one layer at a time")
+        .says(&digest(&project, line));
+    project
+        .run(&format!("{line} --max-memory lots"))
+        .exits(2)
+        .says("such as 500M");
+}

@@ -70,15 +70,10 @@ impl Adapter {
 
     /// The rank and scale of the update to a layer, if there is one.
     pub fn update(&self, layer: &str) -> Option<(usize, f32)> {
-        let down = format!("{layer}.lora_A.weight");
-        let rank = *self
-            .tensors
-            .shape(&down)?
-            .first()
-            .filter(|&&rank| rank > 0)?;
-        let module = self
-            .tensors
-            .full_name(&down)
+        let down = self.tensors.find(&format!("{layer}.lora_A.weight"))?;
+        let rank = *down.shape().first().filter(|&&rank| rank > 0)?;
+        let module = down
+            .name()
             .trim_start_matches("base_model.model.")
             .trim_end_matches(".lora_A.weight");
         let alpha = self
@@ -99,7 +94,7 @@ impl Adapter {
 
     /// Refuses an adapter of which any part went unused: the run would look adapted, and not be.
     pub fn check_used(&self) -> Result<()> {
-        let cause = match self.tensors.left_over() {
+        let cause = match self.tensors.left_over(&[]) {
             Some(name) => {
                 format!("the adapter's tensor {name} matches no linear layer of this model")
             }

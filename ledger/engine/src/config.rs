@@ -32,7 +32,11 @@ const MATERIAL: &[&str] = &[
 /// One JSON object of options.
 pub struct Config {
     path: PathBuf,
+    /// Where this object lies in the file, as the start of its options' full names.
+    prefix: String,
     options: Map<String, Value>,
+    /// A family's values for options that are missing or null.
+    defaults: RefCell<Map<String, Value>>,
     read: RefCell<BTreeSet<String>>,
 }
 
@@ -48,7 +52,9 @@ impl Config {
     pub fn new(path: &Path, options: Map<String, Value>) -> Self {
         Self {
             path: path.to_owned(),
+            prefix: String::new(),
             options,
+            defaults: RefCell::default(),
             read: RefCell::default(),
         }
     }
@@ -81,8 +87,59 @@ impl Config {
         self
     }
 
+    /// The same options, whose full names start with `prefix`.
+    pub fn within(self, prefix: &str) -> Self {
+        Self {
+            prefix: prefix.to_owned(),
+            ..self
+        }
+    }
+
+    /// With the options of `other` in place of its own.
+    pub fn overlaid(mut self, other: Self) -> Self {
+        self.options.extend(other.options);
+        self
+    }
+
+    /// Gives values to those of these options that are missing or null.
+    pub fn fill_in(&self, defaults: &[(&str, impl Clone + Into<Value>)]) {
+        let defaults = defaults
+            .iter()
+            .map(|(key, value)| ((*key).to_owned(), value.clone().into()));
+        self.defaults.borrow_mut().extend(defaults);
+    }
+
+    /// The object `key`, if it is there.
     pub fn section(&self, key: &str) -> Result<Option<Self>> {
-        Ok(self.get(key)?.map(|options| Self::new(&self.path, options)))
+        let prefix = format!("{}{key}.", self.prefix);
+        Ok(self.get(key)?.map(|options| Self {
+            prefix,
+            ..Self::new(&self.path, options)
+        }))
+    }
+
+    pub fn need_section(&self, key: &str) -> Result<Self> {
+        self.section(key)?.ok_or_else(|| self.missing(key))
+    }
+
+    /// The objects within the object `key`.
+    pub fn sections(&self, key: &str) -> Result<Vec<Self>> {
+        let Some(outer) = self.section(key)? else {
+            return Ok(Vec::new());
+        };
+        outer
+            .options
+            .keys()
+            .map(|key| outer.need_section(key))
+            .collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.options.is_empty()
+    }
+
+    fn missing(&self, key: &str) -> EngineError {
+        self.invalid(format!("{}{key} is missing", self.prefix))
     }
 
     /// Whether the option is there, even as null.
@@ -93,9 +150,11 @@ impl Config {
     /// `None` if the option is missing or null.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.read.borrow_mut().insert(key.to_owned());
-        let value = self.options.get(key).unwrap_or(&Value::Null);
+        let defaults = self.defaults.borrow();
+        let given = self.options.get(key).filter(|value| !value.is_null());
+        let value = given.or(defaults.get(key)).unwrap_or(&Value::Null);
         serde::Deserialize::deserialize(value)
-            .map_err(|error| self.invalid(format!("{key}: {error}")))
+            .map_err(|error| self.invalid(format!("{}{key}: {error}", self.prefix)))
     }
 
     pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
@@ -103,8 +162,7 @@ impl Config {
     }
 
     pub fn need<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
-        self.get(key)?
-            .ok_or_else(|| self.invalid(format!("{key} is missing")))
+        self.get(key)?.ok_or_else(|| self.missing(key))
     }
 
     /// A count or dimension.
@@ -161,7 +219,7 @@ impl Config {
             .chars()
             .take(80)
             .collect();
-        EngineError::unsupported(&self.path, format!("{key} = {value}"))
+        EngineError::unsupported(&self.path, format!("{}{key} = {value}", self.prefix))
     }
 
     pub fn invalid(&self, cause: String) -> EngineError {

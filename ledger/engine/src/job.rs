@@ -2,7 +2,7 @@
 
 use ledger_kernels::Softmax;
 
-use crate::sampler::{Noise, Sampler};
+use crate::sampler::{Candidate, Noise, Sampler};
 
 /// One sequence to score or to generate.
 #[derive(Clone, Debug)]
@@ -76,12 +76,23 @@ pub struct Output {
     pub finish: Finish,
 }
 
-/// What a job must know of one row of logits.
-pub(crate) struct Needs {
-    pub top: usize,
-    /// The named tokens, and then the given one.
-    pub picks: Vec<u32>,
-    pub whole_row: bool,
+/// One position of an [`Output`].
+pub(crate) struct Prediction {
+    token: u32,
+    logprob: f32,
+    others: Vec<(u32, f32)>,
+    shortfall: Option<f32>,
+    finish: Finish,
+}
+
+impl Output {
+    pub(crate) fn push(&mut self, prediction: Prediction) {
+        self.tokens.push(prediction.token);
+        self.logprobs.push(prediction.logprob);
+        self.others.push(prediction.others);
+        self.shortfalls.extend(prediction.shortfall);
+        self.finish = prediction.finish;
+    }
 }
 
 impl Job {
@@ -96,6 +107,22 @@ impl Job {
     /// The most tokens that go through the model. The last token is only predicted.
     pub fn cost(&self) -> usize {
         (self.prompt.len() + self.length()).saturating_sub(1)
+    }
+
+    /// How many of those are known before the model runs.
+    pub fn known_tokens(&self) -> usize {
+        match self.task {
+            Task::Score { .. } => self.cost(),
+            Task::Generate { .. } => self.prompt.len(),
+        }
+    }
+
+    /// How many other tokens it reports at a position.
+    pub fn alternatives(&self) -> usize {
+        match self.others {
+            Others::Top(count) => count,
+            Others::Named(_) => self.named(0).len(),
+        }
     }
 
     /// Every token id that it mentions.
@@ -115,66 +142,83 @@ impl Job {
         }
     }
 
-    pub(crate) fn needs(&self, index: usize) -> Needs {
-        let (sampler, given, spare) = match &self.task {
+    /// The sampler that chooses its tokens or is said to have, and how many tokens that one may have been forbidden.
+    fn sampler(&self) -> Option<(&Sampler, usize)> {
+        match &self.task {
             Task::Score {
-                tokens,
                 chosen_by,
                 maybe_banned,
-            } => (*chosen_by, Some(tokens[index]), maybe_banned.len()),
-            Task::Generate { sampler, .. } => (Some(*sampler), None, 0),
-        };
-        let shortlist = sampler.map_or(Some(0), |sampler| {
-            sampler.shortlist().map(|count| count + spare)
-        });
+                ..
+            } => Some((chosen_by.as_ref()?, maybe_banned.len())),
+            Task::Generate { sampler, .. } => Some((sampler, 0)),
+        }
+    }
+
+    pub(crate) fn has_sampler(&self) -> bool {
+        self.sampler().is_some()
+    }
+
+    /// How many of a row's best logits it needs.
+    pub(crate) fn top(&self) -> usize {
+        let shortlist = self
+            .sampler()
+            .and_then(|(sampler, spare)| Some(sampler.shortlist()? + spare));
         let reported = if let Others::Top(count) = self.others {
             count
         } else {
             0
         };
-        let picks = self.named(index).iter().copied().chain(given).collect();
-        Needs {
-            top: reported.max(shortlist.unwrap_or(0)),
-            picks,
-            whole_row: shortlist.is_none(),
-        }
+        reported.max(shortlist.unwrap_or(0))
     }
 
-    /// Adds the next token to `output`, given what [`Self::needs`] asked for.
-    pub(crate) fn extend(&self, output: &mut Output, row: &Softmax, logits: &[f32]) {
-        let index = output.tokens.len();
-        let candidates = |sampler: &Sampler| match sampler.shortlist() {
-            Some(_) => row.top.clone(),
-            None => sampler.penalised(logits, &self.prompt, &output.tokens),
+    /// The tokens whose logits it needs at this position: the named ones, and then the given one.
+    pub(crate) fn picks(&self, index: usize) -> Vec<u32> {
+        let mut picks = self.named(index).to_vec();
+        if let Task::Score { tokens, .. } = &self.task {
+            picks.push(tokens[index]);
+        }
+        picks
+    }
+
+    /// The result at position `index`, after the tokens `generated`. `None` if that takes the whole row of logits, and
+    /// it is not given.
+    pub(crate) fn predict(
+        &self,
+        index: usize,
+        generated: &[u32],
+        row: &Softmax,
+        whole_row: Option<&[f32]>,
+    ) -> Option<Prediction> {
+        let candidates = |sampler: &Sampler, spare: usize, before: &[u32]| match whole_row {
+            Some(logits) => Some(sampler.penalised(logits, &self.prompt, before)),
+            None => sampler.shortlisted(&row.top, spare, &self.prompt, before),
         };
-        let logit_in = |candidates: &[(u32, f32)], token| {
-            candidates
-                .iter()
-                .find(|found| found.0 == token)
-                .map(|found| found.1)
-        };
+        let (mut shortfall, mut finish) = (None, Finish::Length);
         let (token, logit) = match &self.task {
             Task::Score {
                 tokens,
                 chosen_by,
                 maybe_banned,
             } => {
-                let (token, logit) = (tokens[index], row.picked[row.picked.len() - 1]);
+                let (token, logit, before) = (
+                    tokens[index],
+                    row.picked[row.picked.len() - 1],
+                    &tokens[..index],
+                );
                 if let Some(sampler) = chosen_by {
-                    let mut candidates = candidates(sampler);
-                    let penalised = logit_in(&candidates, token).unwrap_or(logit);
-                    let as_is = sampler.shortfall(candidates.clone(), penalised);
-                    candidates.retain(|(id, _)| *id == token || !maybe_banned.contains(id));
-                    output.shortfalls.push(if as_is > 0.0 {
-                        as_is.min(sampler.shortfall(candidates, penalised))
-                    } else {
-                        0.0
-                    });
+                    let candidates = candidates(sampler, maybe_banned.len(), before)?;
+                    let penalised = sampler.penalise((token, logit), &self.prompt, before);
+                    shortfall = Some(least_shortfall(
+                        sampler,
+                        candidates,
+                        (token, penalised),
+                        maybe_banned,
+                    ));
                 }
                 (token, logit)
             }
             Task::Generate { .. } if row.sum.is_nan() => {
-                output.finish = Finish::NonFinite;
+                finish = Finish::NonFinite;
                 (0, f32::NAN)
             }
             Task::Generate {
@@ -183,20 +227,18 @@ impl Job {
                 stop,
                 ..
             } => {
-                let token = sampler.choose(candidates(sampler), noise.at(index));
+                let token = sampler.choose(candidates(sampler, 0, generated)?, noise.at(index));
                 if stop.contains(&token) {
-                    output.finish = Finish::Stop;
+                    finish = Finish::Stop;
                 }
-                (
-                    token,
-                    logit_in(&row.top, token).unwrap_or_else(|| logits[token as usize]),
-                )
+                match whole_row {
+                    Some(logits) => (token, logits[token as usize]),
+                    None => *row.top.iter().find(|(id, _)| *id == token)?,
+                }
             }
         };
         let scored = |(id, logit)| (id, row.logprob(logit));
-        output.tokens.push(token);
-        output.logprobs.push(row.logprob(logit));
-        output.others.push(match self.others {
+        let others = match self.others {
             Others::Top(count) => row.top.iter().copied().take(count).map(scored).collect(),
             Others::Named(_) => self
                 .named(index)
@@ -205,6 +247,29 @@ impl Job {
                 .zip(row.picked.iter().copied())
                 .map(scored)
                 .collect(),
-        });
+        };
+        Some(Prediction {
+            token,
+            logprob: row.logprob(logit),
+            others,
+            shortfall,
+            finish,
+        })
+    }
+}
+
+/// By how much a token missed being allowed, whether or not the tokens `maybe_banned` were.
+fn least_shortfall(
+    sampler: &Sampler,
+    mut candidates: Vec<Candidate>,
+    (token, logit): Candidate,
+    maybe_banned: &[u32],
+) -> f32 {
+    let with_all = sampler.shortfall(candidates.clone(), logit);
+    if with_all > 0.0 {
+        candidates.retain(|(id, _)| *id == token || !maybe_banned.contains(id));
+        with_all.min(sampler.shortfall(candidates, logit))
+    } else {
+        0.0
     }
 }

@@ -5,19 +5,26 @@
 mod adapter;
 mod checkpoint;
 mod config;
+mod decoder;
+mod encodings;
 mod error;
+mod families;
+mod files;
+mod footprint;
 mod hub;
 mod job;
-mod layers;
 mod loader;
-mod models;
+pub mod memory;
 mod package;
 mod pass;
 mod runner;
 mod sampler;
+mod spec;
 mod text;
 
+pub use encodings::Quantisation;
 pub use error::EngineError;
+pub use footprint::{Footprint, Plan};
 pub use hub::{Hub, Wanted};
 pub use job::{Finish, Job, Others, Output, Task};
 pub use ledger_kernels as kernels;

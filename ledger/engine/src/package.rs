@@ -1,19 +1,22 @@
 //! A model's files: what can be learnt from them cheaply, and loading them onto a device.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use ledger_kernels::{Backend, Dtype};
-use ledger_schemas::{Progress, Unit};
+use ledger_schemas::Progress;
 
 use crate::adapter::{self, Adapter};
 use crate::checkpoint::{self, Checkpoint, gguf};
 use crate::config::Config;
+use crate::decoder::Decoder;
+use crate::encodings::Quantisation;
 use crate::error::{EngineError, Result};
+use crate::families;
+use crate::files::{Files, Reader};
+use crate::footprint::Footprint;
 use crate::job::Job;
-use crate::loader::Loader;
-use crate::models::Architecture;
-use crate::pass::Ops;
-use crate::runner::{Engine, Runner};
+use crate::runner::{Engine, Resident, Streamed};
 use crate::text::{self, Text};
 
 pub(crate) const CONFIG: &str = "config.json";
@@ -25,24 +28,46 @@ const LONGEST_SEQUENCE: usize = 1 << 24;
 pub struct Package {
     path: PathBuf,
     config: Config,
-    checkpoint: Checkpoint,
-    architecture: Architecture,
-    adapter: Option<Adapter>,
+    model: Rc<Files>,
+    /// The options that the engine knows nothing about.
+    unknown_options: Vec<String>,
     /// The tokenizer's keys, if this is a GGUF file.
     gguf_tokenizer: Option<Config>,
     files: Vec<PathBuf>,
 }
 
+/// The files of a folder that the engine reads, given those of its weights.
+fn files_in(folder: &Path, weights: &[String]) -> Vec<PathBuf> {
+    let mut names = vec![CONFIG, GENERATION_CONFIG];
+    names.extend(text::FILES);
+    if weights != [checkpoint::SINGLE] {
+        names.push(checkpoint::INDEX);
+    }
+    names.extend(weights.iter().map(String::as_str));
+    names
+        .iter()
+        .map(|name| folder.join(name))
+        .filter(|file| file.exists())
+        .collect()
+}
+
 impl Package {
-    /// Reads the options and the list of tensors, but no weights.
+    /// Reads the options, and checks every tensor's name, shape and type against them.
     pub fn open(path: &Path, adapter: Option<&Path>) -> Result<Self> {
-        let (config, checkpoint, gguf_tokenizer, files) = if path.is_file() {
+        let (config, model, gguf_tokenizer, files) = if path.is_file() {
             let gguf::Gguf {
                 config,
                 checkpoint,
                 tokenizer,
             } = gguf::open(path)?;
-            (config, checkpoint, Some(tokenizer), vec![path.to_owned()])
+            let quantisation = checkpoint.has_blocks().then(Quantisation::of_gguf);
+            let model = Files {
+                spec: families::spec(&config)?,
+                checkpoint,
+                quantisation,
+                adapter: None,
+            };
+            (config, model, Some(tokenizer), vec![path.to_owned()])
         } else {
             if !path.join(CONFIG).exists() && path.join(adapter::FILES[0]).exists() {
                 return Err(EngineError::file(
@@ -51,38 +76,71 @@ impl Package {
                 ));
             }
             let config = Config::read(&path.join(CONFIG))?.lift("text_config");
-            Architecture::of(&config)?;
+            let (spec, quantisation) = (families::spec(&config)?, Quantisation::read(&config)?);
             let weights = checkpoint::weight_files(path)?;
-            let index = Some(checkpoint::INDEX).filter(|_| weights != [checkpoint::SINGLE]);
-            let names = [CONFIG, GENERATION_CONFIG]
-                .into_iter()
-                .chain(text::FILES)
-                .chain(index)
-                .chain(weights.iter().map(String::as_str));
-            let files = names
-                .map(|name| path.join(name))
-                .filter(|file| file.exists())
-                .collect();
+            let checkpoint = Checkpoint::safetensors(path, &weights)?;
             (
                 config,
-                Checkpoint::safetensors(path, &weights)?,
+                Files {
+                    spec,
+                    checkpoint,
+                    quantisation,
+                    adapter: None,
+                },
                 None,
-                files,
+                files_in(path, &weights),
             )
         };
-        let (architecture, adapter) = (
-            Architecture::of(&config)?,
-            adapter.map(Adapter::open).transpose()?,
-        );
+        let unknown_options = config.unknown()?;
+        let model = Files {
+            adapter: adapter.map(Adapter::open).transpose()?,
+            ..model
+        };
+        model.check()?;
         Ok(Self {
             path: path.to_owned(),
             config,
-            checkpoint,
-            architecture,
-            adapter,
+            model: Rc::new(model),
+            unknown_options,
             gguf_tokenizer,
             files,
         })
+    }
+
+    /// What a user should know before trusting this model's values.
+    pub fn notes(&self) -> Vec<String> {
+        let (path, mut notes) = (self.config.path().display(), Vec::new());
+        if !self.unknown_options.is_empty() {
+            notes.push(format!(
+                "{path}: unknown options, taken to change nothing: {}",
+                self.unknown_options.join(", ")
+            ));
+        }
+        notes.extend(
+            self.disputed()
+                .map(|dispute| format!("{path}: {dispute}; this engine follows transformers")),
+        );
+        notes
+    }
+
+    /// Why other engines disagree about this model, if they do. This one follows transformers.
+    pub fn disputed(&self) -> Option<&str> {
+        self.model.spec.disputed
+    }
+
+    /// The number of routed experts in a layer, if it has any.
+    pub fn experts(&self) -> Option<usize> {
+        self.model.spec.experts()
+    }
+
+    /// How its weights are quantised, if they are.
+    pub fn quantisation(&self) -> Option<&Quantisation> {
+        self.model.quantisation.as_ref()
+    }
+
+    /// The number of tokens that it knows.
+    pub fn vocabulary(&self) -> usize {
+        self.model.spec.vocabulary()
     }
 
     /// The model's files that the engine reads.
@@ -92,7 +150,8 @@ impl Package {
 
     /// The adapter's; none without one.
     pub fn adapter_files(&self) -> Vec<PathBuf> {
-        self.adapter
+        self.model
+            .adapter
             .iter()
             .flat_map(|adapter| adapter::FILES.map(|name| adapter.tensors.path().join(name)))
             .collect()
@@ -128,19 +187,18 @@ impl Package {
     }
 
     /// The number of positions that the model was made for, if it says.
-    pub fn context(&self) -> Result<Option<usize>> {
-        Ok(self.architecture.context(&self.config)?.0)
+    pub fn context(&self) -> Option<usize> {
+        self.model.spec.context
     }
 
     /// The most tokens that can go through the model.
-    pub fn capacity(&self) -> Result<usize> {
-        let (context, is_hard) = self.architecture.context(&self.config)?;
-        Ok(context.filter(|_| is_hard).unwrap_or(LONGEST_SEQUENCE))
+    pub fn capacity(&self) -> usize {
+        self.model.spec.capacity.unwrap_or(LONGEST_SEQUENCE)
     }
 
     /// Whether this model can do the job.
     pub fn check(&self, job: &Job) -> Result<()> {
-        let (vocabulary, capacity) = (self.config.size("vocab_size")?, self.capacity()?);
+        let (vocabulary, capacity) = (self.vocabulary(), self.capacity());
         let fault = if job.prompt.is_empty() {
             "the prompt is empty, and the first token has no logprob".to_owned()
         } else if job.length() == 0 {
@@ -158,6 +216,14 @@ impl Package {
         Err(EngineError::Input(fault))
     }
 
+    /// The memory that its parts take, once rounded to `rounding`.
+    pub fn footprint(&self, rounding: Option<Dtype>) -> Result<Footprint<'_>> {
+        Footprint::of(Reader {
+            files: &self.model,
+            rounding,
+        })
+    }
+
     /// Loads the weights. With `rounding`, they and every activation are rounded to that type, as other engines do.
     pub fn load<B: Backend + 'static>(
         &self,
@@ -165,41 +231,21 @@ impl Package {
         rounding: Option<Dtype>,
         progress: &dyn Progress,
     ) -> Result<Box<dyn Engine>> {
-        progress.start(
-            "loading the model",
-            Some(self.checkpoint.bytes()),
-            Unit::Bytes,
-        );
-        let loader = Loader {
-            backend: &backend,
-            checkpoint: &self.checkpoint,
-            adapter: self.adapter.as_ref(),
-            rounding,
-            progress,
-        };
-        let model = self.architecture.load(&loader, &self.config)?;
-        progress.finish();
+        let decoder = Decoder::new(Rc::clone(&self.model), backend, rounding);
+        Ok(Box::new(Resident::load(decoder, progress)?))
+    }
 
-        self.context()?;
-        let unknown = self.config.unknown()?;
-        if !unknown.is_empty() && rounding.is_none() {
-            progress.note(&format!(
-                "{}: unknown options, taken to change nothing: {}",
-                self.config.path().display(),
-                unknown.join(", ")
-            ));
-        }
-        if let Some(name) = self.checkpoint.left_over() {
-            return Err(EngineError::unsupported(
-                &self.path,
-                format!("the tensor {name}, for which the options leave no place,"),
-            ));
-        }
-        self.adapter.as_ref().map_or(Ok(()), Adapter::check_used)?;
-        Ok(Box::new(Runner {
-            model,
-            ops: Ops { backend, rounding },
-            vocabulary: self.config.size("vocab_size")?,
-        }))
+    /// An engine with the same results, which loads one layer at a time, and `head_outputs` rows of the head.
+    pub fn stream<B: Backend + 'static>(
+        &self,
+        backend: B,
+        rounding: Option<Dtype>,
+        head_outputs: usize,
+    ) -> Box<dyn Engine> {
+        let decoder = Decoder::new(Rc::clone(&self.model), backend, rounding);
+        Box::new(Streamed {
+            decoder,
+            head_outputs,
+        })
     }
 }

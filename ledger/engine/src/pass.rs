@@ -1,102 +1,88 @@
-//! One trip of some tokens through a model, and what each sequence remembers between trips.
+//! One trip of some tokens through a model, and what each sequence keeps between trips.
 
-use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeMap;
 
-use ledger_kernels::{Activation, Attention, Backend, Dtype, Result, Span};
+use ledger_kernels::{Activation, Backend, Dtype, Result, Span};
 
-use crate::layers::Linear;
+use crate::loader::Linear;
 
-/// What a model remembers of one sequence. Each layer adds its part when it first needs it.
-pub struct Memory<B: Backend> {
-    /// How many tokens have gone through.
+/// What one layer keeps of one sequence.
+pub enum LayerState<B: Backend> {
+    KvCache(B::Cache),
+    /// The convolution's recent inputs, and the delta rule's matrices.
+    Recurrent([B::Tensor; 2]),
+}
+
+/// What a model keeps of one sequence, by layer. Each layer adds its part when it first needs it.
+pub type SequenceState<B> = BTreeMap<usize, LayerState<B>>;
+
+/// The consecutive rows of a batch that belong to one sequence.
+pub struct Segment<'a, B: Backend> {
+    pub rows: usize,
+    /// How many of the sequence's tokens came before them.
     pub position: usize,
-    capacity: usize,
-    caches: BTreeMap<usize, B::Cache>,
-    states: BTreeMap<(usize, State), B::Tensor>,
-}
-
-impl<B: Backend> Memory<B> {
-    /// For a sequence of at most `capacity` tokens.
-    pub fn new(capacity: usize) -> Self {
-        Self {
-            position: 0,
-            capacity,
-            caches: BTreeMap::new(),
-            states: BTreeMap::new(),
-        }
-    }
-}
-
-/// The two things that a recurrent layer carries.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
-    Convolution,
-    Delta,
+    /// The most tokens that the sequence can have.
+    pub capacity: usize,
+    pub state: &'a mut SequenceState<B>,
 }
 
 /// The next tokens of several sequences, as the rows of one batch.
 pub struct Batch<'a, B: Backend> {
-    pub tokens: Vec<u32>,
-    /// For each sequence in turn, how many rows it has.
-    pub parts: Vec<(usize, &'a mut Memory<B>)>,
+    pub segments: Vec<Segment<'a, B>>,
+    /// The rotary cosines and sines of its rows, for each table that a layer has needed.
+    pub cos_sin: BTreeMap<usize, B::Tensor>,
 }
 
-fn slot<K: Ord, V>(
-    map: &mut BTreeMap<K, V>,
-    key: K,
-    make: impl FnOnce() -> Result<V>,
-) -> Result<&mut V> {
-    Ok(match map.entry(key) {
-        Entry::Occupied(entry) => entry.into_mut(),
-        Entry::Vacant(entry) => entry.insert(make()?),
-    })
-}
+impl<'a, B: Backend> Batch<'a, B> {
+    pub fn new(segments: Vec<Segment<'a, B>>) -> Self {
+        Self {
+            segments,
+            cos_sin: BTreeMap::new(),
+        }
+    }
 
-impl<B: Backend> Batch<'_, B> {
     /// The position of each row in its sequence.
     pub fn positions(&self) -> Vec<u32> {
-        self.parts
+        let positions = self
+            .segments
             .iter()
-            .flat_map(|(rows, memory)| memory.position as u32..(memory.position + rows) as u32)
-            .collect()
+            .flat_map(|segment| segment.position..segment.position + segment.rows);
+        positions.map(|position| position as u32).collect()
     }
 
-    pub fn caches(
+    /// A span for each sequence, over what `pick` takes from its state in this layer. `start` makes a first state, for
+    /// a given capacity.
+    pub fn spans<State>(
         &mut self,
-        backend: &B,
         layer: usize,
-        shape: &Attention,
-    ) -> Result<Vec<Span<'_, B::Cache>>> {
-        let spans = self.parts.iter_mut().map(|(rows, memory)| {
-            let state = slot(&mut memory.caches, layer, || {
-                backend.cache(shape, memory.capacity)
-            })?;
-            Ok(Span {
-                rows: *rows,
-                position: memory.position,
+        start: impl Fn(usize) -> Result<LayerState<B>>,
+        pick: impl Fn(&mut LayerState<B>) -> Option<&mut State>,
+    ) -> Result<Vec<Span<'_, State>>> {
+        let mut spans = Vec::with_capacity(self.segments.len());
+        for segment in &mut self.segments {
+            let state = match segment.state.entry(layer) {
+                std::collections::btree_map::Entry::Occupied(entry) => entry.into_mut(),
+                std::collections::btree_map::Entry::Vacant(entry) => {
+                    entry.insert(start(segment.capacity)?)
+                }
+            };
+            let state = pick(state).expect("a layer keeps one kind of state");
+            spans.push(Span {
+                rows: segment.rows,
+                position: segment.position,
                 state,
-            })
-        });
-        spans.collect()
+            });
+        }
+        Ok(spans)
     }
 
-    pub fn states(
-        &mut self,
-        backend: &B,
-        key: (usize, State),
-        shape: [usize; 2],
-    ) -> Result<Vec<Span<'_, B::Tensor>>> {
-        let spans = self.parts.iter_mut().map(|(rows, memory)| {
-            let state = slot(&mut memory.states, key, || {
-                backend.zeros(shape[0], shape[1])
-            })?;
-            Ok(Span {
-                rows: *rows,
-                position: memory.position,
-                state,
-            })
-        });
-        spans.collect()
+    /// Drops this layer's state of each sequence that has no more tokens, so that the next layer can use its memory.
+    pub fn finish_layer(&mut self, layer: usize) {
+        for segment in &mut self.segments {
+            if segment.position + segment.rows == segment.capacity {
+                segment.state.remove(&layer);
+            }
+        }
     }
 }
 
@@ -126,17 +112,16 @@ impl<B: Backend> Ops<B> {
         x: &B::Tensor,
         layers: [&Linear<B>; N],
     ) -> Result<[B::Tensor; N]> {
-        let mut outs = self.backend.linears(
+        let backend = &self.backend;
+        let mut outs = backend.linears(
             x,
-            &layers.map(|layer| (&*layer.weight, layer.bias.as_ref())),
+            &layers.map(|layer| (&layer.weights, layer.bias.as_ref())),
         )?;
         for (out, layer) in outs.iter_mut().zip(layers) {
             self.round(out)?;
             if let Some(lora) = &layer.lora {
-                let update =
-                    self.backend
-                        .linear(&self.backend.linear(x, &lora.a, None)?, &lora.b, None)?;
-                self.backend.add(out, &update, lora.scale)?;
+                let update = backend.linear(&backend.linear(x, &lora.a, None)?, &lora.b, None)?;
+                backend.add(out, &update, lora.scale)?;
                 self.round(out)?;
             }
         }

@@ -1,23 +1,32 @@
 //! Keeps a model busy with many sequences. How they are batched and cut changes no bit, so it is chosen for speed.
 
+mod predict;
+mod resident;
+mod streamed;
+
 use std::ops::ControlFlow;
 
 use ledger_kernels::Backend;
 
+pub(crate) use self::resident::Resident;
+pub(crate) use self::streamed::Streamed;
 use crate::error::Result;
 use crate::job::{Finish, Job, Output, Task};
-use crate::models::Model;
-use crate::pass::{Batch, Memory, Ops};
+use crate::pass::{Segment, SequenceState};
 
-/// How much is done at once. With the weights and caches, this bounds the memory in use.
+/// How much is done at once. With the weights, this bounds the memory in use.
 #[derive(Clone, Copy, Debug)]
 pub struct Batching {
     /// Sequences in progress.
     pub sequences: usize,
-    /// Tokens in one trip through the model.
+    /// Tokens in one trip through a layer.
     pub rows: usize,
     /// Rows of logits.
     pub logit_rows: usize,
+    /// The bytes that the sequences in progress may keep. One always starts, whatever it needs.
+    pub sequence_bytes: usize,
+    /// The host's threads that sample from whole rows of logits.
+    pub threads: usize,
 }
 
 impl Batching {
@@ -26,13 +35,26 @@ impl Batching {
         sequences: 24,
         rows: 384,
         logit_rows: 96,
+        sequence_bytes: usize::MAX,
+        threads: 1,
     };
     /// Enough to fill a large GPU.
     pub const GPU: Self = Self {
         sequences: 64,
         rows: 4096,
         logit_rows: 512,
+        ..Self::CPU
     };
+
+    /// Half as much of everything; `None` if it is already one row at a time.
+    pub fn halved(self) -> Option<Self> {
+        (self.rows > 1).then(|| Self {
+            sequences: self.sequences.div_ceil(2),
+            rows: self.rows.div_ceil(2),
+            logit_rows: self.logit_rows.div_ceil(2),
+            ..self
+        })
+    }
 }
 
 /// Hears how a run goes.
@@ -50,28 +72,38 @@ pub trait Engine {
     fn run(&self, jobs: &[&Job], batching: Batching, listener: &mut dyn Listener) -> Result<()>;
 }
 
-pub(crate) struct Runner<B: Backend> {
-    pub model: Box<dyn Model<B>>,
-    pub ops: Ops<B>,
-    pub vocabulary: usize,
-}
-
+/// A sequence in progress.
 struct Active<'a, B: Backend> {
     index: usize,
     job: &'a Job,
-    memory: Memory<B>,
-    output: Output,
-    /// How many tokens it feeds in this step.
+    /// The memory that is set aside for it.
+    bytes: usize,
+    state: SequenceState<B>,
+    /// How many of its tokens have gone through the model.
+    position: usize,
+    /// How many go through in this step.
     rows: usize,
+    output: Output,
 }
 
-impl<B: Backend> Active<'_, B> {
+impl<'a, B: Backend> Active<'a, B> {
+    fn new(index: usize, job: &'a Job, bytes: usize) -> Self {
+        Self {
+            index,
+            job,
+            bytes,
+            state: SequenceState::new(),
+            position: 0,
+            rows: 0,
+            output: Output::default(),
+        }
+    }
+
     /// The known tokens that have yet to go through the model.
     fn waiting(&self) -> impl Iterator<Item = u32> {
-        let later = if let Task::Score { tokens, .. } = &self.job.task {
-            tokens
-        } else {
-            &self.output.tokens
+        let later = match &self.job.task {
+            Task::Score { tokens, .. } => tokens,
+            Task::Generate { .. } => &self.output.tokens,
         };
         self.job
             .prompt
@@ -79,7 +111,17 @@ impl<B: Backend> Active<'_, B> {
             .chain(later)
             .copied()
             .take(self.job.cost())
-            .skip(self.memory.position)
+            .skip(self.position)
+    }
+
+    /// `rows` of this step's tokens, after the first `skipped`.
+    fn segment(&mut self, skipped: usize, rows: usize) -> Segment<'_, B> {
+        Segment {
+            rows,
+            position: self.position + skipped,
+            capacity: self.job.cost(),
+            state: &mut self.state,
+        }
     }
 
     fn is_done(&self) -> bool {
@@ -87,114 +129,18 @@ impl<B: Backend> Active<'_, B> {
     }
 }
 
-impl<B: Backend> Engine for Runner<B> {
-    fn run(&self, jobs: &[&Job], batching: Batching, listener: &mut dyn Listener) -> Result<()> {
-        let mut queue = jobs.iter().copied().enumerate();
-        let mut active: Vec<Active<'_, B>> = Vec::new();
-        loop {
-            // A job starts only when there is room for its tokens, so scoring keeps few caches.
-            let mut tokens = Vec::new();
-            for slot in 0..batching.sequences {
-                if slot == active.len() {
-                    let Some((index, job)) = (tokens.len() < batching.rows)
-                        .then(|| queue.next())
-                        .flatten()
-                    else {
-                        break;
-                    };
-                    active.push(Active {
-                        index,
-                        job,
-                        memory: Memory::new(job.cost()),
-                        output: Output::default(),
-                        rows: 0,
-                    });
-                }
-                let before = tokens.len();
-                tokens.extend(active[slot].waiting().take(batching.rows - before));
-                active[slot].rows = tokens.len() - before;
-            }
-            if active.is_empty() {
-                return Ok(());
-            }
-
-            let mut cost = tokens.len();
-            self.step(&mut active, tokens, batching.logit_rows)?;
-            for done in active.extract_if(.., |sequence| sequence.is_done()) {
-                cost += done.job.cost() - done.memory.position;
-                listener.finished(done.index, done.output);
-            }
-            if listener.advanced(cost).is_break() {
-                return Ok(());
-            }
-        }
-    }
+/// Whether a sequence that needs `bytes` may join the others.
+fn has_room<B: Backend>(active: &[Active<'_, B>], bytes: usize, batching: Batching) -> bool {
+    let held: usize = active.iter().map(|sequence| sequence.bytes).sum();
+    active.is_empty() || held + bytes <= batching.sequence_bytes
 }
 
-impl<B: Backend> Runner<B> {
-    fn step(
-        &self,
-        active: &mut [Active<'_, B>],
-        tokens: Vec<u32>,
-        logit_rows: usize,
-    ) -> Result<()> {
-        let backend = &self.ops.backend;
-        let parts = active
-            .iter_mut()
-            .filter(|sequence| sequence.rows > 0)
-            .map(|sequence| (sequence.rows, &mut sequence.memory));
-        let hidden = self.model.forward(
-            &self.ops,
-            &mut Batch {
-                tokens,
-                parts: parts.collect(),
-            },
-        )?;
-
-        // The rows that predict a token after the prompt, with their sequence and that token's index.
-        let mut predictions = Vec::new();
-        let mut row = 0;
-        for (slot, sequence) in active.iter_mut().enumerate() {
-            for _ in 0..sequence.rows {
-                sequence.memory.position += 1;
-                predictions.extend(
-                    sequence
-                        .memory
-                        .position
-                        .checked_sub(sequence.job.prompt.len())
-                        .map(|index| (row, slot, index)),
-                );
-                row += 1;
-            }
-        }
-
-        for chunk in predictions.chunks(logit_rows) {
-            let rows: Vec<u32> = chunk.iter().map(|&(row, ..)| row).collect();
-            let logits = self
-                .ops
-                .linear(&backend.select_rows(&hidden, &rows)?, self.model.head())?;
-            let needs: Vec<_> = chunk
-                .iter()
-                .map(|&(_, slot, index)| active[slot].job.needs(index))
-                .collect();
-            let top = needs
-                .iter()
-                .map(|needs| needs.top)
-                .max()
-                .unwrap_or(0)
-                .min(self.vocabulary);
-            let whole = if needs.iter().any(|needs| needs.whole_row) {
-                backend.read(&logits)?
-            } else {
-                Vec::new()
-            };
-            let picks: Vec<_> = needs.into_iter().map(|needs| needs.picks).collect();
-            let mut whole_rows = whole.chunks(self.vocabulary);
-            for (&(_, slot, _), row) in chunk.iter().zip(backend.softmax(&logits, top, &picks)?) {
-                let Active { job, output, .. } = &mut active[slot];
-                job.extend(output, &row, whole_rows.next().unwrap_or_default());
-            }
-        }
-        Ok(())
+/// Hands over the sequences that are complete, and returns the cost of the tokens that they did not need.
+fn hand_over<B: Backend>(active: &mut Vec<Active<'_, B>>, listener: &mut dyn Listener) -> usize {
+    let mut spared = 0;
+    for done in active.extract_if(.., |sequence| sequence.is_done()) {
+        spared += done.job.cost() - done.position;
+        listener.finished(done.index, done.output);
     }
+    spared
 }

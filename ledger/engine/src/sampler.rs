@@ -16,7 +16,7 @@ pub struct Sampler {
     pub top_k: usize,
     /// Keeps the best tokens until their probabilities reach this.
     pub top_p: f64,
-    /// Keeps the tokens with at least this share of the best one's probability.
+    /// Keeps the tokens with at least this fraction of the best one's probability.
     pub min_p: f64,
     /// Subtracted from the logit of each token already generated.
     pub presence_penalty: f64,
@@ -82,13 +82,71 @@ impl Sampler {
         }
     }
 
-    /// How many of the best raw logits are enough to choose from; `None` if it takes the whole row.
+    fn has_penalties(&self) -> bool {
+        self.presence_penalty != 0.0 || self.repetition_penalty != 1.0
+    }
+
+    /// How many of the best raw logits are likely to be enough to choose from; `None` if it takes the whole row.
     pub(crate) fn shortlist(&self) -> Option<usize> {
         /// A device picks a few hundred quickly; for more, copying the row is as good.
         const LONGEST: usize = 256;
-        self.limit().filter(|&count| {
-            count <= LONGEST && self.presence_penalty == 0.0 && self.repetition_penalty == 1.0
-        })
+        /// Further candidates, in place of those that the penalties push down.
+        const RESERVE: usize = 48;
+        let count = self.limit().filter(|&count| count <= LONGEST)?;
+        let only_lowers = self.presence_penalty >= 0.0 && self.repetition_penalty >= 1.0;
+        only_lowers.then(|| count + if self.has_penalties() { RESERVE } else { 0 })
+    }
+
+    /// The `best` raw logits after the penalties, if they surely hold all that pass top-k, and `spare` more.
+    pub(crate) fn shortlisted(
+        &self,
+        best: &[Candidate],
+        spare: usize,
+        prompt: &[u32],
+        generated: &[u32],
+    ) -> Option<Vec<Candidate>> {
+        self.shortlist()?;
+        if !self.has_penalties() {
+            return Some(best.to_vec());
+        }
+        let candidates: Vec<_> = best
+            .iter()
+            .map(|&raw| (raw.0, self.penalise(raw, prompt, generated)))
+            .collect();
+        // No token outside the list is above its last raw logit, since these penalties only lower.
+        let floor = best.last()?.1;
+        let above = candidates
+            .iter()
+            .filter(|(_, logit)| *logit > floor)
+            .count();
+        (above >= self.limit()? + spare).then_some(candidates)
+    }
+
+    /// One token's logit after the penalties.
+    pub(crate) fn penalise(
+        &self,
+        (id, logit): Candidate,
+        prompt: &[u32],
+        generated: &[u32],
+    ) -> f32 {
+        if !self.has_penalties() {
+            logit
+        } else if generated.contains(&id) {
+            self.repeated(logit) - self.presence_penalty as f32
+        } else if prompt.contains(&id) {
+            self.repeated(logit)
+        } else {
+            logit
+        }
+    }
+
+    fn repeated(&self, logit: f32) -> f32 {
+        let penalty = self.repetition_penalty as f32;
+        if logit > 0.0 {
+            logit / penalty
+        } else {
+            logit * penalty
+        }
     }
 
     /// Whether any token at all could be chosen.
@@ -104,19 +162,12 @@ impl Sampler {
         generated: &[u32],
     ) -> Vec<Candidate> {
         let mut candidates: Vec<Candidate> = (0..).zip(logits.iter().copied()).collect();
-        let (repetition, presence) = (self.repetition_penalty as f32, self.presence_penalty as f32);
-        let repeated = |logit: f32| {
-            if logit > 0.0 {
-                logit / repetition
-            } else {
-                logit * repetition
-            }
-        };
         for &id in prompt {
-            candidates[id as usize].1 = repeated(logits[id as usize]);
+            candidates[id as usize].1 = self.repeated(logits[id as usize]);
         }
         for &id in generated {
-            candidates[id as usize].1 = repeated(logits[id as usize]) - presence;
+            candidates[id as usize].1 =
+                self.repeated(logits[id as usize]) - self.presence_penalty as f32;
         }
         candidates
     }

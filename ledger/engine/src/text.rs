@@ -6,8 +6,9 @@ mod gguf;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
-use tokenizers::Tokenizer;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
+use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, Tokenizer};
 
 use self::chat::Templates;
 use crate::config::{Config, read_text};
@@ -31,6 +32,70 @@ pub struct Text {
     special_tokens: Map<String, Value>,
 }
 
+/// transformers 5 builds the splitting of some classes itself, and drops the file's. Prompts must agree with its, or no
+/// run could be compared with one of ours.
+fn split_as_transformers(tokenizer: &mut Tokenizer, config: &Config) -> Result<()> {
+    let class = config.or("tokenizer_class", String::new())?;
+    // Some byte-level tokenizers name Llama's class too, which would lose their spaces.
+    let is_sentencepiece =
+        matches!(tokenizer.get_model(), ModelWrapper::BPE(model) if model.byte_fallback);
+    if class.starts_with("GPT2Tokenizer") {
+        // With SmolLM2 this shows in whitespace before a digit.
+        tokenizer.with_pre_tokenizer(Some(ByteLevel::new(
+            config.or("add_prefix_space", false)?,
+            true,
+            true,
+        )));
+    } else if class.starts_with("LlamaTokenizer") && is_sentencepiece {
+        // The file's older form puts a space after every special token.
+        let scheme = match (
+            config.or("add_prefix_space", true)?,
+            config.or("legacy", false)?,
+        ) {
+            (false, _) => PrependScheme::Never,
+            (true, true) => PrependScheme::Always,
+            (true, false) => PrependScheme::First,
+        };
+        tokenizer
+            .with_normalizer(None::<NormalizerWrapper>)
+            .at(config.path())?;
+        tokenizer.with_pre_tokenizer(Some(Metaspace::new('▁', scheme, false)));
+    }
+    Ok(())
+}
+
+/// Adds the tokens that only `added_tokens_decoder` lists, in the order of their ids.
+fn add_listed_tokens(tokenizer: &mut Tokenizer, config: &Config) -> Result<()> {
+    let mut listed = Vec::new();
+    let ids: Map<String, Value> = config.or("added_tokens_decoder", Map::new())?;
+    for (id, token) in ids.keys().zip(config.sections("added_tokens_decoder")?) {
+        let id: u32 = id
+            .parse()
+            .map_err(|_| config.invalid(format!("added_tokens_decoder has the id {id:?}")))?;
+        let special = token.or("special", false)?;
+        let token = AddedToken {
+            content: token.need("content")?,
+            single_word: token.or("single_word", false)?,
+            lstrip: token.or("lstrip", false)?,
+            rstrip: token.or("rstrip", false)?,
+            normalized: token.or("normalized", !special)?,
+            special,
+        };
+        if !tokenizer
+            .get_added_vocabulary()
+            .get_vocab()
+            .contains_key(&token.content)
+        {
+            listed.push((id, token));
+        }
+    }
+    listed.sort_by_key(|(id, _)| *id);
+    tokenizer
+        .add_tokens(listed.into_iter().map(|(_, token)| token))
+        .at(config.path())?;
+    Ok(())
+}
+
 impl Text {
     pub(crate) fn from_folder(folder: &Path) -> Result<Self> {
         let path = folder.join(TOKENIZER);
@@ -47,18 +112,8 @@ impl Text {
             .at(&path)?;
 
         let config = Config::read_if_present(&folder.join(TOKENIZER_CONFIG))?;
-        if config
-            .or("tokenizer_class", String::new())?
-            .starts_with("GPT2Tokenizer")
-        {
-            // transformers 5 builds this class's splitting itself, and drops the file's. With SmolLM2 that shows in
-            // whitespace before a digit. Prompts must agree with its, or no run could be compared with one of ours.
-            tokenizer.with_pre_tokenizer(Some(ByteLevel::new(
-                config.or("add_prefix_space", false)?,
-                true,
-                true,
-            )));
-        }
+        split_as_transformers(&mut tokenizer, &config)?;
+        add_listed_tokens(&mut tokenizer, &config)?;
         let older = Config::read_if_present(&folder.join(SPECIAL_TOKENS))?;
         let mut special_tokens = Map::new();
         for role in ROLES {

@@ -15,6 +15,16 @@ struct alignas(8) Mass {
     float max, sum;
 };
 
+// Before the first block. A sink takes a weight, and has no value.
+DEVICE Mass first_mass(const float* sinks, int head) {
+    return sinks ? Mass{sinks[head], 1.0f} : Mass{negative_infinity(), 0.0f};
+}
+
+// Turns a product into a score. A cap of 0 is none.
+struct Scoring {
+    float scale, cap;
+};
+
 // What the values so far, and those of the next block, are multiplied by.
 struct Factors {
     float before, block;
@@ -110,11 +120,23 @@ struct Tile {
 
     // Leaves the weights of the block's keys in shared memory, and gives each query's mass.
     METHOD void exponentiate(int block, const Range (&seen)[QUERIES], float (&scores)[KEYS_PER_LANE][QUERIES],
-                             float scale, Mass (&masses)[QUERIES]) const {
+                             Scoring scoring, Mass (&masses)[QUERIES]) const {
+        UNROLLED for (int i = 0; i < QUERIES * KEYS_PER_LANE; ++i) {
+            scores[i / QUERIES][i % QUERIES] = (0.0f + scores[i / QUERIES][i % QUERIES]) * scoring.scale;
+        }
+        if (scoring.cap != 0.0f) {
+            // Each round caps the first keys' scores and moves them to the end, which keeps the code short.
+            ROLLED for (int round = 0; round < KEYS_PER_LANE; ++round) {
+                UNROLLED for (int i = 0; i < QUERIES; ++i) {
+                    const float score = capped(scores[0][i], scoring.cap);
+                    UNROLLED for (int n = 1; n < KEYS_PER_LANE; ++n) scores[n - 1][i] = scores[n][i];
+                    scores[KEYS_PER_LANE - 1][i] = score;
+                }
+            }
+        }
         UNROLLED for (int i = 0; i < QUERIES; ++i) {
             float best = negative_infinity();
             UNROLLED for (int n = 0; n < KEYS_PER_LANE; ++n) {
-                scores[n][i] = (0.0f + scores[n][i]) * scale;
                 if (seen[i].holds(block + n * WARP + lane())) best = larger(best, scores[n][i]);
             }
             masses[i] = {warp_max(best), 0.0f};
@@ -160,7 +182,7 @@ struct Tile {
     DEVICE Range by_any(const Range (&seen)[QUERIES]) { return {seen[0].first, seen[QUERIES - 1].last}; }
 
     // All threads find the weights of one block of keys. Gives whether this warp has a query that sees any of them.
-    METHOD bool find_weights(const float* q, int block, const Range (&seen)[QUERIES], float scale,
+    METHOD bool find_weights(const float* q, int block, const Range (&seen)[QUERIES], Scoring scoring,
                              Mass (&masses)[QUERIES]) const {
         const bool is_busy = own_start < queries && by_any(seen).meets(block, BLOCK);
         const Range by_tile = seen_by_tile();
@@ -171,7 +193,7 @@ struct Tile {
             if (is_busy) score(block, by_any(seen), scores);
             __syncthreads();
         }
-        if (is_busy) exponentiate(block, seen, scores, scale, masses);
+        if (is_busy) exponentiate(block, seen, scores, scoring, masses);
         __syncthreads();
         return is_busy;
     }
@@ -195,8 +217,8 @@ append(const Span* spans, const float* __restrict__ k, const float* __restrict__
 // For spans of several rows: goes through the blocks of keys, with the values so far in `out`. The grid is spans ×
 // tiles × key heads; the last tiles see the most, so they start first.
 KERNEL(THREADS, 2)
-attend_tiles(float* __restrict__ out, const float* __restrict__ q, const Span* spans, int heads, int head_dim,
-             int window, float scale) {
+attend_tiles(float* __restrict__ out, const float* __restrict__ q, const float* __restrict__ sinks, const Span* spans,
+             int heads, int head_dim, int window, float scale, float cap) {
     constexpr int QUERIES = 8;
     __shared__ Tile<QUERIES>::Scratch scratch;
     const int start = (gridDim.y - 1 - blockIdx.y) * WARPS * QUERIES;
@@ -209,12 +231,12 @@ attend_tiles(float* __restrict__ out, const float* __restrict__ q, const Span* s
     Mass so_far[QUERIES];
     UNROLLED for (int i = 0; i < QUERIES; ++i) {
         seen[i] = tile.sight(tile.own_start + i);
-        so_far[i] = {negative_infinity(), 0.0f};
+        so_far[i] = first_mass(sinks, blockIdx.z * tile.group + (tile.own_start + i) % tile.group);
     }
     const Range by_tile = tile.seen_by_tile();
     ROLLED for (int block = by_tile.first / BLOCK * BLOCK; block <= by_tile.last; block += BLOCK) {
         Mass masses[QUERIES] = {};
-        if (tile.find_weights(q, block, seen, scale, masses)) {
+        if (tile.find_weights(q, block, seen, {scale, cap}, masses)) {
             Factors factors[QUERIES] = {};
             UNROLLED for (int i = 0; i < QUERIES; ++i) {
                 if (seen[i].meets(block, BLOCK)) factors[i] = merge(so_far[i], masses[i]);
@@ -242,7 +264,7 @@ attend_tiles(float* __restrict__ out, const float* __restrict__ q, const Span* s
 // [span][part][head]. The grid is spans × (tiles × parts) × key heads.
 KERNEL(THREADS, 3)
 attend_apart(float* __restrict__ partial, Mass* __restrict__ part_masses, const float* __restrict__ q,
-             const Span* spans, int heads, int head_dim, int window, float scale, int parts) {
+             const Span* spans, int heads, int head_dim, int window, float scale, float cap, int parts) {
     constexpr int QUERIES = 2;
     __shared__ Tile<QUERIES>::Scratch scratch;
     const int part = blockIdx.y % parts, start = blockIdx.y / parts * WARPS * QUERIES;
@@ -252,7 +274,7 @@ attend_apart(float* __restrict__ partial, Mass* __restrict__ part_masses, const 
     if (block > seen[0].last) return;
 
     Mass masses[QUERIES] = {};
-    if (!tile.find_weights(q + size_t(tile.span.first_row) * heads * head_dim, block, seen, scale, masses)) return;
+    if (!tile.find_weights(q + size_t(tile.span.first_row) * heads * head_dim, block, seen, {scale, cap}, masses)) return;
     ROLLED for (int four = lane(); four < fours_in(head_dim); four += WARP) {
         Four weighted[QUERIES] = {};
         tile.weigh(block, four, seen, weighted);
@@ -268,11 +290,11 @@ attend_apart(float* __restrict__ partial, Mass* __restrict__ part_masses, const 
 // Merges what `attend_apart` left. The grid is spans × heads.
 KERNEL(THREADS)
 merge_parts(float* __restrict__ out, const float* __restrict__ partial, const Mass* __restrict__ masses,
-            const Span* spans, int head_dim, int window, int parts) {
+            const float* __restrict__ sinks, const Span* spans, int head_dim, int window, int parts) {
     const Span span = spans[blockIdx.x];
     const Range seen = seen_from(span.position, window);
     ROLLED for (int i = threadIdx.x; i < head_dim; i += THREADS) {
-        Mass mass = {negative_infinity(), 0.0f};
+        Mass mass = first_mass(sinks, blockIdx.y);
         float value = 0.0f;
         UNROLLED_BY_4 for (int part = 0; part <= seen.last / BLOCK - seen.first / BLOCK; ++part) {
             const size_t head = (size_t(blockIdx.x) * parts + part) * gridDim.y + blockIdx.y;

@@ -125,6 +125,14 @@ DEVICE float softplus(float x) {
     return fmaf(s, series, __int_as_float(max(__float_as_int(x), 0)));
 }
 
+DEVICE float exact_tanh(float x) {
+    const float fit = polynomial(x * x, -0.0057049887f, 0.020639088f, -0.053739715f, 0.13331442f, -0.3333328f);
+    const float near = fmaf(x * (x * x), fit, x), far = 1.0f - 2.0f / (exact_exp(2.0f * fabsf(x)) + 1.0f);
+    return fabsf(x) < 0.625f ? near : x < 0.0f ? -far : far;
+}
+
+DEVICE float capped(float x, float limit) { return exact_tanh(x / limit) * limit; }
+
 // Σ (x - centre)², by the lanes of a warp.
 DEVICE float sum_of_squares(const float* x, int length, float centre = 0.0f) {
     float sum = 0.0f;

@@ -24,6 +24,24 @@ KERNEL(THREADS) gate(float* __restrict__ x, size_t count, const float* __restric
     if (i < count) x[i] *= apply(f, gates[i]);
 }
 
+KERNEL(THREADS) scale_values(float* x, size_t count, float factor) {
+    const size_t i = thread_in_grid();
+    if (i < count) x[i] *= factor;
+}
+
+KERNEL(THREADS) cap_values(float* x, size_t count, float limit) {
+    const size_t i = thread_in_grid();
+    if (i < count) x[i] = capped(x[i], limit);
+}
+
+KERNEL(THREADS)
+clamped_gate(float* __restrict__ x, size_t count, const float* __restrict__ gates, float alpha, float most, float least) {
+    const size_t i = thread_in_grid();
+    if (i >= count) return;
+    const float gate = gates[i] > most ? most : gates[i], up = x[i] > most ? most : x[i];
+    x[i] = ((up < least ? least : up) + 1.0f) * (gate * sigmoid(alpha * gate));
+}
+
 KERNEL(THREADS) round_to_half(float* x, size_t count, Dtype dtype) {
     const size_t i = thread_in_grid();
     if (i >= count) return;
@@ -46,12 +64,28 @@ KERNEL(THREADS) select_rows(float* __restrict__ out, const float* __restrict__ x
     UNROLLED_BY_4 for (int i = threadIdx.x; i < columns; i += THREADS) out[i] = x[i];
 }
 
-KERNEL(THREADS) rotate(float* __restrict__ x, const float* __restrict__ turns, int heads, int head_dim, int pairs) {
+// A block for each row of `y`, whose route is the row of `x` that it goes to, and its weight.
+KERNEL(THREADS) add_rows(float* __restrict__ x, const float* __restrict__ y, const uint2* routes, int columns) {
+    const uint2 route = routes[blockIdx.x];
+    x += size_t(route.x) * columns;
+    y += size_t(blockIdx.x) * columns;
+    UNROLLED_BY_4 for (int i = threadIdx.x; i < columns; i += THREADS) x[i] = fmaf(__uint_as_float(route.y), y[i], x[i]);
+}
+
+KERNEL(THREADS)
+copy_columns(float* __restrict__ x, const float* __restrict__ y, const uint2* pairs, int count, int x_columns,
+             int y_columns) {
+    x += size_t(blockIdx.x) * x_columns;
+    y += size_t(blockIdx.x) * y_columns;
+    ROLLED for (int i = threadIdx.x; i < count; i += THREADS) x[pairs[i].y] = y[pairs[i].x];
+}
+
+KERNEL(THREADS) rotate(float* __restrict__ x, const float* __restrict__ cos_sin, int heads, int head_dim, int pairs) {
     x += size_t(blockIdx.x) * heads * head_dim;
-    turns += size_t(blockIdx.x) * 2 * pairs;
+    cos_sin += size_t(blockIdx.x) * 2 * pairs;
     ROLLED for (int i = threadIdx.x; i < heads * pairs; i += THREADS) {
         float* pair = x + i / pairs * head_dim + i % pairs;
-        const float cosine = turns[i % pairs], sine = turns[pairs + i % pairs], first = pair[0], second = pair[pairs];
+        const float cosine = cos_sin[i % pairs], sine = cos_sin[pairs + i % pairs], first = pair[0], second = pair[pairs];
         pair[0] = fmaf(first, cosine, -(second * sine));
         pair[pairs] = fmaf(second, cosine, first * sine);
     }

@@ -5,9 +5,12 @@ use crate::{Dtype, Shaped, Weights};
 /// Why a device could not do its work. Shapes that disagree are the caller's bug, and panic.
 #[derive(Debug, thiserror::Error)]
 pub enum BackendError {
-    /// The device or its driver failed, or its memory ran out.
+    /// The device or its driver failed.
     #[error("{0}")]
     Device(String),
+    /// Its memory ran out. Less work at once may still fit.
+    #[error("{0}")]
+    OutOfMemory(String),
 }
 
 /// The result of an operation.
@@ -50,6 +53,8 @@ pub struct Attention {
     pub scale: f32,
     /// How many keys a query sees, its own included; all earlier ones if `None`.
     pub window: Option<usize>,
+    /// The [`crate::math::cap`] of each score, after the scale.
+    pub cap: Option<f32>,
 }
 
 /// The longest head of any layer, so that a sum over one is a single block.
@@ -128,6 +133,9 @@ pub trait Backend {
     /// The keys and values of one sequence in one layer.
     type Cache;
 
+    /// Gives back the memory that is kept for reuse.
+    fn trim(&self) {}
+
     /// Copies `values` to the device, as rows of `columns`.
     fn tensor(&self, values: &[f32], columns: usize) -> Result<Self::Tensor>;
 
@@ -138,7 +146,7 @@ pub trait Backend {
     fn read(&self, x: &Self::Tensor) -> Result<Vec<f32>>;
 
     /// Copies weights to the device.
-    fn matrix(&self, weights: Weights<'_>) -> Result<Self::Matrix>;
+    fn matrix(&self, weights: &Weights<'_>) -> Result<Self::Matrix>;
 
     /// An empty cache that will never hold more than `capacity` positions. It may take its memory as it grows.
     fn cache(&self, shape: &Attention, capacity: usize) -> Result<Self::Cache>;
@@ -175,6 +183,38 @@ pub trait Backend {
     /// `x ← fma(scale, y, x)`.
     fn add(&self, x: &mut Self::Tensor, y: &Self::Tensor, scale: f32) -> Result<()>;
 
+    /// `x[rows[i]] ← fma(weights[i], y[i], x[rows[i]])` for each row `i` of `y`. `rows` ascend.
+    fn add_rows(
+        &self,
+        x: &mut Self::Tensor,
+        y: &Self::Tensor,
+        rows: &[u32],
+        weights: &[f32],
+    ) -> Result<()>;
+
+    /// For each pair `[from, to]`, copies that column of `y` to that of `x`. No column is written twice.
+    fn copy_columns(
+        &self,
+        x: &mut Self::Tensor,
+        y: &Self::Tensor,
+        pairs: &[[u32; 2]],
+    ) -> Result<()>;
+
+    /// `x ← x factor`.
+    fn scale(&self, x: &mut Self::Tensor, factor: f32) -> Result<()>;
+
+    /// Replaces each value by its [`crate::math::cap`].
+    fn cap(&self, x: &mut Self::Tensor, limit: f32) -> Result<()>;
+
+    /// Replaces each value by its [`crate::math::clamped_gate`].
+    fn clamped_gate(
+        &self,
+        x: &mut Self::Tensor,
+        gate: &Self::Tensor,
+        alpha: f32,
+        limit: f32,
+    ) -> Result<()>;
+
     /// `x ← f(x)`.
     fn activate(&self, x: &mut Self::Tensor, f: Activation) -> Result<()>;
 
@@ -201,14 +241,17 @@ pub trait Backend {
         epsilon: f32,
     ) -> Result<Self::Tensor>;
 
-    /// Turns the pairs `(i, i + n)` of each head, where the row of `turns` for that token is n cosines, then n sines.
-    fn rotate(&self, x: &mut Self::Tensor, head_dim: usize, turns: &Self::Tensor) -> Result<()>;
+    /// Rotates the pairs `(i, i + n)` of each head, where the row of `cos_sin` for that token is n cosines, then n sines.
+    fn rotate(&self, x: &mut Self::Tensor, head_dim: usize, cos_sin: &Self::Tensor) -> Result<()>;
 
     /// Appends `k` and `v` to each sequence's cache, and attends causally. The result has the shape of `q`.
+    ///
+    /// `sinks` is one row, with a logit for each head.
     fn attend(
         &self,
         shape: &Attention,
         qkv: [&Self::Tensor; 3],
+        sinks: Option<&Self::Tensor>,
         spans: &mut [Span<'_, Self::Cache>],
     ) -> Result<Self::Tensor>;
 

@@ -1,5 +1,7 @@
 //! Compares a back end with [`Scalar`], bit for bit, on awkward sizes, subnormals and values that are not finite.
 
+mod quantised;
+
 use crate::{
     Activation, Attention, Backend, BackendError, Columns, Delta, DeltaGates, Dtype, Result,
     Scalar, Span, Weights,
@@ -43,7 +45,7 @@ fn spelt(bits: Option<u32>) -> String {
 
 /// Runs every case, and reports the first that differs.
 pub fn check(backend: &impl Backend, depth: Depth) -> Result<(), Mismatch> {
-    for (case, kind) in cases(depth) {
+    for (case, kind) in cases(depth).into_iter().chain(quantised::cases(depth)) {
         let (found, expected) = (case.run(backend, kind)?, case.run(&Scalar, kind)?);
         let differs = |&index: &usize| found.get(index) != expected.get(index);
         if let Some(index) = (0..found.len().max(expected.len())).find(differs) {
@@ -70,6 +72,10 @@ enum Kind {
     NonFinite,
 }
 
+impl Kind {
+    const ALL: [Self; 4] = [Self::Ordinary, Self::Tiny, Self::Coarse, Self::NonFinite];
+}
+
 /// The rows that each sequence gives to each of several calls.
 type Calls = &'static [&'static [usize]];
 
@@ -86,7 +92,16 @@ enum Case {
         heads: usize,
         head_dim: usize,
     },
-    Attend(Attention, Calls),
+    Quantised(quantised::Product),
+    Experts {
+        rows: usize,
+        columns: usize,
+    },
+    Attend {
+        shape: Attention,
+        sinks: bool,
+        calls: Calls,
+    },
     Recurrent(Delta, Calls),
     Softmax {
         rows: usize,
@@ -103,16 +118,19 @@ fn cases(depth: Depth) -> Vec<(Case, Kind)> {
         dtype,
     };
     let attend = |heads, kv_heads, head_dim, window, calls| {
-        Case::Attend(
-            Attention {
-                heads,
-                kv_heads,
-                head_dim,
-                scale: 0.3,
-                window,
-            },
+        let shape = Attention {
+            heads,
+            kv_heads,
+            head_dim,
+            scale: 0.3,
+            window,
+            cap: None,
+        };
+        Case::Attend {
+            shape,
+            sinks: false,
             calls,
-        )
+        }
     };
     let recurrent = |key_heads, value_heads, key_dim, value_dim, calls| {
         Case::Recurrent(
@@ -192,8 +210,7 @@ fn cases(depth: Depth) -> Vec<(Case, Kind)> {
             top: 20,
         },
     ];
-    let with_every_kind =
-        |case| [Kind::Ordinary, Kind::Tiny, Kind::Coarse, Kind::NonFinite].map(|kind| (case, kind));
+    let with_every_kind = |case| Kind::ALL.map(|kind| (case, kind));
     match depth {
         Depth::Quick => small
             .into_iter()
@@ -237,7 +254,13 @@ impl Case {
                 heads,
                 head_dim,
             } => trial.rows(rows, heads, head_dim),
-            Self::Attend(shape, calls) => trial.attend(&shape, calls),
+            Self::Quantised(product) => trial.quantised(product),
+            Self::Experts { rows, columns } => trial.experts(rows, columns),
+            Self::Attend {
+                shape,
+                sinks,
+                calls,
+            } => trial.attend(&shape, sinks, calls),
             Self::Recurrent(shape, calls) => trial.recurrent(&shape, calls),
             Self::Softmax { rows, columns, top } => trial.softmax(rows, columns, top),
         }?;
@@ -246,18 +269,19 @@ impl Case {
 }
 
 impl<B: Backend> Trial<'_, B> {
+    fn next_word(&mut self) -> u32 {
+        self.random = self
+            .random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
+        (self.random >> 32) as u32
+    }
+
     fn values(&mut self, count: usize, kind: Kind) -> Vec<f32> {
-        let mut next = || {
-            self.random = self
-                .random
-                .wrapping_mul(6_364_136_223_846_793_005)
-                .wrapping_add(1_442_695_040_888_963_407);
-            (self.random >> 32) as u32
-        };
         let value = |_| {
             let (ordinary, choice) = (
-                next() as i32 as f32 / (1 << 30) as f32,
-                next() as usize >> 4,
+                self.next_word() as i32 as f32 / (1 << 30) as f32,
+                self.next_word() as usize >> 4,
             );
             match kind {
                 Kind::Tiny => ordinary * [1e-41, 1e-38, 1e-20, 1e-6][choice % 4],
@@ -295,14 +319,13 @@ impl<B: Backend> Trial<'_, B> {
     }
 
     fn linear(&mut self, rows: usize, inputs: usize, outputs: usize, dtype: Dtype) -> Result<()> {
-        let backend = self.backend;
         let bytes = dtype.encode(self.values(outputs * inputs, self.kind));
-        let weights = backend.matrix(Weights {
-            outputs,
-            inputs,
-            dtype,
-            bytes: &bytes,
-        })?;
+        self.products(rows, &Weights::plain([outputs, inputs], dtype, &bytes))
+    }
+
+    fn products(&mut self, rows: usize, weights: &Weights<'_>) -> Result<()> {
+        let (backend, outputs, inputs) = (self.backend, weights.outputs, weights.inputs);
+        let weights = backend.matrix(weights)?;
         let (x, bias) = (self.tensor(rows, inputs)?, self.tensor(1, outputs)?);
         for out in backend.linears(&x, &[(&weights, None), (&weights, Some(&bias))])? {
             self.keep(&out)?;
@@ -317,7 +340,7 @@ impl<B: Backend> Trial<'_, B> {
             self.tensor(1, columns)?,
             self.tensor(1, columns)?,
         );
-        let (head_weight, turns) = (
+        let (head_weight, cos_sin) = (
             self.tensor(1, head_dim)?,
             self.tensor(rows, head_dim.div_ceil(4) * 2)?,
         );
@@ -340,7 +363,7 @@ impl<B: Backend> Trial<'_, B> {
             self.keep(&y)
         };
         in_place(&|y| backend.add(y, &x, 1.7))?;
-        in_place(&|y| backend.rotate(y, head_dim, &turns))?;
+        in_place(&|y| backend.rotate(y, head_dim, &cos_sin))?;
         for dtype in [Dtype::F32, Dtype::F16, Dtype::Bf16] {
             in_place(&|y| backend.round(y, dtype))?;
         }
@@ -356,7 +379,8 @@ impl<B: Backend> Trial<'_, B> {
         Ok(())
     }
 
-    fn attend(&mut self, shape: &Attention, calls: Calls) -> Result<()> {
+    fn attend(&mut self, shape: &Attention, has_sinks: bool, calls: Calls) -> Result<()> {
+        let sinks = has_sinks.then(|| self.tensor(1, shape.heads)).transpose()?;
         let cache = |sequence| {
             self.backend
                 .cache(shape, position(calls, calls.len(), sequence))
@@ -372,6 +396,7 @@ impl<B: Backend> Trial<'_, B> {
             self.keep(&self.backend.attend(
                 shape,
                 [&q, &k, &v],
+                sinks.as_ref(),
                 &mut spans(calls, call, &mut caches),
             )?)?;
         }
@@ -490,14 +515,24 @@ mod tests {
     /// If this fails, stored runs no longer replay: put the change under a new `ARITHMETIC`, and keep the old one.
     #[test]
     fn the_definition_keeps_its_bits() {
-        let bits = cases(Depth::Thorough)
+        assert_eq!(
+            (crate::ARITHMETIC, hash(cases(Depth::Thorough))),
+            (1, 12_172_302_151_008_866_889)
+        );
+        assert_eq!(
+            hash(quantised::cases(Depth::Thorough)),
+            14_788_230_280_253_590_822
+        );
+    }
+
+    fn hash(cases: Vec<(Case, Kind)>) -> u64 {
+        let bits = cases
             .into_iter()
             .flat_map(|(case, kind)| case.run(&Scalar, kind).unwrap());
-        let hash = bits.fold(0xcbf2_9ce4_8422_2325, |hash: u64, word| {
+        bits.fold(0xcbf2_9ce4_8422_2325, |hash: u64, word| {
             (hash ^ u64::from(word))
                 .wrapping_mul(0x100_0000_01b3)
                 .rotate_left(23)
-        });
-        assert_eq!((crate::ARITHMETIC, hash), (1, 12_172_302_151_008_866_889));
+        })
     }
 }

@@ -4,10 +4,12 @@
 mod attention;
 mod elements;
 mod linear;
+mod matrix;
 mod memory;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod pool;
+mod quantised;
 mod recurrent;
 mod simd;
 mod tile;
@@ -17,8 +19,8 @@ mod x86;
 use std::cell::RefCell;
 
 use self::attention::Cache;
-use self::elements::{activate, add, exp, norm, rotate, round, softmax};
-use self::linear::Matrix;
+use self::elements::{activate, add, cap, clamped_gate, exp, norm, rotate, round, softmax};
+use self::matrix::Matrix;
 use self::memory::{Heap, Tensor};
 use self::pool::Pool;
 pub use self::simd::Isa;
@@ -37,6 +39,8 @@ pub struct Cpu {
     set: Detected,
     pool: Pool,
     heap: Heap,
+    /// Apart from `heap`, so that no spare tensor keeps the region of a dropped matrix alive.
+    weights: Heap,
 }
 
 impl Cpu {
@@ -46,6 +50,7 @@ impl Cpu {
             set: Detected::best(),
             pool: Pool::new(threads),
             heap: Heap::new(),
+            weights: Heap::new(),
         }
     }
 
@@ -125,6 +130,11 @@ impl Backend for Cpu {
     type Matrix = Matrix;
     type Cache = Cache;
 
+    fn trim(&self) {
+        self.heap.trim();
+        self.weights.trim();
+    }
+
     fn tensor(&self, values: &[f32], columns: usize) -> Result<Tensor> {
         let mut tensor = self.heap.take(values.len() / columns, columns);
         tensor.values.copy_from_slice(values);
@@ -139,7 +149,7 @@ impl Backend for Cpu {
         Ok(x.values.to_vec())
     }
 
-    fn matrix(&self, weights: Weights<'_>) -> Result<Matrix> {
+    fn matrix(&self, weights: &Weights<'_>) -> Result<Matrix> {
         Ok(Matrix::pack(self, weights))
     }
 
@@ -148,7 +158,7 @@ impl Backend for Cpu {
     }
 
     fn embed(&self, table: &Matrix, ids: &[u32]) -> Result<Tensor> {
-        Ok(self.by_rows(ids.len(), table.inputs(), |row, out| {
+        Ok(self.by_rows(ids.len(), table.inputs, |row, out| {
             table.unpack_row(ids[row] as usize, out)
         }))
     }
@@ -194,6 +204,49 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn add_rows(&self, x: &mut Tensor, y: &Tensor, rows: &[u32], weights: &[f32]) -> Result<()> {
+        assert!(x.columns == y.columns && [rows.len(), weights.len()] == [y.rows(); 2]);
+        for (index, (&row, &weight)) in rows.iter().zip(weights).enumerate() {
+            let sums = &mut x.values[row as usize * y.columns..][..y.columns];
+            dispatch!(self.set, add(sums, y.row(index), weight));
+        }
+        Ok(())
+    }
+
+    fn copy_columns(&self, x: &mut Tensor, y: &Tensor, pairs: &[[u32; 2]]) -> Result<()> {
+        assert_eq!(x.rows(), y.rows());
+        let columns = x.columns;
+        self.in_parts(x, columns, |start, part| {
+            for (row, values) in (start / columns..).zip(part.chunks_mut(columns)) {
+                let source = y.row(row);
+                for &[from, to] in pairs {
+                    values[to as usize] = source[from as usize];
+                }
+            }
+        });
+        Ok(())
+    }
+
+    fn scale(&self, x: &mut Tensor, factor: f32) -> Result<()> {
+        self.in_parts(x, 1, |_, x| x.iter_mut().for_each(|x| *x *= factor));
+        Ok(())
+    }
+
+    fn cap(&self, x: &mut Tensor, limit: f32) -> Result<()> {
+        let set = self.set;
+        self.in_parts(x, 1, |_, x| dispatch!(set, cap(x, limit)));
+        Ok(())
+    }
+
+    fn clamped_gate(&self, x: &mut Tensor, gate: &Tensor, alpha: f32, limit: f32) -> Result<()> {
+        assert_eq!(x.values.len(), gate.values.len());
+        let set = self.set;
+        self.in_parts(x, 1, |start, x| {
+            dispatch!(set, clamped_gate(x, &gate.values[start..], alpha, limit))
+        });
+        Ok(())
+    }
+
     fn activate(&self, x: &mut Tensor, f: Activation) -> Result<()> {
         let set = self.set;
         self.in_parts(x, 1, |_, x| dispatch!(set, activate(x, None, f)));
@@ -229,11 +282,11 @@ impl Backend for Cpu {
         Ok(self.normalised(x, weight, Some(bias), epsilon))
     }
 
-    fn rotate(&self, x: &mut Tensor, head_dim: usize, turns: &Tensor) -> Result<()> {
+    fn rotate(&self, x: &mut Tensor, head_dim: usize, cos_sin: &Tensor) -> Result<()> {
         let (set, columns) = (self.set, x.columns);
         self.in_parts(x, columns, |start, part| {
             for (row, values) in (start / columns..).zip(part.chunks_mut(columns)) {
-                dispatch!(set, rotate(values, head_dim, turns.row(row)));
+                dispatch!(set, rotate(values, head_dim, cos_sin.row(row)));
             }
         });
         Ok(())
@@ -243,9 +296,10 @@ impl Backend for Cpu {
         &self,
         shape: &Attention,
         qkv: [&Tensor; 3],
+        sinks: Option<&Tensor>,
         spans: &mut [Span<'_, Cache>],
     ) -> Result<Tensor> {
-        Ok(attention::attend(self, shape, qkv, spans))
+        Ok(attention::attend(self, shape, qkv, sinks, spans))
     }
 
     fn convolve(

@@ -29,9 +29,11 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    /// Opens the first visible GPU. The first time with this GPU, driver and PTX, every kernel is compared with the CPU.
-    pub fn open() -> Result<Self, CudaError> {
-        let device = Device::open()?;
+    /// Opens a GPU: that of this `rank` on its machine, where the visible ones are dealt out in turn.
+    ///
+    /// The first time with this GPU, driver and PTX, every kernel is compared with the CPU.
+    pub fn open(rank: usize) -> Result<Self, CudaError> {
+        let device = Device::open(rank)?;
         let mut cuda = Self {
             tuning: Tuning::for_gpu(device.multiprocessors),
             device,
@@ -43,6 +45,32 @@ impl Cuda {
     /// The GPU's name, as its driver gives it.
     pub fn name(&self) -> &str {
         &self.device.name
+    }
+
+    /// Its number among the visible GPUs.
+    pub fn ordinal(&self) -> usize {
+        self.device.ordinal
+    }
+
+    /// Its UUID, as `nvidia-smi` writes that after `GPU-` or `MIG-`.
+    pub fn uuid(&self) -> String {
+        let digits = format!(
+            "{:032x}",
+            u128::from_be_bytes(self.device.uuid.map(|byte| byte.to_ne_bytes()[0]))
+        );
+        [
+            &digits[..8],
+            &digits[8..12],
+            &digits[12..16],
+            &digits[16..20],
+            &digits[20..],
+        ]
+        .join("-")
+    }
+
+    /// The bytes of its memory that are free, and all of them.
+    pub fn memory(&self) -> Result<(usize, usize), CudaError> {
+        self.device.free_and_total()
     }
 
     /// The newest CUDA that the driver supports, such as `12.4`.
@@ -167,7 +195,7 @@ impl Backend for Cuda {
         self.device.download(&x.buffer)
     }
 
-    fn matrix(&self, weights: Weights<'_>) -> Result<Matrix> {
+    fn matrix(&self, weights: &Weights<'_>) -> Result<Matrix> {
         Matrix::new(self, weights)
     }
 
@@ -214,12 +242,58 @@ impl Backend for Cuda {
     }
 
     fn linear(&self, x: &Tensor, weights: &Matrix, bias: Option<&Tensor>) -> Result<Tensor> {
-        weights.multiply(self, x, bias)
+        Ok(linear::linears(self, x, &[(weights, bias)])?.remove(0))
+    }
+
+    fn linears(&self, x: &Tensor, layers: &[(&Matrix, Option<&Tensor>)]) -> Result<Vec<Tensor>> {
+        linear::linears(self, x, layers)
     }
 
     fn add(&self, x: &mut Tensor, y: &Tensor, scale: f32) -> Result<()> {
         assert_eq!(x.buffer.len(), y.buffer.len());
         self.update_values("add", x, &[y, &scale])
+    }
+
+    fn add_rows(&self, x: &mut Tensor, y: &Tensor, rows: &[u32], weights: &[f32]) -> Result<()> {
+        assert!(x.columns == y.columns && [rows.len(), weights.len()] == [y.rows(); 2]);
+        assert!(
+            rows.is_sorted_by(|a, b| a < b) && rows.iter().all(|&row| (row as usize) < x.rows())
+        );
+        let routes: Vec<u32> = rows
+            .iter()
+            .zip(weights)
+            .flat_map(|(&row, weight)| [row, weight.to_bits()])
+            .collect();
+        let launch = Launch::blocks("add_rows", [rows.len(), 1, 1]);
+        self.device
+            .launch(launch, &[x, y, &self.device.upload(&routes)?, &y.columns])
+    }
+
+    fn copy_columns(&self, x: &mut Tensor, y: &Tensor, pairs: &[[u32; 2]]) -> Result<()> {
+        let fits =
+            |&[from, to]: &[u32; 2]| (from as usize) < y.columns && (to as usize) < x.columns;
+        assert!(x.rows() == y.rows() && pairs.iter().all(fits));
+        let (launch, table) = (
+            Launch::blocks("copy_columns", [x.rows(), 1, 1]),
+            self.device.upload(pairs.as_flattened())?,
+        );
+        self.device.launch(
+            launch,
+            &[x, y, &table, &pairs.len(), &x.columns, &y.columns],
+        )
+    }
+
+    fn scale(&self, x: &mut Tensor, factor: f32) -> Result<()> {
+        self.update_values("scale_values", x, &[&factor])
+    }
+
+    fn cap(&self, x: &mut Tensor, limit: f32) -> Result<()> {
+        self.update_values("cap_values", x, &[&limit])
+    }
+
+    fn clamped_gate(&self, x: &mut Tensor, gate: &Tensor, alpha: f32, limit: f32) -> Result<()> {
+        assert_eq!(x.buffer.len(), gate.buffer.len());
+        self.update_values("clamped_gate", x, &[gate, &alpha, &limit, &-limit])
     }
 
     fn activate(&self, x: &mut Tensor, f: Activation) -> Result<()> {
@@ -268,16 +342,16 @@ impl Backend for Cuda {
         Ok(out)
     }
 
-    fn rotate(&self, x: &mut Tensor, head_dim: usize, turns: &Tensor) -> Result<()> {
+    fn rotate(&self, x: &mut Tensor, head_dim: usize, cos_sin: &Tensor) -> Result<()> {
         assert!(
-            turns.rows() == x.rows()
-                && turns.columns <= head_dim
+            cos_sin.rows() == x.rows()
+                && cos_sin.columns <= head_dim
                 && x.columns.is_multiple_of(head_dim)
         );
-        let (heads, pairs) = (x.columns / head_dim, turns.columns / 2);
+        let (heads, pairs) = (x.columns / head_dim, cos_sin.columns / 2);
         self.device.launch(
             Launch::blocks("rotate", [x.rows(), 1, 1]),
-            &[x, turns, &heads, &head_dim, &pairs],
+            &[x, cos_sin, &heads, &head_dim, &pairs],
         )
     }
 
@@ -285,9 +359,10 @@ impl Backend for Cuda {
         &self,
         shape: &Attention,
         qkv: [&Tensor; 3],
+        sinks: Option<&Tensor>,
         spans: &mut [Span<'_, Cache>],
     ) -> Result<Tensor> {
-        attention::attend(self, shape, qkv, spans)
+        attention::attend(self, shape, qkv, sinks, spans)
     }
 
     fn convolve(

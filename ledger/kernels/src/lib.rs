@@ -10,15 +10,19 @@ mod cpu;
 pub mod cuda;
 pub mod half;
 pub mod math;
+mod routing;
 pub mod rows;
 mod scalar;
 mod tensor;
+mod weights;
 pub mod wide;
 
 pub use backend::*;
 pub use cpu::{Cpu, Isa, exponentiate};
+pub use routing::{GroupedSigmoid, Routing};
 pub use scalar::Scalar;
-pub use tensor::{Dtype, HostTensor, Shaped, Weights};
+pub use tensor::{Dtype, HostTensor, Shaped};
+pub use weights::{Codes, Encoding, Format, Offsets, Scales, StoredRow, Weights, codes, ggml};
 
 /// The version of the arithmetic. Stored runs name it, so no result of a released version may ever change.
 pub const ARITHMETIC: u32 = 1;

@@ -136,6 +136,37 @@ pub fn softplus<F: Fma>(x: f32) -> f32 {
     F::fma(s, polynomial::<F, 8>(s * s, SERIES), larger(0.0, x))
 }
 
+/// tanh x: near 0 by the polynomial of Cephes' `tanhf`, and elsewhere as 1 - 2 / (e²ˣ + 1).
+#[inline(always)]
+pub fn tanh<F: Fma>(x: f32) -> f32 {
+    const FIT: [f32; 5] = [
+        -0.005_704_988_7,
+        0.020_639_088,
+        -0.053_739_715,
+        0.133_314_42,
+        -0.333_332_8,
+    ];
+    let near = F::fma(x * (x * x), polynomial::<F, 5>(x * x, FIT), x);
+    let far = 1.0 - 2.0 / (exp::<F>(2.0 * x.abs()) + 1.0);
+    let far = if x < 0.0 { -far } else { far };
+    if x.abs() < 0.625 { near } else { far }
+}
+
+/// `limit tanh(x / limit)`: Gemma's soft cap.
+#[inline(always)]
+pub fn cap<F: Fma>(x: f32, limit: f32) -> f32 {
+    tanh::<F>(x / limit) * limit
+}
+
+/// `(u + 1) g σ(alpha g)`, where g is `gate` up to `limit`, and u is `up` within ±`limit`: the MLP of gpt-oss.
+#[inline(always)]
+pub fn clamped_gate<F: Fma>(up: f32, gate: f32, alpha: f32, limit: f32) -> f32 {
+    let gate = if gate > limit { limit } else { gate };
+    let up = if up > limit { limit } else { up };
+    let up = if up < -limit { -limit } else { up };
+    (up + 1.0) * (gate * sigmoid::<F>(alpha * gate))
+}
+
 impl Activation {
     /// The function's value at `x`.
     #[inline(always)]
@@ -228,6 +259,7 @@ mod tests {
                 < 4.0
         );
         assert!(worst_ulps(grid(-80.0, 80.0), softplus::<Software>, |x| x.exp().ln_1p()) < 4.0);
+        assert!(worst_ulps(grid(-20.0, 20.0), tanh::<Software>, f64::tanh) < 3.0);
         let by_tanh = |x: f64| {
             x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)).tanh())
                 / 2.0

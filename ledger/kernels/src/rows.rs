@@ -116,10 +116,10 @@ pub fn unit_length<F: Fma>(x: &[f32], scale: f32, out: &mut [f32]) {
     }
 }
 
-/// Turns the pairs `(i, i + n)` of `head`. `turns` is n cosines, then n sines.
+/// Rotates the pairs `(i, i + n)` of `head`. `cos_sin` is n cosines, then n sines.
 #[inline(always)]
-pub fn rotate<F: Fma>(head: &mut [f32], turns: &[f32]) {
-    let (cosines, sines) = turns.split_at(turns.len() / 2);
+pub fn rotate<F: Fma>(head: &mut [f32], cos_sin: &[f32]) {
+    let (cosines, sines) = cos_sin.split_at(cos_sin.len() / 2);
     let (firsts, seconds) = head.split_at_mut(cosines.len());
     for (((x, y), &cos), &sin) in firsts.iter_mut().zip(seconds).zip(cosines).zip(sines) {
         (*x, *y) = (F::fma(*x, cos, -(*y * sin)), F::fma(*y, cos, *x * sin));
@@ -141,6 +141,12 @@ impl Mass {
         max: f32::NEG_INFINITY,
         sum: 0.0,
     };
+
+    /// Before the first block, for a head whose sink has this logit. A sink takes a weight, and has no value.
+    #[inline(always)]
+    pub fn of_sink(logit: Option<f32>) -> Self {
+        logit.map_or(Self::NONE, |max| Self { max, sum: 1.0 })
+    }
 
     /// Takes in the next block, and adds its weighted values to `values`.
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! The definition of every operation: one value at a time, with no regard for speed.
 
-use crate::math::{Fma, Software, exp, sigmoid, silu, softplus};
+use crate::math::{self, Fma, Software, exp, sigmoid, silu, softplus};
 use crate::rows::{self, BLOCK, Mass, dot};
 use crate::{
     Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, HostTensor, Result, Shaped,
@@ -34,9 +34,8 @@ impl Backend for Scalar {
         Ok(x.values.clone())
     }
 
-    fn matrix(&self, weights: Weights<'_>) -> Result<HostTensor> {
-        let values = (0..weights.outputs * weights.inputs)
-            .map(|index| weights.dtype.widen(weights.bytes, index));
+    fn matrix(&self, weights: &Weights<'_>) -> Result<HostTensor> {
+        let values = (0..weights.outputs).flat_map(|output| weights.values(output));
         Ok(HostTensor {
             columns: weights.inputs,
             values: values.collect(),
@@ -105,6 +104,55 @@ impl Backend for Scalar {
         Ok(())
     }
 
+    fn add_rows(
+        &self,
+        x: &mut HostTensor,
+        y: &HostTensor,
+        rows: &[u32],
+        weights: &[f32],
+    ) -> Result<()> {
+        for (index, (&row, &weight)) in rows.iter().zip(weights).enumerate() {
+            for (x, &y) in x.row_mut(row as usize).iter_mut().zip(y.row(index)) {
+                *x = F::fma(weight, y, *x);
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_columns(&self, x: &mut HostTensor, y: &HostTensor, pairs: &[[u32; 2]]) -> Result<()> {
+        for row in 0..x.rows() {
+            for &[from, to] in pairs {
+                x.row_mut(row)[to as usize] = y.row(row)[from as usize];
+            }
+        }
+        Ok(())
+    }
+
+    fn scale(&self, x: &mut HostTensor, factor: f32) -> Result<()> {
+        x.values.iter_mut().for_each(|x| *x *= factor);
+        Ok(())
+    }
+
+    fn cap(&self, x: &mut HostTensor, limit: f32) -> Result<()> {
+        x.values
+            .iter_mut()
+            .for_each(|x| *x = math::cap::<F>(*x, limit));
+        Ok(())
+    }
+
+    fn clamped_gate(
+        &self,
+        x: &mut HostTensor,
+        gate: &HostTensor,
+        alpha: f32,
+        limit: f32,
+    ) -> Result<()> {
+        for (x, &gate) in x.values.iter_mut().zip(&gate.values) {
+            *x = math::clamped_gate::<F>(*x, gate, alpha, limit);
+        }
+        Ok(())
+    }
+
     fn activate(&self, x: &mut HostTensor, f: Activation) -> Result<()> {
         x.values.iter_mut().for_each(|x| *x = f.of::<F>(*x));
         Ok(())
@@ -155,11 +203,11 @@ impl Backend for Scalar {
         Ok(out)
     }
 
-    fn rotate(&self, x: &mut HostTensor, head_dim: usize, turns: &HostTensor) -> Result<()> {
+    fn rotate(&self, x: &mut HostTensor, head_dim: usize, cos_sin: &HostTensor) -> Result<()> {
         for row in 0..x.rows() {
             x.row_mut(row)
                 .chunks_mut(head_dim)
-                .for_each(|head| rows::rotate::<F>(head, turns.row(row)));
+                .for_each(|head| rows::rotate::<F>(head, cos_sin.row(row)));
         }
         Ok(())
     }
@@ -168,6 +216,7 @@ impl Backend for Scalar {
         &self,
         shape: &Attention,
         [q, k, v]: [&HostTensor; 3],
+        sinks: Option<&HostTensor>,
         spans: &mut [Span<'_, Self::Cache>],
     ) -> Result<HostTensor> {
         let mut out = HostTensor::zeros(q.rows(), q.columns);
@@ -185,6 +234,7 @@ impl Backend for Scalar {
                         shape,
                         query,
                         head / (shape.heads / shape.kv_heads),
+                        sinks.map(|sinks| sinks.values[head]),
                         position,
                         span.state,
                         out,
@@ -310,6 +360,7 @@ fn attend_once(
     shape: &Attention,
     query: &[f32],
     kv_head: usize,
+    sink: Option<f32>,
     position: usize,
     [keys, values]: &[HostTensor; 2],
     out: &mut [f32],
@@ -318,11 +369,15 @@ fn attend_once(
     let first = shape
         .window
         .map_or(0, |window| (position + 1).saturating_sub(window));
-    let mut mass = Mass::NONE;
+    let mut mass = Mass::of_sink(sink);
     for block in first / BLOCK..=position / BLOCK {
         let seen = first.max(block * BLOCK)..(position + 1).min((block + 1) * BLOCK);
         let score = |key: usize| {
-            dot::<F>(query.len(), |i| (query[i], keys.row(key)[offset + i])) * shape.scale
+            let score =
+                dot::<F>(query.len(), |i| (query[i], keys.row(key)[offset + i])) * shape.scale;
+            shape
+                .cap
+                .map_or(score, |limit| math::cap::<F>(score, limit))
         };
         let scores: Vec<f32> = seen.clone().map(score).collect();
         let max = rows::max(&scores);

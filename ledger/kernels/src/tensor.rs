@@ -44,7 +44,7 @@ impl Shaped for HostTensor {
     }
 }
 
-/// How a weight is stored. Each widens exactly to `f32`.
+/// A type of float. Each widens exactly to `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dtype {
     /// IEEE single precision.
@@ -81,30 +81,22 @@ impl Dtype {
         }
     }
 
-    /// `values`, rounded to this type, as little-endian bytes.
-    pub fn encode(self, values: impl IntoIterator<Item = f32>) -> Vec<u8> {
-        let values = values.into_iter();
-        match self {
-            Self::F32 => values.flat_map(f32::to_le_bytes).collect(),
-            Self::F16 => values
-                .flat_map(|value| half::narrow_f16(value).to_le_bytes())
-                .collect(),
-            Self::Bf16 => values
-                .flat_map(|value| half::narrow_bf16(value).to_le_bytes())
-                .collect(),
+    /// Writes `values`, rounded to this type, as little-endian bytes.
+    pub(crate) fn encode_into(self, values: &[f32], bytes: &mut [u8]) {
+        for (&value, bytes) in values.iter().zip(bytes.chunks_exact_mut(self.bytes())) {
+            match self {
+                Self::F32 => bytes.copy_from_slice(&value.to_le_bytes()),
+                Self::F16 => bytes.copy_from_slice(&half::narrow_f16(value).to_le_bytes()),
+                Self::Bf16 => bytes.copy_from_slice(&half::narrow_bf16(value).to_le_bytes()),
+            }
         }
     }
-}
 
-/// A weight matrix as a checkpoint stores it: one row for each output.
-#[derive(Clone, Copy, Debug)]
-pub struct Weights<'a> {
-    /// The number of rows.
-    pub outputs: usize,
-    /// The length of a row.
-    pub inputs: usize,
-    /// The type of each value.
-    pub dtype: Dtype,
-    /// Little-endian, and not aligned.
-    pub bytes: &'a [u8],
+    /// `values`, rounded to this type, as little-endian bytes.
+    pub fn encode(self, values: impl IntoIterator<Item = f32>) -> Vec<u8> {
+        let values: Vec<f32> = values.into_iter().collect();
+        let mut bytes = vec![0; values.len() * self.bytes()];
+        self.encode_into(&values, &mut bytes);
+        bytes
+    }
 }

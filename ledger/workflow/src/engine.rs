@@ -7,16 +7,17 @@ mod interruption;
 mod journal;
 mod model;
 mod replay;
-mod share;
+mod shard;
 
 use std::path::PathBuf;
 
-pub use ledger_engine::Sampler;
 use ledger_engine::kernels::ARITHMETIC;
 use ledger_engine::kernels::cuda::CudaError;
 use ledger_engine::{EngineError, Job};
+pub use ledger_engine::{Sampler, memory};
 use ledger_schemas::{
-    Manifest, Outcome, PRODUCER_ENGINE, Progress, Readouts, Run, Sampling, Seed, Sequence,
+    FactKey, Group, Manifest, Outcome, PRODUCER_ENGINE, Progress, Readouts, Run, Sampling, Seed,
+    Sequence,
 };
 use serde_json::{Map, Value};
 
@@ -24,7 +25,7 @@ pub use self::device::Device;
 use self::execute::Work;
 use self::model::Model;
 pub use self::replay::{ReplayRequest, Replayed, replay};
-pub use self::share::Share;
+pub use self::shard::ShardChoice;
 use crate::Project;
 
 /// Why the engine made no run.
@@ -43,6 +44,14 @@ pub enum Error {
     Input { place: String, cause: String },
     #[error("LEDGER_ISA is {asked:?}, but this processor has only {available}")]
     NoSuchIsa { asked: String, available: String },
+    #[error(
+        "--max-memory {cap} is too small: one layer's weights take {layer}, and with the work on the longest sequence the least is {least}"
+    )]
+    CapTooSmall {
+        cap: String,
+        layer: String,
+        least: String,
+    },
     #[error("--shard auto found no rank or array task in the environment; give --shard I/N")]
     NoScheduler,
     #[error("{run} cannot be replayed: {cause}")]
@@ -59,7 +68,9 @@ pub struct Compute {
     /// How many sequences may be in progress at once.
     pub batch_size: Option<usize>,
     /// Which part of the work to do.
-    pub share: Option<Share>,
+    pub shard: Option<ShardChoice>,
+    /// The most bytes of memory to use; what is free if `None`.
+    pub max_memory: Option<usize>,
 }
 
 /// A call of `score` or `generate`.
@@ -163,9 +174,9 @@ pub fn run(project: &Project, request: &Request, progress: &dyn Progress) -> Res
     maker.describe(project, &mut run.manifest.facts, progress);
     model.observations.clone().add_to(&mut run);
 
-    if let Some(share) = request.compute.share {
-        let shard = share.resolve(execute::digest(&items).to_string())?;
-        items = share::take(items, &shard, |item| item.job.cost());
+    if let Some(choice) = request.compute.shard {
+        let shard = choice.resolve(execute::digest(&items).to_string())?;
+        items = shard::take(items, &shard, |item| item.job.cost());
         run.manifest.shard = Some(shard);
     }
     let mut work = Work::new(project, &request.compute, progress);
@@ -177,7 +188,7 @@ pub fn run(project: &Project, request: &Request, progress: &dyn Progress) -> Res
         .filter_map(|(item, output)| Some((item, output?)));
     let rows = finished.map(|(item, output)| maker.decoded(execute::fill(item, &output)));
     run.readouts = Readouts::Held(rows.collect());
-    work.describe(&mut run, "measurement");
+    work.describe(&mut run, Group::Measurement.as_str());
     project.save(&mut run, request.out.as_deref())?;
     work.close();
     Ok(run)
@@ -214,9 +225,9 @@ fn begin(name: String) -> Run {
     ledger_probe::machine().add_to(&mut run);
     let facts = &mut run.manifest.facts;
     facts.extend(ledger_probe::job());
-    facts.set("engine.name", "ledger");
-    facts.set("engine.version", env!("CARGO_PKG_VERSION"));
-    facts.set("engine.arithmetic", ARITHMETIC);
-    facts.set("settings.dtype", "float32");
+    facts.set(FactKey::EngineName, "ledger");
+    facts.set(FactKey::EngineVersion, env!("CARGO_PKG_VERSION"));
+    facts.set(FactKey::Arithmetic, ARITHMETIC);
+    facts.set(FactKey::Dtype, "float32");
     run
 }

@@ -1,18 +1,24 @@
 //! GGUF files, translated to the options and tensor names of transformers.
 
-use std::io::Cursor;
+mod header;
+
 use std::path::Path;
 
-use candle_core::quantized::GgmlDType;
-use candle_core::quantized::gguf_file::{self, Content};
-use ledger_kernels::Dtype;
+use ledger_kernels::{Dtype, ggml};
 use serde_json::{Map, Value, json};
 
-use super::{Checkpoint, Encoding, Entry, map};
+use self::header::{Header, TensorInfo};
+use super::{Checkpoint, Entry, Kind, map, release, renamed};
 use crate::config::Config;
-use crate::error::{At, EngineError, Result};
+use crate::error::{At, Result};
 
-const ARCHITECTURES: [&str; 3] = ["llama", "qwen2", "qwen3"];
+/// Each `general.architecture`, with its `model_type`. Mixtral is a `llama` that has experts.
+const ARCHITECTURES: [(&str, &str); 4] = [
+    ("llama", "llama"),
+    ("qwen2", "qwen2"),
+    ("qwen3", "qwen3"),
+    ("qwen3moe", "qwen3_moe"),
+];
 
 /// Keys below the architecture's name, and the options that they are.
 const OPTIONS: [(&str, &str); 9] = [
@@ -27,7 +33,9 @@ const OPTIONS: [(&str, &str); 9] = [
     ("vocab_size", "vocab_size"),
 ];
 
-const MODULES: [(&str, &str); 14] = [
+/// A star stands for each expert of a stacked tensor.
+const MODULES: [(&str, &str); 19] = [
+    ("blk", "layers"),
     ("token_embd", "embed_tokens"),
     ("output_norm", "norm"),
     ("output", "lm_head"),
@@ -42,7 +50,14 @@ const MODULES: [(&str, &str); 14] = [
     ("ffn_gate", "mlp.gate_proj"),
     ("ffn_up", "mlp.up_proj"),
     ("ffn_down", "mlp.down_proj"),
+    ("ffn_gate_inp", "mlp.gate"),
+    ("ffn_gate_exps", "mlp.experts.*.gate_proj"),
+    ("ffn_up_exps", "mlp.experts.*.up_proj"),
+    ("ffn_down_exps", "mlp.experts.*.down_proj"),
 ];
+
+/// The most experts in a stacked tensor.
+const MOST_EXPERTS: usize = 1 << 12;
 
 /// Llama 3's rotary scaling, as a divisor for each frequency.
 const ROPE_FACTORS: &str = "rope_freqs.weight";
@@ -57,93 +72,120 @@ pub struct Gguf {
 
 pub fn open(path: &Path) -> Result<Gguf> {
     let map = map(path)?;
-    let content = Content::read(&mut Cursor::new(&map[..]))
-        .map_err(|error| format!("cannot be read as GGUF: {error}"))
+    let mut header = Header::read(&map)
+        .map_err(|cause| format!("cannot be read as GGUF: {cause}"))
         .at(path)?;
-    let under = |prefix: &str| {
-        let keys = content.metadata.iter().filter_map(|(key, value)| {
-            Some((key.strip_prefix(prefix)?.to_owned(), to_json(value)))
-        });
-        let mut options: Map<_, _> = keys.collect();
-        options.sort_keys();
-        Config::new(path, options)
+    release(&map, &(0..map.len()));
+    let mut take_under = |prefix: &str| {
+        let (mut under, mut rest) = (Map::new(), Map::new());
+        for (key, value) in std::mem::take(&mut header.keys) {
+            match key.strip_prefix(prefix) {
+                Some(short) => under.insert(short.to_owned(), value),
+                None => rest.insert(key, value),
+            };
+        }
+        header.keys = rest;
+        under.sort_keys();
+        Config::new(path, under).within(prefix)
     };
-    let general = under("");
-    let architecture: String = general.need("general.architecture")?;
-    if !ARCHITECTURES.contains(&architecture.as_str()) {
-        return Err(general.refuse("general.architecture"));
+    let general = take_under("general.");
+    let architecture: String = general.need("architecture")?;
+    let Some(&(_, model_type)) = ARCHITECTURES
+        .iter()
+        .find(|(known, _)| *known == architecture)
+    else {
+        return Err(general.refuse("architecture"));
+    };
+    let split = take_under("split.");
+    if split.or("count", 1)? > 1 {
+        return Err(split.refuse("count"));
     }
-    if general.or("split.count", 1)? > 1 {
-        return Err(general.refuse("split.count"));
-    }
-    let keys = under(&format!("{architecture}."));
+    let (keys, tokenizer) = (
+        take_under(&format!("{architecture}.")),
+        take_under("tokenizer."),
+    );
     let head_dim = keys.size_or(
         "attention.key_length",
         keys.size("embedding_length")? / keys.size("attention.head_count")?,
     )?;
 
     let mut checkpoint = Checkpoint::new(path);
-    for (name, info) in &content.tensor_infos {
-        let (shape, dtype) = (info.shape.dims().to_vec(), info.ggml_dtype);
-        let count = shape
-            .iter()
-            .try_fold(1usize, |count, &size| count.checked_mul(size));
-        let size = count
-            .filter(|count| count % dtype.block_size() == 0)
-            .and_then(|count| (count / dtype.block_size()).checked_mul(dtype.type_size()));
-        let start = content.tensor_data_offset.saturating_add(info.offset) as usize;
-        let end = size
-            .and_then(|size| start.checked_add(size))
-            .filter(|&end| end <= map.len());
-        let end = end.ok_or_else(|| {
-            EngineError::file(
-                path,
-                format!("{name} does not fit in the file, which may be cut short"),
-            )
-        })?;
-        let encoding = match dtype {
-            GgmlDType::F32 => Encoding::Plain(Dtype::F32),
-            GgmlDType::F16 => Encoding::Plain(Dtype::F16),
-            GgmlDType::BF16 => Encoding::Plain(Dtype::Bf16),
-            GgmlDType::Q8_1 | GgmlDType::Q8K => Encoding::Other(format!("{dtype:?}")),
-            quantised => Encoding::Quantised(quantised),
-        };
-        let rotated = name.contains(".attn_q.") || name.contains(".attn_k.");
-        let interleaved = (architecture == "llama" && rotated).then_some(head_dim);
-        let entry = Entry {
-            name: name.clone(),
-            file: 0,
-            bytes: start..end,
-            shape,
-            encoding,
-            interleaved,
-        };
-        checkpoint.entries.insert(translate(name), entry);
+    for info in &header.tensors {
+        let mut entry = entry(info, header.data, map.len()).at(path)?;
+        let is_rotated = info.name.contains(".attn_q.") || info.name.contains(".attn_k.");
+        entry.interleaved = (architecture == "llama" && is_rotated).then_some(head_dim);
+        checkpoint
+            .entries
+            .extend(unstacked(renamed(&info.name, &MODULES), entry));
     }
     checkpoint.files.push((path.to_owned(), map));
 
-    let config = Config::new(path, options(&architecture, &keys, head_dim, &checkpoint)?);
+    let config = Config::new(path, options(model_type, &keys, head_dim, &checkpoint)?);
     Ok(Gguf {
         checkpoint,
         config,
-        tokenizer: under("tokenizer."),
+        tokenizer,
     })
 }
 
-/// `blk.3.attn_q.weight` as `layers.3.self_attn.q_proj.weight`.
-fn translate(name: &str) -> String {
-    let rename = |part| {
-        MODULES
-            .iter()
-            .chain(&[("blk", "layers")])
-            .find(|(from, _)| *from == part)
-            .map_or(part, |(_, to)| *to)
+/// A tensor of a file of `len` bytes, whose data starts at `data`.
+fn entry(info: &TensorInfo, data: usize, len: usize) -> Result<Entry, String> {
+    let (name, shape) = (info.name.clone(), info.shape.clone());
+    let blocks = ggml::TYPES.iter().find(|kind| kind.id == info.type_id);
+    // With the values in a block, and its bytes. A type that is not known has no known size.
+    let (kind, values, bytes) = match (info.type_id, blocks) {
+        (0, _) => (Kind::Float(Dtype::F32), 1, 4),
+        (1, _) => (Kind::Float(Dtype::F16), 1, 2),
+        (30, _) => (Kind::Float(Dtype::Bf16), 1, 2),
+        (_, Some(kind)) => (Kind::Blocks(kind), kind.weights, kind.bytes),
+        (id, None) => (Kind::Other(format!("number {id}")), 1, 0),
     };
-    name.split('.').map(rename).collect::<Vec<_>>().join(".")
+    if shape.last().is_some_and(|row| row % values != 0) {
+        return Err(format!(
+            "the rows of {name} are not whole blocks of {values}"
+        ));
+    }
+    let count = shape
+        .iter()
+        .try_fold(1usize, |count, &size| count.checked_mul(size));
+    let start = data.saturating_add(info.offset);
+    let end = count.and_then(|count| start.checked_add((count / values).checked_mul(bytes)?));
+    let Some(end) = end.filter(|&end| end <= len) else {
+        return Err(format!(
+            "{name} does not fit in the file, which may be cut short"
+        ));
+    };
+    Ok(Entry {
+        name,
+        file: 0,
+        bytes: start..end,
+        shape,
+        kind,
+        interleaved: None,
+    })
+}
+
+/// The entry under its name, or one for each of its experts.
+fn unstacked(name: String, entry: Entry) -> Vec<(String, Entry)> {
+    let experts = match entry.shape[..] {
+        [experts @ 1..=MOST_EXPERTS, _, _] if name.contains('*') => experts,
+        _ => return vec![(name, entry)],
+    };
+    let size = entry.bytes.len() / experts;
+    let of_expert = |expert: usize| {
+        let start = entry.bytes.start + expert * size;
+        let own = Entry {
+            bytes: start..start + size,
+            shape: entry.shape[1..].to_vec(),
+            ..entry.clone()
+        };
+        (name.replace('*', &expert.to_string()), own)
+    };
+    (0..experts).map(of_expert).collect()
 }
 
 fn options(
-    architecture: &str,
+    mut model_type: &str,
     keys: &Config,
     head_dim: usize,
     checkpoint: &Checkpoint,
@@ -154,8 +196,31 @@ fn options(
     }
     keys.only("attention.value_length", head_dim)?;
     keys.only("rope.dimension_count", head_dim)?;
-    keys.only("expert_count", 0)?;
-    keys.only("expert_used_count", 0)?;
+    let experts = keys.or("expert_count", 0)?;
+    if experts > 0 {
+        options.insert("num_local_experts".to_owned(), json!(experts));
+        options.insert(
+            "num_experts_per_tok".to_owned(),
+            keys.need("expert_used_count")?,
+        );
+    }
+    if model_type == "qwen3_moe" {
+        options.insert(
+            "moe_intermediate_size".to_owned(),
+            keys.need("expert_feed_forward_length")?,
+        );
+        // llama.cpp always does this, and the file does not say.
+        options.insert("norm_topk_prob".to_owned(), json!(true));
+    } else if model_type == "llama" && experts > 0 {
+        model_type = "mixtral";
+        options.insert(
+            "rope_theta".to_owned(),
+            keys.or("rope.freq_base", json!(1e4))?,
+        );
+    } else {
+        keys.only("expert_count", 0)?;
+        keys.only("expert_used_count", 0)?;
+    }
     keys.only("attention.causal", true)?;
     keys.allow(&["rope.scaling.finetuned"]);
 
@@ -168,25 +233,22 @@ fn options(
         "original_max_position_embeddings": keys.or(original, Value::Null)?,
         "rope_type": keys.get::<String>("rope.scaling.type")?.filter(|kind| kind != "none"),
     });
-    if checkpoint.shape(ROPE_FACTORS).is_some() {
+    if checkpoint.find(ROPE_FACTORS).is_some() {
         keys.only("rope.scaling.type", "none")?;
-        let divisors: Vec<_> = checkpoint
-            .take(ROPE_FACTORS, &[head_dim / 2])?
-            .values()
-            .collect();
+        let divisors: Vec<_> = checkpoint.take(ROPE_FACTORS, &[head_dim / 2])?.values()?;
         rope = json!({"rope_type": "gguf", "divisors": divisors});
     }
     keys.refuse_unread()?;
 
-    let has = |name| checkpoint.shape(name).is_some();
+    let has = |name| checkpoint.find(name).is_some();
     let derived = [
-        ("model_type", json!(architecture)),
+        ("model_type", json!(model_type)),
         (
             "vocab_size",
             json!(
                 checkpoint
-                    .shape("embed_tokens.weight")
-                    .and_then(<[_]>::first)
+                    .find("embed_tokens.weight")
+                    .and_then(|table| table.shape().first())
             ),
         ),
         ("head_dim", json!(head_dim)),
@@ -200,23 +262,4 @@ fn options(
     ];
     options.extend(derived.map(|(option, value)| (option.to_owned(), value)));
     Ok(options)
-}
-
-fn to_json(value: &gguf_file::Value) -> Value {
-    use gguf_file::Value::*;
-    match value {
-        U8(number) => json!(number),
-        I8(number) => json!(number),
-        U16(number) => json!(number),
-        I16(number) => json!(number),
-        U32(number) => json!(number),
-        I32(number) => json!(number),
-        U64(number) => json!(number),
-        I64(number) => json!(number),
-        F32(number) => json!(number),
-        F64(number) => json!(number),
-        Bool(flag) => json!(flag),
-        String(text) => json!(text),
-        Array(items) => items.iter().map(to_json).collect(),
-    }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use candle_core::safetensors::SliceSafetensors;
 use ledger_kernels::Dtype;
 
-use super::{Checkpoint, Encoding, Entry, map, short_name};
+use super::{Checkpoint, Entry, Kind, map, release, short_name};
 use crate::config::Config;
 use crate::error::{At, EngineError, Result};
 
@@ -51,32 +51,30 @@ impl Checkpoint {
             let tensors = SliceSafetensors::new(&map)
                 .map_err(|error| format!("not a whole safetensors file: {error}"));
             for (name, view) in tensors.at(&path)?.tensors() {
-                let encoding = match format!("{:?}", view.dtype()).as_str() {
-                    "F32" => Encoding::Plain(Dtype::F32),
-                    "F16" => Encoding::Plain(Dtype::F16),
-                    "BF16" => Encoding::Plain(Dtype::Bf16),
-                    other => Encoding::Other(other.to_owned()),
+                let kind = match format!("{:?}", view.dtype()).as_str() {
+                    "F32" => Kind::Float(Dtype::F32),
+                    "F16" => Kind::Float(Dtype::F16),
+                    "BF16" => Kind::Float(Dtype::Bf16),
+                    other => Kind::Other(other.to_owned()),
                 };
                 let start = view.data().as_ptr().addr() - map.as_ptr().addr();
-                let (short, bytes) = (
-                    short_name(&name).to_owned(),
-                    start..start + view.data().len(),
-                );
+                let (short, bytes) = (short_name(&name), start..start + view.data().len());
                 let entry = Entry {
                     name,
                     file,
                     bytes,
                     shape: view.shape().to_vec(),
-                    encoding,
+                    kind,
                     interleaved: None,
                 };
-                if let Some(twin) = checkpoint.entries.insert(short, entry) {
+                if let Some(duplicate) = checkpoint.entries.insert(short, entry) {
                     return Err(EngineError::file(
                         &path,
-                        format!("{} is stored twice", twin.name),
+                        format!("{} is stored twice", duplicate.name),
                     ));
                 }
             }
+            release(&map, &(0..map.len()));
             checkpoint.files.push((path, map));
         }
         Ok(checkpoint)

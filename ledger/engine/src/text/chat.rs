@@ -84,6 +84,13 @@ impl Templates {
         environment.set_fuel(Some(FUEL));
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_test("iterable", |value: &minijinja::Value| {
+            !value.is_none() && value.try_iter().is_ok()
+        });
+        environment.set_formatter(|out, state, value| match as_float(value) {
+            Some(number) => Ok(out.write_str(&python_float(number))?),
+            None => minijinja::escape_formatter(out, state, value),
+        });
         environment.add_filter("tojson", to_json);
         environment.add_function("raise_exception", |message: String| {
             Err::<String, _>(invalid(message))
@@ -107,6 +114,11 @@ impl Templates {
         }
         Ok(environment)
     }
+}
+
+fn as_float(value: &minijinja::Value) -> Option<f64> {
+    let is_float = value.is_number() && !value.is_integer();
+    is_float.then(|| f64::try_from(value.clone()).ok())?
 }
 
 fn invalid(cause: impl ToString) -> Error {
@@ -244,6 +256,14 @@ mod tests {
     fn blocks_leave_no_blank_lines_and_python_methods_work() {
         let source = "  {% generation %}\n{{ tools.strip().split('/')[::-1] | join('+') }}\n  {% endgeneration %}\n.";
         assert_eq!(render(source, json!(" a/b ")).unwrap(), "b+a\n.");
+    }
+
+    #[test]
+    fn none_and_floats_behave_as_in_jinja() {
+        let source =
+            "{{ 'yes' if tools is iterable else 'no' }} {{ 1e-5 }} {{ 1e16 }} {{ 2.0 }} {{ 3 }}";
+        assert_eq!(render(source, Value::Null).unwrap(), "no 1e-05 1e+16 2.0 3");
+        assert!(render(source, json!([])).unwrap().starts_with("yes"));
     }
 
     #[test]

@@ -33,7 +33,68 @@ fn fault(model: &Path, adapter: Option<&Path>) -> Option<String> {
 #[test]
 fn what_would_change_the_result_is_refused_by_name() {
     let cases = [
-        ("llama", json!({"model_type": "gemma3"}), "gemma3"),
+        (
+            "llama",
+            json!({"model_type": "mamba"}),
+            "\"mamba\" (not one of",
+        ),
+        (
+            "llama",
+            json!({"model_type": "deepseek_v4"}),
+            "it needs four residual streams",
+        ),
+        ("llama", json!({"is_causal": false}), "is_causal = false"),
+        (
+            "llama",
+            json!({"num_hidden_layers": 2_000_000}),
+            "at most 1024",
+        ),
+        ("qwen3_5", json!({"hidden_act": "gelu"}), "hidden_act"),
+        (
+            "qwen3_5",
+            json!({"output_gate_type": "sigmoid"}),
+            "output_gate_type",
+        ),
+        (
+            "../models/gemma2",
+            json!({"use_bidirectional_attention": true}),
+            "use_bidirectional_attention",
+        ),
+        (
+            "../models/gemma3_text",
+            json!({"attn_logit_softcapping": 50.0}),
+            "attn_logit_softcapping",
+        ),
+        (
+            "../models/mixtral",
+            json!({"num_experts_per_tok": 4}),
+            "there are 3 experts",
+        ),
+        (
+            "../models/mixtral",
+            json!({"num_local_experts": 2}),
+            "the model needs [2, 16]",
+        ),
+        (
+            "../models/deepseek_v3",
+            json!({"n_group": 4}),
+            "equal groups",
+        ),
+        (
+            "../models/deepseek_v3",
+            json!({"scoring_func": "softmax"}),
+            "scoring_func",
+        ),
+        (
+            "../models/awq",
+            json!({"quantization_config": null}),
+            "no tensor is named layers.0.self_attn.q_proj.weight",
+        ),
+        (
+            "../models/fp8_channel",
+            json!({"quantization_config": null}),
+            "the type F8_E4M3",
+        ),
         (
             "llama",
             json!({"architectures": ["LlamaForSequenceClassification"]}),
@@ -41,8 +102,8 @@ fn what_would_change_the_result_is_refused_by_name() {
         ),
         (
             "llama",
-            json!({"quantization_config": {"quant_method": "awq"}}),
-            "quantization_config",
+            json!({"quantization_config": {"quant_method": "bitsandbytes"}}),
+            "quant_method = \"bitsandbytes\" (not one of",
         ),
         ("llama", json!({"hidden_act": "relu2"}), "relu2"),
         (
@@ -116,6 +177,131 @@ fn what_would_change_the_result_is_refused_by_name() {
             "{options}: {fault:?}"
         );
     }
+}
+
+#[test]
+fn an_unknown_or_wrong_quantisation_option_is_refused_by_its_full_name() {
+    let cases = [
+        (
+            "awq",
+            "/version",
+            json!("gemv"),
+            "quantization_config.version = \"gemv\"",
+        ),
+        (
+            "awq",
+            "/group_size",
+            json!(32),
+            "qzeros has the shape [2, 4], but the model needs [1, 4]",
+        ),
+        ("awq", "/group_size", json!(4), "in groups of 4"),
+        ("gptq", "/bits", json!(3), "quantization_config.bits = 3"),
+        ("gptq", "/checkpoint_format", json!("marlin"), "marlin"),
+        (
+            "gptq",
+            "/dynamic",
+            json!({"+:.*mlp.*": {"bits": 8}}),
+            "quantization_config.dynamic",
+        ),
+        ("fp8_block", "/fmt", json!("e5m2"), "e5m2"),
+        (
+            "fp8_block",
+            "/weight_block_size",
+            json!([0, 24]),
+            "weight_block_size",
+        ),
+        (
+            "fp8_block",
+            "/shuffle",
+            json!(true),
+            "quantization_config.shuffle = true",
+        ),
+        (
+            "nvfp4",
+            "/transform_config",
+            json!({"config_groups": {"u": {}}}),
+            "transform_config",
+        ),
+        (
+            "nvfp4",
+            "/kv_cache_scheme",
+            json!({"num_bits": 8}),
+            "kv_cache_scheme",
+        ),
+        (
+            "nvfp4",
+            "/sparsity_config",
+            json!({"format": "sparse-24-bitmask"}),
+            "sparsity_config.format",
+        ),
+        (
+            "nvfp4",
+            "/config_groups/group_0/weights/twist",
+            json!(2),
+            "group_0.weights.twist = 2",
+        ),
+        (
+            "int4_symmetric",
+            "/config_groups/group_0/weights/symmetric",
+            json!(false),
+            "weight_zero_point",
+        ),
+        (
+            "int4_zero_points",
+            "/config_groups/group_0/weights/symmetric",
+            json!(true),
+            "zero points",
+        ),
+        (
+            "mxfp4_quark",
+            "/global_quant_config/weight/dtype",
+            json!("mx"),
+            "weight.dtype = \"mx\"",
+        ),
+        (
+            "mxfp4_quark",
+            "/algo_config",
+            json!([{"name": "rotation"}]),
+            "algo_config",
+        ),
+    ];
+    for (name, pointer, value, words) in cases {
+        let name = format!("../models/{name}");
+        let mut options =
+            read_json(&fixture(&name).join("config.json"))["quantization_config"].take();
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
+        options.pointer_mut(parent).unwrap()[key] = value;
+        let folder = altered(
+            &name,
+            "config.json",
+            &json!({"quantization_config": options}),
+        );
+        let fault = fault(folder.path(), None);
+        assert!(
+            fault.as_ref().is_some_and(|fault| fault.contains(words)),
+            "{pointer}: {fault:?}"
+        );
+    }
+}
+
+#[test]
+fn a_damaged_gguf_file_is_an_error_and_never_a_panic() {
+    let (folder, whole) = (
+        tempfile::tempdir().unwrap(),
+        fs::read(fixture("../models/qwen3moe.gguf")).unwrap(),
+    );
+    let path = folder.path().join("model.gguf");
+    fs::write(&path, &whole[..whole.len() - 40]).unwrap();
+    assert!(fault(&path, None).unwrap().contains("may be cut short"));
+    let mut refused = 0;
+    // The header ends before this.
+    for place in (0..1500).step_by(3) {
+        let mut bytes = whole.clone();
+        bytes[place] ^= [0xff, 1, 0x10, 2][place % 4];
+        fs::write(&path, bytes).unwrap();
+        refused += usize::from(fault(&path, None).is_some());
+    }
+    assert!(refused > 400, "{refused}");
 }
 
 #[test]

@@ -19,12 +19,32 @@ const MODELS: [&str; 7] = [
     "qwen3_5_lora",
 ];
 
-fn load(name: &str, backend: impl Backend + 'static, rounding: Option<Dtype>) -> Box<dyn Engine> {
+/// The fixtures of both folders, each with its logprobs by transformers in float64.
+fn references() -> Vec<(String, Vec<f64>)> {
+    let mut all = Vec::new();
+    for folder in ["../tiny", "../models"] {
+        let reference = read_json(&fixture(folder).join("reference.json"));
+        for (name, values) in reference.as_object().unwrap() {
+            all.push((
+                format!("{folder}/{name}"),
+                serde_json::from_value(values.clone()).unwrap(),
+            ));
+        }
+    }
+    assert_eq!(all.len(), 33);
+    all
+}
+
+fn open(name: &str) -> Package {
     let package = match name.strip_suffix("_lora") {
         Some(base) => Package::open(&fixture(base), Some(&fixture(name))),
         None => Package::open(&fixture(name), None),
     };
-    package.unwrap().load(backend, rounding, &Silent).unwrap()
+    package.unwrap()
+}
+
+fn load(name: &str, backend: impl Backend + 'static, rounding: Option<Dtype>) -> Box<dyn Engine> {
+    open(name).load(backend, rounding, &Silent).unwrap()
 }
 
 fn scoring(prompt: Vec<u32>, tokens: Vec<u32>, chosen_by: Option<Sampler>) -> Job {
@@ -96,18 +116,18 @@ fn bits(outputs: &[Output]) -> Vec<String> {
 
 #[test]
 fn every_architecture_agrees_with_transformers_in_float64() {
-    let reference = read_json(&fixture("reference.json"));
-    for name in MODELS {
+    for (name, theirs) in references() {
+        let name = &name;
         let ours = logprobs(run(
             &*load(name, Cpu::new(1), None),
             &inputs(),
             Batching::CPU,
         ));
-        let theirs = reference[name].as_array().unwrap();
+
         assert_eq!(ours.len(), theirs.len());
         for (ours, theirs) in ours.iter().zip(theirs) {
             assert!(
-                (ours - theirs.as_f64().unwrap()).abs() < 1e-4,
+                (ours - theirs).abs() < 1e-4,
                 "{name}: {ours} against {theirs}"
             );
         }
@@ -121,9 +141,10 @@ fn threads_batches_order_and_instruction_sets_change_no_bit() {
             sequences,
             rows,
             logit_rows,
+            ..Batching::CPU
         });
     let reversed: Vec<_> = inputs().into_iter().rev().collect();
-    for name in MODELS {
+    for (name, _) in &references() {
         let expected = bits(&run(&*load(name, Scalar, None), &inputs(), Batching::CPU));
         for ((isa, threads), batching) in Isa::available()
             .into_iter()
@@ -162,7 +183,7 @@ fn decoding_gives_the_bits_of_scoring_and_only_allowed_tokens() {
             ..random
         },
     ];
-    for name in MODELS {
+    for (name, _) in &references() {
         let engine = load(name, Cpu::new(2), None);
         let generating = |(job, sampler)| Job {
             task: Task::Generate {
@@ -174,7 +195,14 @@ fn decoding_gives_the_bits_of_scoring_and_only_allowed_tokens() {
             ..job
         };
         let jobs: Vec<_> = inputs().into_iter().zip(samplers).map(generating).collect();
-        let generated = run(&*engine, &jobs, Batching::CPU);
+        let generated = run(
+            &*engine,
+            &jobs,
+            Batching {
+                threads: 3,
+                ..Batching::CPU
+            },
+        );
         let alone = run(
             &*engine,
             &jobs,
@@ -195,6 +223,74 @@ fn decoding_gives_the_bits_of_scoring_and_only_allowed_tokens() {
             scored.iter().all(|output| output.shortfalls == [0.0; 12]),
             "{name}"
         );
+    }
+}
+
+#[test]
+fn one_layer_at_a_time_gives_the_same_bits() {
+    let mut jobs = inputs();
+    let (sampler, noise) = (Sampler::default(), Noise::new(0, "row", 0));
+    let task = Task::Generate {
+        sampler,
+        noise,
+        max_tokens: 4,
+        stop: Vec::new(),
+    };
+    jobs.insert(
+        1,
+        Job {
+            task,
+            ..jobs[2].clone()
+        },
+    );
+    let settings = [
+        (100, 3, 40, usize::MAX),
+        (32, 1, 384, 0),
+        (267, 24, 17, 20_000),
+    ];
+    for (index, (name, _)) in references().iter().enumerate() {
+        let (head_outputs, sequences, rows, sequence_bytes) = settings[index % 3];
+        let rounding = [None, Some(Dtype::Bf16)][index % 2];
+        let batching = Batching {
+            sequences,
+            rows,
+            logit_rows: 10,
+            sequence_bytes,
+            threads: 1,
+        };
+        let streamed = open(name).stream(Cpu::new(2), rounding, head_outputs);
+        let resident = load(name, Cpu::new(1), rounding);
+        assert_eq!(
+            bits(&run(&*streamed, &jobs, batching)),
+            bits(&run(&*resident, &jobs, Batching::CPU)),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn sequences_start_only_as_memory_allows() {
+    struct Steps(Vec<usize>);
+    impl Listener for Steps {
+        fn advanced(&mut self, cost: usize) -> ControlFlow<()> {
+            self.0.push(cost);
+            ControlFlow::Continue(())
+        }
+        fn finished(&mut self, _: usize, _: Output) {}
+    }
+    let (package, job) = (open("llama"), scoring(vec![1], vec![2], None));
+    let (jobs, footprint) = ([&job; 6], package.footprint(None).unwrap());
+    let least = (1..)
+        .map(|step| step << 12)
+        .find(|&room| footprint.resident(&jobs, Batching::CPU, room, 1).is_some());
+    let plan = footprint
+        .plan(&jobs, Batching::CPU, least.unwrap())
+        .unwrap();
+    let engine = package.load(Cpu::new(1), None, &Silent).unwrap();
+    for (batching, expected) in [(Batching::CPU, vec![6]), (plan.batching, vec![1; 6])] {
+        let mut steps = Steps(Vec::new());
+        engine.run(&jobs, batching, &mut steps).unwrap();
+        assert_eq!(steps.0, expected);
     }
 }
 

@@ -6,7 +6,7 @@ use super::memory::{Patchwork, Tensor};
 use super::simd::{Simd, dispatch};
 use super::tile::{self, F32, PANEL, Panels, Row, TILE_ROWS};
 use super::{Cpu, with_scratch};
-use crate::math::exp;
+use crate::math::{cap, exp};
 use crate::rows::{self, BLOCK, Mass};
 use crate::{Attention, Shaped, Span};
 
@@ -68,6 +68,7 @@ impl Head {
 /// Some of the queries that share a key head, counted token by token and then head by head.
 struct Task<'a> {
     shape: &'a Attention,
+    sinks: Option<&'a Tensor>,
     head: &'a Head,
     kv_head: usize,
     first_row: usize,
@@ -107,6 +108,7 @@ pub fn attend(
     cpu: &Cpu,
     shape: &Attention,
     [q, k, v]: [&Tensor; 3],
+    sinks: Option<&Tensor>,
     spans: &mut [Span<'_, Cache>],
 ) -> Tensor {
     let dim = shape.head_dim;
@@ -128,7 +130,7 @@ pub fn attend(
         }
         first_row += span.rows;
     }
-    cpu.pool.each(writes, |(head, column, rows, position)| {
+    let write = |(head, column, rows, position): (&mut Head, usize, Range<usize>, usize)| {
         for (row, position) in rows.zip(position..) {
             head.write(
                 position,
@@ -136,7 +138,12 @@ pub fn attend(
                 &v.row(row)[column..][..dim],
             );
         }
-    });
+    };
+    if k.values.len() < super::TASK_VALUES {
+        writes.into_iter().for_each(write);
+    } else {
+        cpu.pool.each(writes, write);
+    }
 
     let mut tasks = Vec::new();
     let mut first_row = 0;
@@ -148,6 +155,7 @@ pub fn attend(
                 let queries = first..count.min(first + TASK_QUERIES);
                 tasks.push(Task {
                     shape,
+                    sinks,
                     head,
                     kv_head,
                     first_row,
@@ -179,6 +187,7 @@ fn run<S: Simd>(task: &Task<'_>, q: &Tensor, out: &Patchwork<'_>, scratch: &mut 
         let (row, column) = task.place(query);
         queries[query - first][..dim].copy_from_slice(&q.row(row)[column..][..dim]);
         totals[query - first][..dim].fill(0.0);
+        masses[query - first] = Mass::of_sink(task.sinks.map(|sinks| sinks.values[column / dim]));
     }
 
     let height = if task.head.has_non_finite {
@@ -222,11 +231,7 @@ fn run<S: Simd>(task: &Task<'_>, q: &Tensor, out: &Patchwork<'_>, scratch: &mut 
                 let seen = task.slots_seen(query..query + 1, block);
                 if !seen.is_empty() {
                     let seen = seen.start - padded.start..seen.end - padded.start;
-                    *mass = Some(weigh::<S>(
-                        &mut weights[padded.clone()],
-                        seen,
-                        task.shape.scale,
-                    ));
+                    *mass = Some(weigh::<S>(&mut weights[padded.clone()], seen, task.shape));
                 }
             }
 
@@ -262,7 +267,14 @@ fn run<S: Simd>(task: &Task<'_>, q: &Tensor, out: &Patchwork<'_>, scratch: &mut 
 
 /// Turns whole panels of products into weights, which are zero outside `seen`.
 #[inline(always)]
-fn weigh<S: Simd>(products: &mut [f32], seen: Range<usize>, scale: f32) -> Mass {
+fn weigh<S: Simd>(products: &mut [f32], seen: Range<usize>, shape: &Attention) -> Mass {
+    let mut scale = shape.scale;
+    if let Some(limit) = shape.cap {
+        for product in products.iter_mut() {
+            *product = cap::<S>(*product * scale, limit);
+        }
+        scale = 1.0;
+    }
     let (start, len) = (seen.start as u32, seen.len() as u32);
     for (slot, product) in products.iter_mut().enumerate() {
         *product = if (slot as u32).wrapping_sub(start) < len {

@@ -18,6 +18,20 @@ pub fn exp<S: Simd>(x: &mut [f32]) {
     }
 }
 
+#[inline(always)]
+pub fn cap<S: Simd>(x: &mut [f32], limit: f32) {
+    for x in x {
+        *x = math::cap::<S>(*x, limit);
+    }
+}
+
+#[inline(always)]
+pub fn clamped_gate<S: Simd>(x: &mut [f32], gate: &[f32], alpha: f32, limit: f32) {
+    for (x, &gate) in x.iter_mut().zip(gate) {
+        *x = math::clamped_gate::<S>(*x, gate, alpha, limit);
+    }
+}
+
 /// `x ← x f(gate)`, or `x ← f(x)` with no gate.
 #[inline(always)]
 pub fn activate<S: Simd>(x: &mut [f32], gate: Option<&[f32]>, f: Activation) {
@@ -68,9 +82,9 @@ pub fn norm<S: Simd>(
 }
 
 #[inline(always)]
-pub fn rotate<S: Simd>(row: &mut [f32], head_dim: usize, turns: &[f32]) {
+pub fn rotate<S: Simd>(row: &mut [f32], head_dim: usize, cos_sin: &[f32]) {
     for head in row.chunks_mut(head_dim) {
-        rows::rotate::<S>(head, turns);
+        rows::rotate::<S>(head, cos_sin);
     }
 }
 

@@ -93,12 +93,23 @@ struct Stock {
 #[derive(Clone)]
 pub struct Heap(Arc<Mutex<Stock>>);
 
-impl Heap {
-    pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Stock {
+impl Stock {
+    fn new() -> Self {
+        Self {
             fresh: Aligned::region(REGION),
             spares: std::array::from_fn(|_| Vec::new()),
-        })))
+        }
+    }
+}
+
+impl Heap {
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(Stock::new())))
+    }
+
+    /// Lets go of every region. Each returns to the system once none of its buffers is in use.
+    pub fn trim(&self) {
+        *self.stock() = Stock::new();
     }
 
     fn stock(&self) -> MutexGuard<'_, Stock> {

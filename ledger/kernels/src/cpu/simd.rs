@@ -5,6 +5,9 @@
 use crate::half::{widen_bf16, widen_f16};
 use crate::math::{Fma, Software};
 
+/// The bits of an `f16` that an FP8 code fills, once it is sign-extended and shifted up by 7.
+pub const E4M3_IN_F16: u16 = 0xbf80;
+
 /// An instruction set. None changes a bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
@@ -59,6 +62,11 @@ impl Detected {
         Self(Isa::available()[0])
     }
 
+    /// Whether its [`Simd::IS_NATIVE`] holds.
+    pub fn has_vectors(self) -> bool {
+        self.0 != Isa::Portable
+    }
+
     pub fn isa(self) -> Isa {
         self.0
     }
@@ -97,6 +105,10 @@ pub fn once<R, F: FnOnce() -> R>(closure: F) -> F {
 /// Vectors of `f32`. The unsafe methods need valid pointers, aligned for `f32`, to as many values as they move.
 pub trait Simd: Fma {
     type Vector: Copy;
+    /// A 32-bit integer for each value of a vector.
+    type Words: Copy;
+    /// Whether the processor itself has these operations.
+    const IS_NATIVE: bool = true;
     /// Values in a vector.
     const WIDTH: usize;
     /// The most rows whose sums fit in registers, at two vectors a row.
@@ -110,14 +122,39 @@ pub trait Simd: Fma {
     unsafe fn load_f16(from: *const u16) -> Self::Vector;
     /// The low halves of `WIDTH` words as `bfloat16`, then their high halves.
     unsafe fn load_bf16(from: *const u32) -> [Self::Vector; 2];
+    fn mul(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn div(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn splat_word(word: u32) -> Self::Words;
+    fn shift_left(words: Self::Words, by: usize) -> Self::Words;
+    fn shift_right(words: Self::Words, by: usize) -> Self::Words;
+    fn and(words: Self::Words, mask: u32) -> Self::Words;
+    fn or(a: Self::Words, b: Self::Words) -> Self::Words;
+    fn at_least(words: Self::Words, least: u32) -> Self::Words;
+    /// The values of signed integers.
+    fn to_float(words: Self::Words) -> Self::Vector;
+    fn from_bits(words: Self::Words) -> Self::Vector;
+    /// The value of the four bits from bit `4 * index` of each word.
+    fn nibble(words: Self::Words, index: usize) -> Self::Vector;
+    /// The entry of `table` that those four bits name.
+    fn look_up(table: &[i8; 16], words: Self::Words, index: usize) -> Self::Vector;
+    unsafe fn load_words(from: *const u8) -> Self::Words;
+    unsafe fn load_u8(from: *const u8) -> Self::Words;
+    unsafe fn load_i8(from: *const u8) -> Self::Words;
+    unsafe fn load_u16(from: *const u8) -> Self::Words;
+    /// FP8 codes, each read as the upper bits of an `f16`.
+    unsafe fn load_e4m3(from: *const u8) -> Self::Vector;
     /// A hint, for which any address will do.
     fn prefetch(_address: *const f32) {}
+    /// The same, for what is needed thousands of cycles from now.
+    fn prefetch_far(_address: *const u8) {}
 }
 
 pub type Portable = Software;
 
 impl Simd for Portable {
     type Vector = [f32; 4];
+    type Words = [u32; 4];
+    const IS_NATIVE: bool = false;
     const WIDTH: usize = 4;
     const ROWS: usize = 2;
 
@@ -134,6 +171,100 @@ impl Simd for Portable {
     #[inline(always)]
     fn mul_add(a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] {
         std::array::from_fn(|lane| Self::fma(a[lane], b[lane], c[lane]))
+    }
+
+    #[inline(always)]
+    fn mul(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        std::array::from_fn(|lane| a[lane] * b[lane])
+    }
+
+    #[inline(always)]
+    fn div(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        std::array::from_fn(|lane| a[lane] / b[lane])
+    }
+
+    #[inline(always)]
+    fn splat_word(word: u32) -> Self::Words {
+        [word; 4]
+    }
+
+    #[inline(always)]
+    fn shift_left(words: Self::Words, by: usize) -> Self::Words {
+        words.map(|word| word << by)
+    }
+
+    #[inline(always)]
+    fn shift_right(words: Self::Words, by: usize) -> Self::Words {
+        words.map(|word| word >> by)
+    }
+
+    #[inline(always)]
+    fn and(words: Self::Words, mask: u32) -> Self::Words {
+        words.map(|word| word & mask)
+    }
+
+    #[inline(always)]
+    fn or(a: Self::Words, b: Self::Words) -> Self::Words {
+        std::array::from_fn(|lane| a[lane] | b[lane])
+    }
+
+    #[inline(always)]
+    fn at_least(words: Self::Words, least: u32) -> Self::Words {
+        words.map(|word| word.max(least))
+    }
+
+    #[inline(always)]
+    fn to_float(words: Self::Words) -> Self::Vector {
+        words.map(|word| word as i32 as f32)
+    }
+
+    #[inline(always)]
+    fn from_bits(words: Self::Words) -> Self::Vector {
+        words.map(f32::from_bits)
+    }
+
+    #[inline(always)]
+    fn nibble(words: Self::Words, index: usize) -> Self::Vector {
+        words.map(|word| (word >> (4 * index) & 15) as f32)
+    }
+
+    #[inline(always)]
+    fn look_up(table: &[i8; 16], words: Self::Words, index: usize) -> Self::Vector {
+        words.map(|word| table[word as usize >> (4 * index) & 15].into())
+    }
+
+    #[inline(always)]
+    unsafe fn load_words(from: *const u8) -> Self::Words {
+        // SAFETY: the caller's promise.
+        unsafe { from.cast::<[u32; 4]>().read() }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u8(from: *const u8) -> Self::Words {
+        // SAFETY: the caller's promise.
+        unsafe { from.cast::<[u8; 4]>().read().map(u32::from) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_i8(from: *const u8) -> Self::Words {
+        // SAFETY: the caller's promise.
+        unsafe { from.cast::<[i8; 4]>().read().map(|byte| byte as u32) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_u16(from: *const u8) -> Self::Words {
+        // SAFETY: the caller's promise.
+        unsafe { from.cast::<[u16; 4]>().read().map(u32::from) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_e4m3(from: *const u8) -> Self::Vector {
+        // SAFETY: the caller's promise.
+        unsafe {
+            from.cast::<[i8; 4]>()
+                .read()
+                .map(|code| widen_f16((code as u16) << 7 & E4M3_IN_F16))
+        }
     }
 
     #[inline(always)]

@@ -6,9 +6,8 @@ use std::ops::Range;
 
 use super::simd::Simd;
 use crate::rows::BLOCK;
+pub use crate::weights::panels::PANEL;
 
-/// Outputs in a panel.
-pub const PANEL: usize = 32;
 /// From one row of a tile to the next. The extra cache line keeps the rows in different cache sets.
 pub const STRIDE: usize = BLOCK + 16;
 /// Every instruction set's `ROWS` divides this.

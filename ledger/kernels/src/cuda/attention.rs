@@ -52,6 +52,7 @@ pub(super) fn attend(
     cuda: &Cuda,
     shape: &Attention,
     [q, k, v]: [&Tensor; 3],
+    sinks: Option<&Tensor>,
     spans: &mut [Span<'_, Cache>],
 ) -> Result<Tensor> {
     let &Attention {
@@ -60,7 +61,11 @@ pub(super) fn attend(
         head_dim,
         scale,
         window,
+        cap,
     } = shape;
+    // The kernels take 0 for no cap.
+    let cap = cap.unwrap_or(0.0);
+    assert!(sinks.is_none_or(|sinks| sinks.shape() == [1, heads]));
     let (device, group) = (&cuda.device, heads / kv_heads);
     assert_eq!((q.columns, group * kv_heads), (heads * head_dim, heads));
     assert_eq!([k.shape(), v.shape()], [[q.rows(), kv_heads * head_dim]; 2]);
@@ -99,7 +104,9 @@ pub(super) fn attend(
         );
         device.launch(
             launch,
-            &[&out, q, &table, &heads, &head_dim, &window, &scale],
+            &[
+                &out, q, &sinks, &table, &heads, &head_dim, &window, &scale, &cap,
+            ],
         )?;
     }
     // One row has too few queries to fill a GPU, so its blocks of keys are taken apart, and merged in turn afterwards.
@@ -123,13 +130,15 @@ pub(super) fn attend(
         device.launch(
             launch,
             &[
-                &partial, &masses, q, &table, &heads, &head_dim, &window, &scale, &parts,
+                &partial, &masses, q, &table, &heads, &head_dim, &window, &scale, &cap, &parts,
             ],
         )?;
         let launch = Launch::blocks("merge_parts", [single.len(), heads, 1]);
         device.launch(
             launch,
-            &[&out, &partial, &masses, &table, &head_dim, &window, &parts],
+            &[
+                &out, &partial, &masses, &sinks, &table, &head_dim, &window, &parts,
+            ],
         )?;
     }
     Ok(out)

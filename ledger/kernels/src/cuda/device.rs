@@ -44,8 +44,9 @@ impl fmt::Display for CudaVersion {
     }
 }
 
-/// The first visible GPU, with the kernels loaded.
+/// A GPU, with the kernels loaded.
 pub(super) struct Device {
+    pub ordinal: usize,
     pub name: String,
     pub uuid: [std::ffi::c_char; 16],
     pub cuda_version: CudaVersion,
@@ -64,7 +65,7 @@ fn start_driver() -> Result<CudaVersion, CudaError> {
     // SAFETY: both take plain values, and every driver has them. The version may be asked before `cuInit`.
     let (asked, started) = unsafe { (sys::cuDriverGetVersion(&mut version.0), sys::cuInit(0)) };
     match started {
-        CUresult::CUDA_ERROR_STUB_LIBRARY => return Err(CudaError::NoDriver),
+        CUresult::CUDA_ERROR_STUB_LIBRARY => return Err(CudaError::Stub),
         CUresult::CUDA_ERROR_NO_DEVICE => return Err(CudaError::NoDevice),
         _ => started
             .result()
@@ -103,9 +104,13 @@ fn load_kernels(
 }
 
 impl Device {
-    pub fn open() -> Result<Self, CudaError> {
+    pub fn open(rank: usize) -> Result<Self, CudaError> {
         let cuda_version = start_driver()?;
-        let context = CudaContext::new(0).map_err(failed_to("open the GPU"))?;
+        let visible = CudaContext::device_count().map_err(failed_to("count the GPUs"))?;
+        let ordinal = rank
+            .checked_rem(visible as usize)
+            .ok_or(CudaError::NoDevice)?;
+        let context = CudaContext::new(ordinal).map_err(failed_to("open the GPU"))?;
         let describe = || {
             let multiprocessors = context
                 .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
@@ -133,6 +138,7 @@ impl Device {
         let kernels = load_kernels(&context).map_err(failed_to("load the kernels"))?;
         let (stream, times) = (context.default_stream(), Times::if_asked_for());
         Ok(Self {
+            ordinal,
             name,
             uuid,
             cuda_version,
@@ -143,16 +149,20 @@ impl Device {
         })
     }
 
+    /// The bytes of its memory.
+    pub fn free_and_total(&self) -> Result<(usize, usize), CudaError> {
+        self.stream
+            .context()
+            .mem_get_info()
+            .map_err(failed_to("measure its memory"))
+    }
+
     /// Memory for `count` values, which something must write before they are read.
     pub fn allocate<T: DeviceRepr>(&self, count: usize) -> Result<Buffer<T>> {
         // SAFETY: only plain numbers are kept on the GPU, for which any bits are valid.
         match unsafe { self.stream.alloc(count) } {
             Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
-                let (free, total) = self
-                    .stream
-                    .context()
-                    .mem_get_info()
-                    .map_err(failed_to("measure its memory"))?;
+                let (free, total) = self.free_and_total()?;
                 let wanted = count * size_of::<T>();
                 Err(CudaError::OutOfMemory {
                     device: self.name.clone(),

@@ -8,9 +8,14 @@ use crate::conformance::Mismatch;
 /// Why a GPU cannot be opened, or cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum CudaError {
-    /// The driver's library is not installed, or only the toolkit's stub of it is.
+    /// The driver's library is not installed.
     #[error("no NVIDIA driver was found: libcuda is not on the library path")]
     NoDriver,
+    /// The toolkit's stub was loaded, and it may hide a real driver.
+    #[error(
+        "the libcuda.so on the library path is the CUDA toolkit's stub, which hides any real driver; take its stubs folder out of LD_LIBRARY_PATH"
+    )]
+    Stub,
     /// The driver sees no GPU.
     #[error("the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")]
     NoDevice,
@@ -81,7 +86,10 @@ impl CudaError {
 
 impl From<CudaError> for BackendError {
     fn from(error: CudaError) -> Self {
-        Self::Device(error.to_string())
+        match error {
+            CudaError::OutOfMemory { .. } => Self::OutOfMemory(error.to_string()),
+            _ => Self::Device(error.to_string()),
+        }
     }
 }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use ledger_engine::kernels::{ARITHMETIC, Dtype};
-use ledger_engine::{EngineError, Finish, Listener, Others, Output, Task};
+use ledger_engine::kernels::{ARITHMETIC, BackendError, Dtype};
+use ledger_engine::{EngineError, Finish, Job, Listener, Others, Output, Task};
 use ledger_schemas::{
-    Alternatives, AlternativesKind, Digest, Finding, Meaning, Outcome, Progress, Run, Score,
-    Sequence, Status, Unit,
+    Alternatives, AlternativesKind, Digest, FactKey, Finding, Group, Meaning, Outcome, Progress,
+    Run, Score, Sequence, Status, Unit,
 };
 
-use super::device::{self, Device, Loaded};
+use super::device::{self, Device, Loaded, Loader};
 use super::interruption::Watch;
 use super::journal::Journal;
 use super::model::Model;
@@ -31,7 +31,7 @@ pub struct Work<'a> {
     /// Set if a signal left jobs undone.
     signal: Option<i32>,
     devices: BTreeSet<String>,
-    unit: Option<String>,
+    unit: Option<device::Unit>,
     resumed: usize,
     tokens: usize,
     time: Duration,
@@ -48,6 +48,11 @@ pub fn digest(items: &[Item]) -> Digest {
 /// The item's row with its values.
 pub fn fill(Item { job, row }: Item, output: &Output) -> Sequence {
     let has_others = output.others.iter().any(|position| !position.is_empty());
+    let others = output
+        .others
+        .iter()
+        .map(|position| position.iter().copied());
+    let logprobs = output.logprobs.iter().map(|&logprob| Score::from(logprob));
     let finish_reason = match (&job.task, output.finish) {
         (Task::Score { .. }, _) => row.finish_reason.as_deref(),
         (_, Finish::Length) => Some("length"),
@@ -58,21 +63,8 @@ pub fn fill(Item { job, row }: Item, output: &Output) -> Sequence {
         finish_reason: finish_reason.map(str::to_owned),
         prompt_token_ids: Some(job.prompt),
         token_ids: Some(output.tokens.clone()),
-        logprobs: Some(
-            output
-                .logprobs
-                .iter()
-                .map(|&logprob| Score::from(logprob))
-                .collect(),
-        ),
-        top_logprobs: has_others.then(|| {
-            Alternatives::from_ids(
-                output
-                    .others
-                    .iter()
-                    .map(|position| position.iter().copied()),
-            )
-        }),
+        logprobs: Some(logprobs.collect()),
+        top_logprobs: has_others.then(|| Alternatives::from_ids(others)),
         alternatives: (has_others && matches!(job.others, Others::Named(_)))
             .then_some(AlternativesKind::Named),
         meaning: Some(Meaning::Raw),
@@ -113,27 +105,41 @@ impl<'a> Work<'a> {
         if self.is_interrupted() {
             return Ok(outputs);
         }
-        self.warn_of_length(model, items, rounding)?;
-        let loaded = device::load(&model.package, self.compute, rounding, self.progress)?;
+        let jobs: Vec<&Job> = items.iter().map(|item| &item.job).collect();
+        if rounding.is_none() {
+            self.warn(model, &jobs);
+        }
+        let loader = Loader {
+            package: &model.package,
+            jobs: &jobs,
+            compute: self.compute,
+            rounding,
+            progress: self.progress,
+        };
+        let mut loaded = loader.load()?;
         let mut journal = self.resume(model, items, rounding, &mut outputs);
         let task = match (rounding, items.first().map(|item| &item.job.task)) {
             (Some(_), _) => "calibrating",
             (_, Some(Task::Generate { .. })) => "generating",
             _ => "scoring",
         };
-        match self.run(task, loaded, items, &mut outputs, &mut journal) {
-            // A GPU can also run out of memory halfway, and the CPU gives the same bits.
-            Err(EngineError::Backend(error)) if self.compute.device == Device::Auto => {
-                self.progress
-                    .note(&format!("{error}; going on with the CPU"));
-                let compute = Compute {
-                    device: Device::Cpu,
-                    ..self.compute.clone()
-                };
-                let loaded = device::load(&model.package, &compute, rounding, self.progress)?;
-                self.run(task, loaded, items, &mut outputs, &mut journal)?;
+        // A GPU can also fail halfway. Smaller batches and the CPU give the same bits.
+        while let Err(error) = self.run(task, &loaded, items, &mut outputs, &mut journal) {
+            match (&error, loaded.batching.halved()) {
+                (EngineError::Backend(BackendError::OutOfMemory(_)), Some(batching)) => {
+                    self.progress
+                        .note(&format!("{error}; going on with half the batch"));
+                    loaded.batching = batching;
+                }
+                (EngineError::Backend(_), _)
+                    if self.compute.device == Device::Auto && loaded.unit.gpu.is_some() =>
+                {
+                    self.progress
+                        .note(&format!("{error}; going on with the CPU"));
+                    loaded = loader.on_cpu()?;
+                }
+                _ => return Err(error.into()),
             }
-            outcome => outcome?,
         }
         self.journals.extend(journal);
         Ok(outputs)
@@ -143,7 +149,7 @@ impl<'a> Work<'a> {
     fn run(
         &mut self,
         task: &str,
-        loaded: Loaded,
+        loaded: &Loaded,
         items: &[Item],
         outputs: &mut [Option<Output>],
         journal: &mut Option<Journal>,
@@ -157,10 +163,8 @@ impl<'a> Work<'a> {
             Some(jobs.iter().map(|job| job.cost() as u64).sum()),
             Unit::Tokens,
         );
-        let (watch, start) = (
-            &*self.watch.get_or_insert_with(Watch::start),
-            Instant::now(),
-        );
+        let watch = &*self.watch.get_or_insert_with(Watch::start);
+        let start = Instant::now();
         let mut collector = Collector {
             waiting: &waiting,
             outputs,
@@ -178,30 +182,27 @@ impl<'a> Work<'a> {
         let tokens: usize = waiting.iter().filter_map(length).sum();
         if tokens > 0 || (outcome.is_ok() && self.devices.is_empty()) {
             self.devices.insert(loaded.device.to_owned());
-            self.unit = Some(loaded.unit);
+            self.unit = Some(loaded.unit.clone());
         }
-        (self.tokens, self.time) = (self.tokens + tokens, self.time + start.elapsed());
+        self.tokens += tokens;
+        self.time += start.elapsed();
         self.signal = watch.signal().filter(|_| outputs.contains(&None));
         outcome
     }
 
-    fn warn_of_length(
-        &self,
-        model: &Model,
-        items: &[Item],
-        rounding: Option<Dtype>,
-    ) -> Result<(), Error> {
-        let longest = items.iter().map(|item| item.job.cost()).max().unwrap_or(0);
-        if let Some(context) = model
-            .package
-            .context()?
-            .filter(|&context| longest > context && rounding.is_none())
+    /// Tells what is doubtful about the model, and about these jobs on it.
+    fn warn(&self, model: &Model, jobs: &[&Job]) {
+        for note in model.package.notes() {
+            self.progress.note(&note);
+        }
+        let longest = jobs.iter().map(|job| job.cost()).max().unwrap_or(0);
+        if let Some(context) = model.package.context()
+            && longest > context
         {
             self.progress.note(&format!(
                 "a sequence of up to {longest} tokens is longer than the {context} that this model was made for"
             ));
         }
-        Ok(())
     }
 
     /// Opens the journal of these jobs, and takes from it what an earlier call finished.
@@ -212,14 +213,13 @@ impl<'a> Work<'a> {
         rounding: Option<Dtype>,
         outputs: &mut [Option<Output>],
     ) -> Option<Journal> {
-        let key = Digest::of(
-            format!(
-                "{ARITHMETIC} {} {rounding:?} {}",
-                model.digest()?,
-                digest(items)
-            )
-            .as_bytes(),
+        // Everything that decides the values must be in the key, or another pass would take these.
+        let decisive = format!(
+            "{ARITHMETIC} {} {rounding:?} {}",
+            model.digest()?,
+            digest(items)
         );
+        let key = Digest::of(decisive.as_bytes());
         let open = || -> Result<_, Box<dyn std::error::Error>> {
             Ok(Journal::open(&self.project.store().local(JOURNALS)?, &key)?)
         };
@@ -245,21 +245,22 @@ impl<'a> Work<'a> {
     pub fn describe(&self, run: &mut Run, measurements: &str) {
         let done = run.sequences().len();
         let manifest = &mut run.manifest;
-        manifest.facts.set(
-            "settings.device",
-            self.devices.iter().cloned().collect::<Vec<_>>().join("+"),
+        let (facts, devices) = (
+            &mut manifest.facts,
+            Vec::from_iter(self.devices.iter().cloned()),
         );
+        facts.set(FactKey::Device, devices.join("+"));
         if let Some(unit) = &self.unit {
-            manifest.facts.set("host.engine_unit", unit.as_str());
-            manifest
-                .facts
-                .set(format!("{measurements}.seconds"), self.time.as_secs_f64());
+            facts.set(Group::Host.key("engine_unit"), unit.name.as_str());
+            if let Some((ordinal, uuid)) = &unit.gpu {
+                facts.set(Group::Host.key("engine_gpu"), *ordinal);
+                facts.set(Group::Host.key("engine_gpu_uuid"), uuid.as_str());
+            }
+            facts.set(format!("{measurements}.seconds"), self.time.as_secs_f64());
         }
         if self.tokens > 0 {
-            manifest.facts.set(
-                format!("{measurements}.tokens_per_s"),
-                self.tokens as f64 / self.time.as_secs_f64(),
-            );
+            let rate = self.tokens as f64 / self.time.as_secs_f64();
+            facts.set(format!("{measurements}.tokens_per_s"), rate);
         }
         if self.resumed > 0 {
             let message = format!(

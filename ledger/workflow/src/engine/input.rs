@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ledger_engine::{EngineError, Job, Noise, Others, Package, Task, Text};
 use ledger_readers::Problem;
-use ledger_schemas::{Digest, Facts, Origin, Progress, Sequence, Unit};
+use ledger_schemas::{Digest, FactKey, Facts, Group, Origin, Progress, Sequence, Unit};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -314,7 +314,7 @@ impl<'a> Maker<'a> {
 
     fn generating(&mut self, row: Row, generation: &Generation) -> Result<Vec<Item>, Fault> {
         let (prompt, _) = self.prompt(&row)?;
-        let room = (self.package.capacity()? + 1)
+        let room = (self.package.capacity() + 1)
             .saturating_sub(prompt.len())
             .max(1);
         let max_tokens = row.max_tokens.unwrap_or(generation.max_tokens).min(room);
@@ -362,7 +362,7 @@ impl<'a> Maker<'a> {
         }
     }
 
-    /// The facts of the input and of the settings. They are those of the whole input, even in a share of it.
+    /// The facts of the input and of the settings. They are those of the whole input, even in a shard of it.
     pub fn describe(&mut self, project: &Project, facts: &mut Facts, progress: &dyn Progress) {
         let request = self.request;
         let file = project.folder().join(&request.input);
@@ -373,7 +373,7 @@ impl<'a> Maker<'a> {
                 .unwrap_or(&file)
                 .components()
                 .collect::<PathBuf>();
-            let path = format!("input.files.{}", name.display());
+            let path = Group::InputFiles.key(name.display().to_string());
             match ledger_probe::sha256_file(&file, progress) {
                 Ok(digest) => facts.set(path, digest),
                 Err(error) => facts.set_unknown(path, error.to_string()),
@@ -381,12 +381,12 @@ impl<'a> Maker<'a> {
         }
         self.prompts.sort_unstable();
         facts.set(
-            "input.prompts",
+            FactKey::Prompts,
             ledger_probe::sha256_bytes(self.prompts.concat().as_bytes()),
         );
-        facts.set("settings.engine.logprobs", request.logprobs);
+        facts.set(Group::EngineArguments.key("logprobs"), request.logprobs);
         facts.set_tree(
-            "settings.engine.template",
+            Group::EngineArguments.key("template"),
             request.template_arguments.clone().into(),
         );
         if let Some(date) = self
@@ -394,13 +394,13 @@ impl<'a> Maker<'a> {
             .get()
             .and_then(|text| text.as_ref().ok()?.date_used())
         {
-            facts.set("input.template_date", date);
+            facts.set(FactKey::TemplateDate, date);
         }
         if let Some(generation) = &request.generation {
-            facts.set("settings.seed", generation.seed.to_string());
-            facts.set_tree("settings.sampling", json!(generation.sampling()));
+            facts.set(FactKey::Seed, generation.seed.to_string());
+            facts.set_tree(Group::Sampling, json!(generation.sampling()));
             let limits = json!({"max_tokens": generation.max_tokens, "n": generation.samples, "stop_token_ids": self.stop});
-            facts.set_tree("settings.sampling", limits);
+            facts.set_tree(Group::Sampling, limits);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ledger_engine::{Hub, Package, Wanted};
-use ledger_schemas::{Digest, Facts, ModelUse, Observations, Progress, Source};
+use ledger_schemas::{Digest, FactKey, Facts, Group, ModelUse, Observations, Progress, Source};
 
 use super::Error;
 use crate::Project;
@@ -51,14 +51,17 @@ impl Model {
             adapters: adapter.into_iter().collect(),
         };
         let mut observations = ledger_probe::models(project.root(), &[used], progress);
+        if let Some(experts) = package.experts() {
+            observations.facts.set(FactKey::ModelExperts, experts);
+        }
         let all_files = observations.facts.clone();
         for (parent, files) in [
-            ("model.files", package.files()),
-            ("model.adapter.files", &package.adapter_files()),
+            (Group::ModelFiles, package.files()),
+            (Group::AdapterFiles, &package.adapter_files()),
         ] {
             let is_read = |name: &str| files.iter().any(|file| file.ends_with(Path::new(name)));
             for (name, _) in all_files.under(parent).filter(|(name, _)| !is_read(name)) {
-                observations.facts.remove(&format!("{parent}.{name}"));
+                observations.facts.remove(parent.key(name));
             }
         }
         Ok(Self {
@@ -73,7 +76,7 @@ impl Model {
         let facts = &self.observations.facts;
         let files: Vec<_> = facts
             .seen()
-            .filter(|(path, _)| path.contains(".files."))
+            .filter(|(path, _)| Group::ModelFiles.covers(path) || Group::AdapterFiles.covers(path))
             .collect();
         facts
             .unknown()

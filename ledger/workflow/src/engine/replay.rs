@@ -22,7 +22,7 @@ pub use self::request::ReplayRequest;
 use self::source::Finder;
 use super::execute::Work;
 use super::model::Model;
-use super::{Error, Item, share};
+use super::{Error, Item, shard};
 use crate::Project;
 
 /// Facts about where the tokens came from, which hold for the replay of one of the engine's own runs too.
@@ -62,9 +62,9 @@ pub fn replay(
     let mut run = begin(original, is_own);
     let mut findings = Vec::new();
     let mut rows = rows::survey(original, &mut findings)?;
-    if let Some(share) = request.compute.share {
-        let shard = share.resolve(ReadoutsSummary::of(original.sequences()).digest.to_string())?;
-        rows = share::take(rows, &shard, |row| {
+    if let Some(choice) = request.compute.shard {
+        let shard = choice.resolve(ReadoutsSummary::of(original.sequences()).digest.to_string())?;
+        rows = shard::take(rows, &shard, |row| {
             rows::cost(&original.sequences()[row.index])
         });
         run.manifest.shard = Some(shard);

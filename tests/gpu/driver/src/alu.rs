@@ -153,6 +153,7 @@ pub fn instruction(opcode: &str) -> Option<Compute> {
         }
         ("cvt.u32" | "cvt.u64", "u16") => lanes!(|a: u16| a),
         ("cvt.u16" | "cvt.u64", "u32") | ("cvt.u32", "u64") => lanes!(|a: u32| a),
+        ("cvt.s32", "s8") => lanes!(|a: u16| i32::from(a as i8)),
         ("cvt.s64", "s32") => lanes!(|a: i32| a),
         ("cvt.f32", "f16") => lanes!(|a: u16| half::f16::from_bits(a).to_f32()),
         ("cvt.rn.f16", "f32") => lanes!(|a: f32| if a.is_nan() {

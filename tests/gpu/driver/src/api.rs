@@ -1,4 +1,4 @@
-//! The functions of `cuda.h` that the host code reaches through cudarc. There is one device, one context and one stream.
+//! The functions of `cuda.h` that the host code reaches through cudarc. There is one context and one stream.
 //!
 //! An output is an `Out`, which has a pointer's layout. Handles are plain integers of a pointer's size.
 
@@ -33,6 +33,9 @@ extern "C" fn cuDriverGetVersion(version: Out<i32>) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: u32) -> Code {
+    if setting("STUB", 0) == 1 {
+        return STUB_LIBRARY;
+    }
     if std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|devices| devices.is_empty()) {
         return NO_DEVICE;
     }
@@ -69,10 +72,15 @@ extern "C" fn cuGetErrorString(code: Code, text: Out<*const c_char>) -> Code {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetCount(count: Out<i32>) -> Code {
+    started(|_| give(count, setting("DEVICES", 1) as i32))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuDeviceGet(device: Out<i32>, ordinal: i32) -> Code {
     started(|_| {
-        if ordinal == 0 {
-            give(device, 0)
+        if (ordinal as usize) < setting("DEVICES", 1) {
+            give(device, ordinal)
         } else {
             Err(INVALID_DEVICE)
         }
@@ -91,8 +99,13 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: i32, _device: i32)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDeviceGetUuid(uuid: Out<[u8; 16]>, _device: i32) -> Code {
-    started(|_| give(uuid, (setting("UUID", 1) as u128).to_be_bytes()))
+extern "C" fn cuDeviceGetUuid(uuid: Out<[u8; 16]>, device: i32) -> Code {
+    started(|_| {
+        give(
+            uuid,
+            (setting("UUID", 1) as u128 + device as u128).to_be_bytes(),
+        )
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -48,6 +48,7 @@ pub fn awkward_shapes(cuda: &Cuda) -> Result<(), Box<dyn Error>> {
                 head_dim,
                 scale: 2.5,
                 window,
+                cap: None,
             },
             calls.to_vec(),
         )
@@ -120,12 +121,7 @@ impl Case {
                 dtype,
             } => {
                 let bytes = dtype.encode(values(inputs * outputs, 1));
-                let weights = backend.matrix(Weights {
-                    outputs,
-                    inputs,
-                    dtype,
-                    bytes: &bytes,
-                })?;
+                let weights = backend.matrix(&Weights::plain([outputs, inputs], dtype, &bytes))?;
                 results.push(backend.linear(
                     &tensor(rows, inputs, 2)?,
                     &weights,
@@ -152,6 +148,7 @@ impl Case {
                     results.push(backend.attend(
                         &shape,
                         qkv,
+                        None,
                         &mut spans(each, &mut positions, &mut caches),
                     )?);
                 }

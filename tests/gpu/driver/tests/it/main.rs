@@ -64,11 +64,12 @@ impl Machine {
 #[ignore = "the other tests run this, in a process that has the stand-in"]
 fn child() {
     let Ok(task) = env::var("TASK") else { return };
-    let outcome = match Cuda::open() {
+    let outcome = match Cuda::open(env::var("RANK").map_or(0, |rank| rank.parse().unwrap())) {
         Err(error) => format!("{}{error}", if error.is_absent() { "absent: " } else { "" }),
         Ok(cuda) => {
             let done = match task.as_str() {
                 "open" => Ok(()),
+                "name" => Err(format!("{} {}", cuda.ordinal(), cuda.uuid()).into()),
                 "awkward" => kernels::awkward_shapes(&cuda),
                 "exhaust" => opening::exhaust_memory(&cuda),
                 _ => panic!("no task is called {task}"),

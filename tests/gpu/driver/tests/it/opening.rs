@@ -34,6 +34,10 @@ fn each_unusable_gpu_has_its_message() {
             "absent: the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES",
         ),
         (
+            ("CUDA_STAND_IN_STUB", "1"),
+            "the libcuda.so on the library path is the CUDA toolkit's stub, which hides any real driver; take its stubs folder out of LD_LIBRARY_PATH",
+        ),
+        (
             ("CUDA_STAND_IN_VERSION", "11080"),
             "the NVIDIA driver supports CUDA 11.8, and the kernels need CUDA 12.0 (driver 525 or newer)",
         ),
@@ -46,6 +50,12 @@ fn each_unusable_gpu_has_its_message() {
     for (variable, message) in cases {
         assert_eq!(machine.run("open", &[variable]), message);
     }
+}
+
+#[test]
+fn the_visible_gpus_are_dealt_to_the_ranks() {
+    let opened = Machine::new().run("name", &[("CUDA_STAND_IN_DEVICES", "3"), ("RANK", "5")]);
+    assert_eq!(opened, "2 00000000-0000-0000-0000-000000000003");
 }
 
 /// Frees more than the GPU holds, piece by piece, then asks for too much at once.

@@ -1,0 +1,327 @@
+//! Finds the tensors that a [`Spec`] names, in a checkpoint and its adapter. Nothing here touches a device.
+
+use ledger_kernels::{Dtype, Weights, exponentiate};
+
+use crate::adapter::Adapter;
+use crate::checkpoint::{Checkpoint, released_with};
+use crate::encodings::{Quantisation, StoredLayer};
+use crate::error::{EngineError, Result};
+use crate::spec::{Form, Linear, Spec, Stack, Storage, Tensors, Vector};
+
+/// The rows of two matrices that are compared before their pages are given back.
+const COMPARED_AT_ONCE: usize = 256;
+
+/// A model's description, with the files that hold its weights.
+pub struct Files {
+    pub spec: Spec,
+    pub checkpoint: Checkpoint,
+    pub quantisation: Option<Quantisation>,
+    pub adapter: Option<Adapter>,
+}
+
+/// A linear layer in its files.
+pub struct StoredLinear<'a> {
+    pub weights: Weights<'a>,
+    pub bias: Option<Vec<f32>>,
+    /// A, B and the scale of an adapter's update.
+    pub lora: Option<([Weights<'a>; 2], f32)>,
+}
+
+impl StoredLinear<'_> {
+    /// The memory that it takes on a device.
+    pub fn held_bytes(&self) -> usize {
+        let factors = self.lora.iter().flat_map(|(factors, _)| factors);
+        let bias = self.bias.as_deref().map_or(0, size_of_val);
+        self.weights.held_bytes() + factors.map(Weights::held_bytes).sum::<usize>() + bias
+    }
+}
+
+/// Reads from [`Files`], and rounds every weight to the precision that is being imitated, if there is one.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub files: &'a Files,
+    pub rounding: Option<Dtype>,
+}
+
+impl Files {
+    /// Checks that every tensor is there in its shape and type, and that none is left over.
+    pub fn check(&self) -> Result<()> {
+        let (spec, reader) = (
+            &self.spec,
+            Reader {
+                files: self,
+                rounding: None,
+            },
+        );
+        self.check_tie(reader)?;
+        reader.embedding()?;
+        reader.head()?;
+        let mut ends = Tensors {
+            linears: spec.positions.iter().collect(),
+            ..Tensors::default()
+        };
+        ends.add_norm(&spec.norm);
+        for tensors in spec
+            .layers
+            .iter()
+            .map(|layer| layer.tensors())
+            .chain([ends])
+        {
+            for linear in tensors.linears {
+                reader.linear(linear)?;
+            }
+            for vector in tensors.vectors {
+                reader.vector(vector)?;
+            }
+        }
+        if let Some(name) = self.checkpoint.left_over(&spec.skipped) {
+            let what = format!("the tensor {name}, for which the options leave no place,");
+            return Err(EngineError::unsupported(self.checkpoint.path(), what));
+        }
+        self.adapter.as_ref().map_or(Ok(()), Adapter::check_used)
+    }
+
+    fn has_weight(&self, layer: &Linear) -> bool {
+        self.checkpoint
+            .find(&format!("{}.weight", layer.name))
+            .is_some()
+    }
+
+    /// A tied matrix may be stored twice. If the two differ, engines disagree about which to use.
+    fn check_tie(&self, reader: Reader<'_>) -> Result<()> {
+        let Spec {
+            embedding,
+            head,
+            tied,
+            ..
+        } = &self.spec;
+        if !(*tied && self.has_weight(embedding) && self.has_weight(head)) {
+            return Ok(());
+        }
+        let matrices = [reader.matrix(embedding)?, reader.matrix(head)?];
+        let mut rows = matrices.each_ref().map(Weights::blank_row);
+        for output in 0..head.outputs {
+            for (matrix, row) in matrices.iter().zip(&mut rows) {
+                (matrix.read)(output, row);
+                if output % COMPARED_AT_ONCE == 0 || output + 1 == head.outputs {
+                    (matrix.release)();
+                }
+            }
+            if matrices[0].encoding != matrices[1].encoding || rows[0] != rows[1] {
+                let cause =
+                    "tie_word_embeddings is on, but lm_head.weight differs from the embeddings";
+                return Err(EngineError::file(self.checkpoint.path(), cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn rounded(self, weights: Weights<'a>) -> Weights<'a> {
+        match self.rounding {
+            Some(dtype) => weights.rounded(dtype),
+            None => weights,
+        }
+    }
+
+    pub fn round(self, value: f32) -> f32 {
+        self.rounding.map_or(value, |dtype| dtype.round(value))
+    }
+
+    /// The table of embeddings. A tied one may be stored under either of its names.
+    pub fn embedding(self) -> Result<Weights<'a>> {
+        let Spec {
+            embedding,
+            head,
+            tied,
+            ..
+        } = &self.files.spec;
+        self.matrix(if *tied && self.files.has_weight(head) {
+            head
+        } else {
+            embedding
+        })
+    }
+
+    pub fn head(self) -> Result<StoredLinear<'a>> {
+        let Spec { head, tied, .. } = &self.files.spec;
+        let weights = if *tied {
+            self.embedding()?
+        } else {
+            self.matrix(head)?
+        };
+        Ok(StoredLinear {
+            weights,
+            bias: None,
+            lora: self.lora(head)?,
+        })
+    }
+
+    pub fn linear(self, layer: &Linear) -> Result<StoredLinear<'a>> {
+        Ok(StoredLinear {
+            weights: self.matrix(layer)?,
+            bias: self.bias(layer)?,
+            lora: self.lora(layer)?,
+        })
+    }
+
+    pub fn matrix(self, layer: &Linear) -> Result<Weights<'a>> {
+        if let Storage::Stacked(stack) = &layer.storage
+            && let Some(weights) = self.out_of_stack(layer, stack)?
+        {
+            return Ok(self.rounded(weights));
+        }
+        let (checkpoint, shape) = (&self.files.checkpoint, [layer.outputs, layer.inputs]);
+        let name = format!("{}.weight", layer.name);
+        let weights = if let Storage::ByInput = layer.storage {
+            let tensor = checkpoint.take(&name, &[layer.inputs, layer.outputs])?;
+            released_with(
+                Weights::transposed(shape, tensor.dtype()?, tensor.bytes()),
+                vec![tensor],
+            )
+        } else if let Some(weights) = self.quantised(
+            format!("{}.", layer.name),
+            vec![layer.outputs],
+            layer.inputs,
+        )? {
+            self.skip_zero_bias(layer)?;
+            weights
+        } else {
+            checkpoint.take(&name, &shape)?.matrix(shape)?
+        };
+        Ok(self.rounded(weights))
+    }
+
+    /// The quantised matrix whose tensors' names start with `prefix`, if there is one.
+    fn quantised(
+        self,
+        prefix: String,
+        rows: Vec<usize>,
+        inputs: usize,
+    ) -> Result<Option<Weights<'a>>> {
+        let Some(quantisation) = &self.files.quantisation else {
+            return Ok(None);
+        };
+        let layer = StoredLayer::new(&self.files.checkpoint, prefix, rows, inputs);
+        let weights = quantisation.open(&layer)?;
+        Ok(weights.map(|weights| released_with(weights, layer.into_taken())))
+    }
+
+    /// Some quantisers save a bias of zeros for a layer that has none.
+    fn skip_zero_bias(self, layer: &Linear) -> Result<()> {
+        let name = format!("{}.bias", layer.name);
+        if let Some(bias) = self.files.checkpoint.find(&name)
+            && bias.shape() == [layer.outputs]
+            && bias.values()?.iter().all(|&value| value == 0.0)
+        {
+            self.files.checkpoint.skip(&name);
+        }
+        Ok(())
+    }
+
+    /// One expert's matrix, if the checkpoint stacks its experts.
+    fn out_of_stack(self, layer: &Linear, stack: &Stack) -> Result<Option<Weights<'a>>> {
+        let &Stack {
+            experts,
+            expert,
+            outputs,
+            first,
+            step,
+            ..
+        } = stack;
+        let (checkpoint, inputs) = (&self.files.checkpoint, layer.inputs);
+        let (weights, first) = if let Some(all) =
+            self.quantised(format!("{}_", stack.tensor), vec![experts, outputs], inputs)?
+        {
+            (all, expert * outputs + first)
+        } else if checkpoint.find(&stack.tensor).is_none() {
+            return Ok(None);
+        } else if stack.by_input {
+            let tensor = checkpoint.take(&stack.tensor, &[experts, inputs, outputs])?;
+            let own = Weights::transposed([outputs, inputs], tensor.dtype()?, tensor.slab(expert));
+            (released_with(own, vec![tensor]), first)
+        } else {
+            let tensor = checkpoint.take(&stack.tensor, &[experts, outputs, inputs])?;
+            (
+                tensor.matrix([experts * outputs, inputs])?,
+                expert * outputs + first,
+            )
+        };
+        Ok(Some(weights.select(layer.outputs, move |output| {
+            first + output * step
+        })))
+    }
+
+    fn bias(self, layer: &Linear) -> Result<Option<Vec<f32>>> {
+        if !layer.has_bias {
+            return Ok(None);
+        }
+        let checkpoint = &self.files.checkpoint;
+        let values: Vec<f32> = match &layer.storage {
+            Storage::Stacked(stack) => {
+                let shape = [stack.experts, stack.outputs];
+                let all = checkpoint
+                    .take(&format!("{}_bias", stack.tensor), &shape)?
+                    .matrix(shape)?;
+                all.values(stack.expert)
+                    .into_iter()
+                    .skip(stack.first)
+                    .step_by(stack.step)
+                    .take(layer.outputs)
+                    .collect()
+            }
+            _ => checkpoint
+                .take(&format!("{}.bias", layer.name), &[layer.outputs])?
+                .values()?,
+        };
+        Ok(Some(
+            values.into_iter().map(|value| self.round(value)).collect(),
+        ))
+    }
+
+    fn lora(self, layer: &Linear) -> Result<Option<([Weights<'a>; 2], f32)>> {
+        let Some(adapter) = &self.files.adapter else {
+            return Ok(None);
+        };
+        let Some((rank, scale)) = adapter.update(&layer.name) else {
+            return Ok(None);
+        };
+        let factor = |name: &str, shape: [usize; 2]| -> Result<_> {
+            let tensor = adapter
+                .tensors
+                .take(&format!("{}.{name}.weight", layer.name), &shape)?;
+            Ok(self.rounded(tensor.matrix(shape)?))
+        };
+        let factors = [
+            factor("lora_A", [rank, layer.inputs])?,
+            factor("lora_B", [layer.outputs, rank])?,
+        ];
+        Ok(Some((factors, scale)))
+    }
+
+    /// The values of a small tensor, in rows of its length.
+    pub fn vector(self, vector: &Vector) -> Result<Vec<f32>> {
+        let shape = match vector.form {
+            Form::Taps(taps) => vec![vector.len, 1, taps],
+            _ => vec![vector.len],
+        };
+        let stored = self.files.checkpoint.take(&vector.name, &shape)?.values()?;
+        let mut values: Vec<f32> = stored.iter().map(|&value| self.round(value)).collect();
+        match vector.form {
+            Form::AsStored => {}
+            Form::OnHost => return Ok(stored),
+            Form::PlusOne => values.iter_mut().for_each(|value| *value += 1.0),
+            Form::NegativeExp => {
+                exponentiate(&mut values);
+                values.iter_mut().for_each(|value| *value = -*value);
+            }
+            Form::Taps(taps) => {
+                values = (0..taps)
+                    .flat_map(|tap| values[tap..].iter().step_by(taps).copied())
+                    .collect();
+            }
+        }
+        Ok(values)
+    }
+}
