@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ledger_schemas::{Finding, Level, Mode, Recipe, Report, Run, Seed, Verdict};
+use ledger_schemas::{Finding, Group, Mode, Recipe, Report, Run, Seed, Verdict};
 use ledger_verify::render::{Document, Format, counted, render};
 use ledger_workflow::endpoint::Endpoint;
 use ledger_workflow::record::{self, Recorded, Request};
@@ -144,26 +144,33 @@ pub fn tell_recorded(ui: &Ui, recorded: &Recorded) {
         Ok(()) => ui.say(&format!("recorded {}", describe(run))),
         Err(error) => ui.error(error),
     }
-    if !run.manifest.outcome.status.is_failure() {
-        let findings = ledger_verify::judge(run, false).findings;
-        findings
-            .iter()
-            .filter(|finding| finding.level > Level::Note)
-            .for_each(|finding| ui.finding(finding));
+    for warning in &recorded.warnings {
+        ui.finding(warning);
     }
 }
 
 /// A saved run in a few words.
 pub fn describe(run: &Run) -> String {
     let manifest = &run.manifest;
-    let values = match &manifest.readouts {
-        Some(held) => format!(
-            "{}, {}",
+    let mut contents = match &manifest.readouts {
+        Some(held) => vec![
             counted(held.sequences, "sequence"),
-            counted(held.logprobs, "logprob")
-        ),
-        None => "no logprobs".to_owned(),
+            counted(held.logprobs, "logprob"),
+        ],
+        None => vec!["no logprobs".to_owned()],
     };
+    let results = [
+        (
+            run.results.tables.values().map(Vec::len).sum(),
+            "graded row",
+        ),
+        (manifest.facts.under(Group::Result).count(), "result"),
+        (run.results.calls.len(), "timed call"),
+    ];
+    for (count, noun) in results.into_iter().filter(|(count, _)| *count > 0) {
+        contents.push(counted(count as u64, noun));
+    }
+    let values = contents.join(", ");
     let failure = manifest
         .outcome
         .detail

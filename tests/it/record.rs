@@ -1,5 +1,9 @@
 //! What `record` keeps, and what `verify` and `gate` then make of it.
 
+mod dependencies;
+mod gaps;
+mod results;
+
 use std::fs;
 use std::process::Stdio;
 

@@ -1,5 +1,7 @@
 //! `record --endpoint` and `replay --endpoint`, against the stand-in server in `tests/servers/`.
 
+mod routes;
+
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 

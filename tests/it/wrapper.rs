@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
@@ -22,9 +22,19 @@ while not os.path.exists("stop"):
     time.sleep(0.005)
 "#;
 
+/// `program`, with the signals restored that `nohup` and a shell's `&` leave ignored in these tests' own process.
+fn with_default_signals(project: &TestProject, program: &str) -> Command {
+    let restore = "import os, signal, sys\n\
+        for name in ('HUP', 'INT', 'QUIT', 'PIPE', 'XFSZ'): signal.signal(getattr(signal, 'SIG' + name), signal.SIG_DFL)\n\
+        os.execvp(sys.argv[1], sys.argv[1:])";
+    let mut command = project.command("python3");
+    command.args(["-c", restore, program]);
+    command
+}
+
 /// Starts `ledger record` as a job of its own, and waits for the command to make the file `ready`.
 fn start(project: &TestProject, arguments: &[&str]) -> Child {
-    let mut command = project.command(LEDGER);
+    let mut command = with_default_signals(project, LEDGER);
     let job = command
         .arg("record")
         .args(arguments)
@@ -151,12 +161,9 @@ os.write(terminal, b"\x03")
 print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 "#,
     );
-    let output = Output::of(
-        project
-            .command("python3")
-            .args(["terminal.py", LEDGER, inner]),
-    )
-    .exits(0);
+    let output =
+        Output::of(with_default_signals(&project, "python3").args(["terminal.py", LEDGER, inner]))
+            .exits(0);
     assert_eq!(
         output.stdout, "-2\n",
         "ledger must die of SIGINT, so that a shell's loop stops"
@@ -199,4 +206,54 @@ fn killing_ledger_ends_the_command_and_the_next_command_saves_its_rows() {
         (&json!("killed"), &json!(1))
     );
     assert_eq!(project.json("check", 0)["runs"], 2);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_stop_also_reaches_what_a_shell_script_started() {
+    let project = TestProject::new();
+    let script = "import signal, time\nsignal.signal(15, lambda *_: exit(open('stopped', 'w').close()))\n\
+        open('ready', 'w').close(); time.sleep(100)";
+    project
+        .write("wait.py", script)
+        .write("run.sh", "python3 wait.py\ntrue\n");
+    let mut job = start(&project, &["--", "sh", "run.sh"]);
+    kill_process(Pid::from_child(&job), Signal::TERM).unwrap();
+    assert_eq!(job.wait().unwrap().code(), Some(143));
+    wait_until("the script has stopped", || {
+        project.path("stopped").exists()
+    });
+}
+
+#[test]
+fn with_no_room_for_any_file_ledger_alone_fails() {
+    let project = crate::record::project();
+    let mut command = with_default_signals(&project, "sh");
+    command.args([
+        "-c",
+        "ulimit -f 0; exec \"$0\" record -- true 2> ../log",
+        LEDGER,
+    ]);
+    Output::of(&mut command).exits(125);
+}
+
+#[test]
+fn a_run_that_could_not_be_saved_is_saved_later_once_with_its_true_outcome() {
+    for keeps_copy in [true, false] {
+        let project = crate::record::project();
+        let script = "python3 eval.py; rm -rf runs; echo in the way > runs";
+        project
+            .ledger(["record", "--out", "a.json", "--", "sh", "-c", script])
+            .exits(125);
+        std::fs::remove_file(project.path("runs")).unwrap();
+        if keeps_copy {
+            project.run("log").exits(0);
+            project.run("import a.json").exits(0);
+        } else {
+            std::fs::remove_file(project.path("a.json")).unwrap();
+        }
+        assert_eq!(project.json("log", 0)["runs"].as_array().unwrap().len(), 1);
+        assert_eq!(outcome(&project)["status"], "succeeded");
+        project.run("gate @").exits(0);
+    }
 }

@@ -16,7 +16,7 @@ def recorded(shared_project, smollm2):
     shutil.copytree(Path(__file__).parent / "scripts/tasks", project.root / "tasks")
     project.write(".gitignore", "datasets\nout\n")
     project.commit()
-    options = f"--model_args {MODEL} --device cpu --batch_size 3 --include_path tasks --log_samples --output_path out"
+    options = f"--model_args {MODEL} --device cpu --batch_size auto --max_batch_size 16 --include_path tasks --log_samples --output_path out"
     project.ledger(
         "record", "--out", "a.json", "--", "lm_eval", *options.split(), "--tasks", "choice,answer,perplexity"
     )
@@ -57,6 +57,17 @@ def test_the_windows_of_a_long_text_add_up_to_lm_evals_own(recorded):
 def test_generations_are_lm_evals_own(recorded):
     rows = captured(recorded, "answer")
     assert {name: row["text"].partition(".")[0] for name, row in rows.items()} == answers(recorded, "answer")
+
+
+def test_the_batch_size_is_that_of_a_real_batch_and_not_of_a_trial(recorded):
+    facts = json.loads((recorded.root / "a.json").read_text())["facts"]
+    # The twelve choices take fewer passes, since the two equal questions share one.
+    assert 4 <= facts["settings.batch_size"] <= 12
+    assert not [path for path in facts if "config_overrides" in path]
+
+
+def test_it_does_not_drift_from_its_own_output_folder(recorded):
+    assert recorded.report("verify", "a.json", "out", code=None)["verdict"] not in ("drift", "invalid")
 
 
 def test_it_passes_the_gate_and_reruns_identically_from_the_data_sets_cache(recorded):

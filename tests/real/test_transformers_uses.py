@@ -61,3 +61,21 @@ def test_what_cannot_be_captured_is_said_and_never_passes(project):
     assert (row["prompt_token_ids"], row["token_ids"]) == ([5, 6, 7], [8, 9])
     assert sum(row["logprobs"]) == pytest.approx(float(total), abs=1e-4)
     assert project.report("verify", "a.json", "a.json", code=3)["verdict"] == "inconclusive"
+
+
+def test_what_else_decides_the_values_is_a_fact_and_an_unseen_head_is_a_gap(project):
+    project.ledger("record", "--out", "a.json", "--", "python", SCRIPTS / "tiny_circumstances.py")
+    run = json.loads((project.root / "a.json").read_text())
+    facts = run["facts"]
+    assert {path: value for path, value in facts.items() if "overrides" in path} == {
+        "model.config_overrides.rms_norm_eps": 0.5
+    }
+    assert (facts["model.adapter.in_process"], facts["input.past_key_values"]) == (["default"], True)
+    assert facts["input.images"].startswith("checksum")
+    sampling = {path.rpartition(".")[2] for path in facts if path.startswith("settings.sampling.")}
+    assert sampling == {"temperature", "n", "max_tokens", "exponential_decay_length_penalty", "max_time"}
+    [generated] = [row for row in project.readouts("a.json") if row["id"].startswith("generate/")]
+    assert generated["sampling"] == {"temperature": 0, "exponential_decay_length_penalty": [1, 1.5]}
+    body, head = run["capture_failures"]
+    assert "LlamaModel without its output layer" in body
+    assert "LlamaForSequenceClassification" in head

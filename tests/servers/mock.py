@@ -105,6 +105,12 @@ class Handler(BaseHTTPRequestHandler):
             self.reply({"error": {"message": "out of memory"}}, 500, {"Retry-After": "0"})
         elif fault == "stall":
             self.rfile.read()
+        elif settings()["engine"] == "llama.cpp" and all(body.get(key) for key in ("logprobs", "tools", "stream")):
+            self.reply({"error": {"message": "logprobs is not supported with tools + stream"}}, 400)
+        elif self.path.endswith(("/embeddings", "/tokenize")):
+            self.reply({"data": []})
+        elif self.path == "/":
+            self.reply([{"generated_text": body["inputs"].upper()}])
         elif "messages" in body:
             self.chat(body, list(text.encode()), fault)
         else:

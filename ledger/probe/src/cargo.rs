@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cargo_metadata::{DependencyKind, Metadata, MetadataCommand, Package, Target};
-use ledger_schemas::Facts;
+use ledger_schemas::{FactKey, Facts, Group};
 
 use crate::own_files::{entries, file_name};
 use crate::task::output_text;
@@ -168,9 +168,9 @@ impl Build {
         crates.into_iter().for_each(|(name, versions)| {
             built
                 .facts
-                .set(format!("code.crates.{name}"), versions.join("; "))
+                .set(Group::Crates.key(name), versions.join("; "))
         });
-        built.facts.set("code.rustc", about("release: ")?);
+        built.facts.set(FactKey::Rustc, about("release: ")?);
         Ok(built)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ledger_schemas::{Facts, Interpreter, Observations, Progress, SourceFile};
+use ledger_schemas::{FactKey, Facts, Group, Interpreter, Observations, Progress, SourceFile};
 
 use crate::cargo::Build;
 use crate::digest::{Algorithm, hash, sha256_bytes};
@@ -46,7 +46,7 @@ impl Sources {
         let built = match build.resolve() {
             Ok(built) => built,
             Err(error) => {
-                ["code.crates", "code.files"]
+                [Group::Crates, Group::CodeFiles]
                     .into_iter()
                     .for_each(|path| facts.set_unknown(path, error.to_string()));
                 return (facts, None);
@@ -60,7 +60,7 @@ impl Sources {
         self.0.extend(Self::read(&intact).0);
         for path in edited {
             facts.set_unknown(
-                format!("code.files.{}", fact_name(root, &path)),
+                Group::CodeFiles.key(fact_name(root, &path)),
                 "it changed while the command ran",
             );
         }
@@ -72,10 +72,10 @@ impl Sources {
     pub fn observe(&self, root: &Path, shared: impl Fn(&Path) -> bool) -> Observations {
         let mut observations = Observations::default();
         for (path, content) in &self.0 {
-            let fact = format!("code.files.{}", fact_name(root, path));
+            let fact = Group::CodeFiles.key(fact_name(root, path));
             observations.facts.set(&fact, sha256_bytes(content));
             if let Some(text) = as_text(content).filter(|_| shared(path)) {
-                observations.texts.insert(fact, text.to_owned());
+                observations.texts.insert(fact.into(), text.to_owned());
             }
         }
         observations
@@ -135,10 +135,10 @@ pub(crate) fn runner(
         Runner::Missing(name) => (name.clone(), Err("the program was not found".to_owned())),
     };
     let mut facts = Facts::default();
-    facts.set("code.runner", name);
+    facts.set(FactKey::Runner, name);
     match digest {
-        Ok(digest) => facts.set("code.runner_sha256", digest),
-        Err(reason) => facts.set_unknown("code.runner_sha256", reason),
+        Ok(digest) => facts.set(FactKey::RunnerDigest, digest),
+        Err(reason) => facts.set_unknown(FactKey::RunnerDigest, reason),
     }
     facts
 }

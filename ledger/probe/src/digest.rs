@@ -1,6 +1,5 @@
 //! Digests of files. A large file is hashed once, and then known by its identity.
 
-use std::fmt::Write as _;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -66,7 +65,7 @@ pub(crate) enum Algorithm {
 
 /// The SHA-256 of `bytes`, in hexadecimal.
 pub fn sha256_bytes(bytes: &[u8]) -> String {
-    hexadecimal(&Sha256::digest(bytes))
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// The SHA-256 of the file at `path`, in hexadecimal.
@@ -151,7 +150,7 @@ pub(crate) fn hash(path: &Path, algorithm: Algorithm, meter: &dyn Progress) -> i
             feed(&mut file, identity.size, meter, |chunk| {
                 hasher.update(chunk)
             })?;
-            hexadecimal(&hasher.finalize())
+            hex::encode(hasher.finalize())
         }
         Algorithm::Blake3 => {
             let mut hasher = blake3::Hasher::new();
@@ -192,14 +191,6 @@ fn feed(
     }
 }
 
-/// The user's folder for caches.
-pub(crate) fn cache_home() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|folder| folder.is_absolute());
-    named.or_else(|| Some(std::env::home_dir()?.join(".cache")))
-}
-
 fn cache_entry(identity: &Identity, algorithm: Algorithm) -> Option<PathBuf> {
     let algorithm = match algorithm {
         _ if identity.size < SMALLEST_CACHED => return None,
@@ -207,16 +198,7 @@ fn cache_entry(identity: &Identity, algorithm: Algorithm) -> Option<PathBuf> {
         Algorithm::Blake3 => "blake3",
     };
     let (device, inode) = identity.inode;
-    Some(cache_home()?.join(format!(
+    Some(dirs::cache_dir()?.join(format!(
         "inference-ledger/digests/{algorithm}-{device}-{inode}"
     )))
-}
-
-fn hexadecimal(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .fold(String::with_capacity(64), |mut text, byte| {
-            let _ = write!(text, "{byte:02x}");
-            text
-        })
 }

@@ -1,15 +1,16 @@
 //! Inputs and outputs: those that are declared, those that the command names, and those that it was seen to use.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ledger_schemas::{Facts, Progress};
+use ledger_schemas::{Facts, Group, Progress};
+use walkdir::{DirEntry, WalkDir};
 
 use crate::digest::{Algorithm, Identity, hash_all};
-use crate::own_files::{entries, fact_name, is_environment, is_ledger_path, is_portable_run};
+use crate::own_files::{fact_name, is_environment, is_ledger_path, is_portable_run};
 
 /// A fact for each file of a larger folder would swell every entry, so such a folder gets one digest.
-const MOST_LISTED: usize = 1000;
+pub(crate) const MOST_LISTED: usize = 1000;
 const CHANGED: &str = "it changed while the command ran";
 
 /// Files, and what they were at one moment; `None` where there was no file.
@@ -34,22 +35,29 @@ pub(crate) fn is_data(root: &Path, path: &Path) -> bool {
         && !is_portable_run(path)
 }
 
-/// `paths`, with each folder among them replaced by the files in it.
+/// `paths`, with each folder among them replaced by the files in it. Links are followed, but not in a circle.
 pub fn expand(root: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
-    let (mut files, mut pending, mut entered) = (Vec::new(), paths.to_vec(), BTreeSet::new());
-    while let Some(path) = pending.pop() {
-        if !path.is_dir() {
-            files.extend(is_data(root, &path).then_some(path));
-        } else if path.canonicalize().is_ok_and(|real| entered.insert(real)) {
-            let is_noise = |entry: &PathBuf| {
-                entry.ends_with(".git")
-                    || entry.ends_with("__pycache__")
-                    || entry.is_dir() && is_environment(entry)
+    let mut files = Vec::new();
+    for path in paths {
+        let walk = WalkDir::new(path).follow_links(true).into_iter();
+        for entry in walk.filter_entry(|entry| !is_noise(entry)) {
+            // A file that is missing is listed, so that its digest is unknown for that reason.
+            let file = match entry {
+                Ok(entry) => entry.into_path(),
+                Err(error) => error.path().unwrap_or(path).to_owned(),
             };
-            pending.extend(entries(&path).into_iter().filter(|entry| !is_noise(entry)));
+            if !file.is_dir() && is_data(root, &file) {
+                files.push(file);
+            }
         }
     }
     files
+}
+
+fn is_noise(entry: &DirEntry) -> bool {
+    let is_environment = || entry.file_type().is_dir() && is_environment(entry.path());
+    entry.depth() > 0
+        && (entry.file_name() == ".git" || entry.file_name() == "__pycache__" || is_environment())
 }
 
 pub(crate) fn snapshot(paths: impl IntoIterator<Item = PathBuf>) -> Snapshot {
@@ -104,41 +112,50 @@ pub(crate) fn digests_after(
     digests
 }
 
-/// Sets `parent.files.PATH` for each of `digests`, but `parent.folders.PATH` for each of `folders` that holds very many.
+/// Those of the declared `folders` that hold too many of `digests` to list.
+pub(crate) fn too_full(folders: &[PathBuf], digests: &Digests) -> Vec<PathBuf> {
+    let count = |folder: &PathBuf| {
+        digests
+            .keys()
+            .filter(|path| path.starts_with(folder))
+            .count()
+    };
+    folders
+        .iter()
+        .filter(|folder| count(folder) > MOST_LISTED)
+        .cloned()
+        .collect()
+}
+
+/// Sets `SIDE.folders.PATH` for each of `folders`, and `SIDE.files.PATH` for each of `digests` outside them.
 pub(crate) fn record(
     facts: &mut Facts,
-    parent: &str,
+    side: Group,
     root: &Path,
     mut digests: Digests,
     folders: &[PathBuf],
 ) {
-    let mut set = |kind, path: &Path, digest: Result<String, String>| {
-        let fact = format!("{parent}.{kind}.{}", fact_name(root, path));
+    let mut set = |kind: &str, path: &Path, digest: Result<String, String>| {
+        let key = side.key(format!("{kind}.{}", fact_name(root, path)));
         match digest {
-            Ok(digest) => facts.set(fact, digest),
-            Err(reason) => facts.set_unknown(fact, reason),
+            Ok(digest) => facts.set(key, digest),
+            Err(reason) => facts.set_unknown(key, reason),
         }
     };
     for folder in folders {
-        if digests
-            .keys()
-            .filter(|path| path.starts_with(folder))
-            .count()
-            > MOST_LISTED
-        {
-            set(
-                "folders",
-                folder,
-                folder_digest(
-                    folder,
-                    digests.extract_if(.., |path, _| path.starts_with(folder)),
-                ),
-            );
+        let inside = digests.range(folder.clone()..).map(|(path, _)| path);
+        let inside: Vec<PathBuf> = inside
+            .take_while(|path| path.starts_with(folder))
+            .cloned()
+            .collect();
+        if !inside.is_empty() {
+            let taken = inside.iter().filter_map(|path| digests.remove_entry(path));
+            set("folders", folder, folder_digest(folder, taken));
         }
     }
-    digests
-        .into_iter()
-        .for_each(|(path, digest)| set("files", &path, digest));
+    for (path, digest) in digests {
+        set("files", &path, digest);
+    }
 }
 
 /// The digest of the list that `sha256sum` would print for the folder's files.

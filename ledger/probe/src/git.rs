@@ -5,12 +5,13 @@
 
 mod library;
 mod links;
+mod monorepo;
 mod patch;
 mod restore;
 mod status;
 mod tree;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use restore::{RestoreError, Worktree, restore};
@@ -32,6 +33,17 @@ pub(crate) const LOCATING_VARIABLES: &[&str] = &[
 pub(crate) fn is_repository(folder: &Path) -> bool {
     let marker = folder.join(".git");
     marker.is_file() || marker.join("HEAD").is_file()
+}
+
+/// The git directory of the working tree that holds `folder`. `git clean` leaves what is kept there alone.
+pub fn directory(folder: &Path) -> Option<PathBuf> {
+    let root = folder.ancestors().find(|folder| is_repository(folder))?;
+    let marker = root.join(".git");
+    if marker.is_dir() {
+        return Some(marker);
+    }
+    let link = std::fs::read_to_string(marker).ok()?;
+    Some(root.join(link.strip_prefix("gitdir:")?.trim())).filter(|directory| directory.is_dir())
 }
 
 /// `git`, in `folder`. It takes no lock that it can do without, so runs do not disturb one another or the user.

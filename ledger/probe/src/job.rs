@@ -1,11 +1,11 @@
 //! The scheduler's job, and this process's place in it.
 
-use ledger_schemas::{Facts, Shard};
+use ledger_schemas::{Facts, Group, Shard};
 
-/// Each fact, and the variables that may give it.
+/// Each member of `job`, and the variables that may give it.
 const FACTS: &[(&str, &[&str])] = &[
     (
-        "job.id",
+        "id",
         &[
             "SLURM_JOB_ID",
             "PBS_JOBID",
@@ -16,9 +16,9 @@ const FACTS: &[(&str, &[&str])] = &[
             "CI_JOB_ID",
         ],
     ),
-    ("job.array", &["SLURM_ARRAY_JOB_ID", "PBS_ARRAY_ID"]),
+    ("array", &["SLURM_ARRAY_JOB_ID", "PBS_ARRAY_ID"]),
     (
-        "job.task",
+        "task",
         &[
             "SLURM_ARRAY_TASK_ID",
             "PBS_ARRAY_INDEX",
@@ -29,15 +29,15 @@ const FACTS: &[(&str, &[&str])] = &[
         ],
     ),
     (
-        "job.rank",
+        "rank",
         &["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"],
     ),
-    ("job.node", &["SLURMD_NODENAME"]),
+    ("node", &["SLURMD_NODENAME"]),
     (
-        "job.partition",
+        "partition",
         &["SLURM_JOB_PARTITION", "PBS_QUEUE", "LSB_QUEUE"],
     ),
-    ("job.restarts", &["SLURM_RESTART_COUNT"]),
+    ("restarts", &["SLURM_RESTART_COUNT"]),
 ];
 
 /// A launcher's variables for the rank and the number of ranks, the innermost launcher first.
@@ -73,9 +73,9 @@ fn variable(name: &str) -> Option<String> {
 /// The `job.*` facts.
 pub fn job() -> Facts {
     let mut facts = Facts::default();
-    for (path, names) in FACTS {
+    for (member, names) in FACTS {
         if let Some(value) = names.iter().find_map(|name| variable(name)) {
-            facts.set(*path, value);
+            facts.set(Group::Job.key(member), value);
         }
     }
     facts

@@ -4,12 +4,15 @@
 
 mod cargo;
 mod code;
+mod committed;
 mod digest;
 mod files;
+mod folders;
 pub mod git;
 mod job;
 mod libraries;
 mod locks;
+mod lookups;
 mod machine;
 mod models;
 mod own_files;
@@ -19,6 +22,7 @@ mod runner;
 mod task;
 mod usage;
 mod variables;
+mod written;
 
 use std::path::{Path, PathBuf};
 
@@ -27,9 +31,12 @@ pub use files::{expand, sha256_folder};
 pub use job::{job, scheduler_shard};
 pub use locks::is_lock_name;
 pub use machine::machine;
-pub use models::models;
+pub use models::{is_model_file, models};
+pub use own_files::{absolute, fact_name};
 pub use phases::{Before, Subject, before, traced};
-pub use variables::{is_recorded_variable, variables};
+pub use runner::is_own_script;
+pub use variables::{is_recorded_variable, is_setting_if_read, variables, variables_read};
+pub use written::{Changed, FileTime, MOST_SEARCHED, changed_files};
 
 /// The root of the repository that holds `folder`, or else `folder`.
 pub fn project_root(folder: &Path) -> PathBuf {

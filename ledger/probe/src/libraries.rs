@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use ledger_schemas::{Observations, Progress};
+use ledger_schemas::{FactKey, Group, Observations, Progress};
 
 use crate::digest::{Algorithm, hash_all};
 use crate::own_files::{file_name, is_first_party};
@@ -38,7 +38,7 @@ pub(crate) fn probe(root: &Path, loaded: &[PathBuf], meter: &dyn Progress) -> Ob
         }
     }
     for (name, copies) in digests {
-        let path = format!("libraries.{name}");
+        let path = Group::Libraries.key(name);
         match copies {
             // Two packages may each bring their own copy.
             Ok(copies) => observations
@@ -49,9 +49,9 @@ pub(crate) fn probe(root: &Path, loaded: &[PathBuf], meter: &dyn Progress) -> Ob
     }
     if let Some((_, runtime)) = chosen.iter().find(|(name, _)| name == "libcudart") {
         match runtime_version(runtime) {
-            Some(version) => observations.facts.set("cuda.runtime", version),
+            Some(version) => observations.facts.set(FactKey::CudaRuntime, version),
             None => observations.facts.set_unknown(
-                "cuda.runtime",
+                FactKey::CudaRuntime,
                 "the loaded libcudart does not show its version",
             ),
         }

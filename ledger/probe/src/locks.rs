@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ledger_readers::locks::{Installed, Lock, parse_lock};
-use ledger_schemas::{Finding, Observations, Silent};
+use ledger_schemas::{Finding, Group, Observations, Silent};
 
 use crate::digest::{Algorithm, hash};
 use crate::own_files::{entries, fact_name, file_name};
@@ -89,12 +89,12 @@ pub(crate) fn observe(locks: &[LockFile], installed: Result<&Installed, &str>) -
     let mut observations = Observations::default();
     let mut compared = Vec::new();
     for LockFile { name, sha256, lock } in locks {
-        let path = format!("locks.{name}.sha256");
+        let path = Group::Locks.key(format!("{name}.sha256"));
         match sha256 {
             Ok(digest) => observations.facts.set(path, digest.as_str()),
             Err(reason) => observations.facts.set_unknown(path, reason),
         }
-        let path = format!("locks.{name}.mismatches");
+        let path = Group::Locks.key(format!("{name}.mismatches"));
         match lock.as_ref().map(|lock| {
             Ok::<_, &str>(
                 lock.as_ref()

@@ -6,23 +6,34 @@ mod gpu;
 mod nvidia;
 mod system;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use ledger_schemas::{Facts, Observations, Silent};
+use ledger_schemas::{FactKey, Facts, Group, Observations, Silent};
 
 use crate::task::Task;
 
 /// A probe, and the facts that are unknown if it hangs.
-type Probe = (fn() -> Facts, &'static [&'static str]);
+type Probe = (fn() -> Facts, &'static [FactKey]);
 
 const PROBES: [Probe; 3] = [
-    (gpu::probe, &["gpu", "cuda.driver"]),
-    (nvidia::toolkit, &["cuda.toolkit"]),
-    (processor_and_system, &["cpu", "os", "container"]),
+    (
+        || gpu::probe(&BTreeMap::new()),
+        &[FactKey::Whole(Group::Gpu), FactKey::CudaDriver],
+    ),
+    (nvidia::toolkit, &[FactKey::CudaToolkit]),
+    (
+        processor_and_system,
+        &[
+            FactKey::Whole(Group::Cpu),
+            FactKey::Whole(Group::Os),
+            FactKey::Whole(Group::Container),
+        ],
+    ),
 ];
 
 /// The probes of the machine, under way.
-pub(crate) struct Survey([(Task<Observations>, &'static [&'static str]); 3]);
+pub(crate) struct Survey([(Task<Observations>, &'static [FactKey]); 3]);
 
 impl Survey {
     pub fn start() -> Self {
@@ -37,7 +48,18 @@ impl Survey {
         }))
     }
 
-    pub fn finish(self) -> Observations {
+    /// `devices` are the variables by which the command chose its GPUs, where they are known.
+    pub fn finish(mut self, devices: BTreeMap<String, String>) -> Observations {
+        if devices
+            .iter()
+            .any(|(name, list)| std::env::var(name).as_ref() != Ok(list))
+        {
+            let [(gpus, _), ..] = &mut self.0;
+            *gpus = Task::spawn(move |_| Observations {
+                facts: gpu::probe(&devices),
+                ..Observations::default()
+            });
+        }
         let mut observations = Observations::default();
         self.0
             .into_iter()
@@ -48,7 +70,7 @@ impl Survey {
 
 /// The `gpu`, `cuda`, `cpu`, `os`, `container` and `host` facts.
 pub fn machine() -> Observations {
-    Survey::start().finish()
+    Survey::start().finish(BTreeMap::new())
 }
 
 fn processor_and_system() -> Facts {

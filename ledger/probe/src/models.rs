@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use ledger_schemas::{ModelUse, Observations, Progress, Source};
+use ledger_schemas::{Group, ModelUse, Observations, Progress, Source};
 use serde_json::Value;
 
-use crate::digest::{Algorithm, cache_home, hash_all, sha256_bytes};
+use crate::digest::{Algorithm, hash_all, sha256_bytes};
 use crate::own_files::{absolute, entries, fact_name, file_name};
 use crate::task::Task;
 
@@ -41,7 +41,7 @@ const NOT_HERE: &str = "its files were not found on this machine";
 /// The `model.*` facts of the first of `uses`, and `models.N.*` of the rest.
 pub fn models(root: &Path, uses: &[ModelUse], progress: &dyn Progress) -> Observations {
     let (root, uses) = (root.to_owned(), uses.to_vec());
-    Task::spawn(move |meter| probe(&root, &uses, meter)).observe(&["model"], progress)
+    Task::spawn(move |meter| probe(&root, &uses, meter)).observe(&[Group::Model], progress)
 }
 
 pub(crate) fn probe(root: &Path, uses: &[ModelUse], meter: &dyn Progress) -> Observations {
@@ -57,9 +57,9 @@ pub(crate) fn probe(root: &Path, uses: &[ModelUse], meter: &dyn Progress) -> Obs
     for (index, (_, model)) in distinct.enumerate() {
         probe.model(
             &if index == 0 {
-                "model".to_owned()
+                Group::Model.to_string()
             } else {
-                format!("models.{}", index + 1)
+                Group::Models.key(index + 1).to_string()
             },
             model,
         );
@@ -118,6 +118,11 @@ impl Probe<'_> {
             None => place.clone(),
         };
         self.add_files(parent, place.as_deref(), model_files);
+        if let Some(count) = place.as_deref().and_then(routed_experts) {
+            self.observations
+                .facts
+                .set(format!("{parent}.experts"), count);
+        }
         if let Some(folder) = tokenizer.filter(|folder| folder.is_dir()) {
             self.add_files(parent, Some(&folder), tokenizer_files);
             if let Some(template) = chat_template(&folder) {
@@ -209,11 +214,19 @@ fn in_hub_cache(source: &Source) -> Option<PathBuf> {
             named
                 .strip_prefix("~")
                 .ok()
-                .and_then(|rest| Some(std::env::home_dir()?.join(rest)))
+                .and_then(|rest| Some(dirs::home_dir()?.join(rest)))
                 .unwrap_or(named),
         )
     };
-    let home = || folder("HF_HOME").or_else(|| Some(cache_home()?.join("huggingface")));
+    let home = || {
+        folder("HF_HOME").or_else(|| {
+            Some(
+                folder("XDG_CACHE_HOME")
+                    .or_else(|| Some(dirs::home_dir()?.join(".cache")))?
+                    .join("huggingface"),
+            )
+        })
+    };
     let cache = folder("HF_HUB_CACHE")
         .or_else(|| folder("HUGGINGFACE_HUB_CACHE"))
         .or_else(|| Some(home()?.join("hub")))?;
@@ -241,7 +254,7 @@ fn snapshot_of(place: &Path) -> Option<(String, &str)> {
 }
 
 /// Whether a model's facts would cover `path`, if it lay in the model's folder.
-pub(crate) fn is_model_file(path: &Path) -> bool {
+pub fn is_model_file(path: &Path) -> bool {
     let name = file_name(path);
     is_config(name)
         || is_tokenizer_file(name)
@@ -308,22 +321,40 @@ fn tokenizer_files(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
+/// The number of experts that a token is routed among, if the model in `folder` is a mixture.
+fn routed_experts(folder: &Path) -> Option<u64> {
+    const KEYS: [&str; 4] = [
+        "num_experts",
+        "num_local_experts",
+        "n_routed_experts",
+        "moe_num_experts",
+    ];
+    let config = read_json(&folder.join("config.json"))?;
+    let sections = [&config, &config["text_config"], &config["ffn_config"]];
+    let mut counts = sections
+        .into_iter()
+        .flat_map(|section| KEYS.map(|key| section[key].as_u64()));
+    counts.find_map(|count| count.filter(|count| *count > 1))
+}
+
+fn read_json(path: &Path) -> Option<Value> {
+    ledger_readers::json::parse(&ledger_readers::text::read_text(path).ok()?).ok()
+}
+
 /// The default template that transformers would load from `folder`.
 fn chat_template(folder: &Path) -> Option<String> {
-    let read = |name| std::fs::read_to_string(folder.join(name)).ok();
-    let in_json =
-        |name| match serde_json::from_str::<Value>(read(name)?.trim_start_matches('\u{feff}'))
-            .ok()?
-            .get("chat_template")?
-        {
-            Value::Array(named) => Some(
-                named.iter().find(|entry| entry["name"] == "default")?["template"]
-                    .as_str()?
-                    .to_owned(),
-            ),
-            template => template.as_str().map(str::to_owned),
+    let in_json = |name: &str| {
+        let config = read_json(&folder.join(name))?;
+        let template = match &config["chat_template"] {
+            Value::Array(named) => {
+                &named.iter().find(|entry| entry["name"] == "default")?["template"]
+            }
+            only => only,
         };
-    read("chat_template.jinja")
+        template.as_str().map(str::to_owned)
+    };
+    std::fs::read_to_string(folder.join("chat_template.jinja"))
+        .ok()
         .or_else(|| in_json("tokenizer_config.json"))
         .or_else(|| in_json("chat_template.json"))
 }

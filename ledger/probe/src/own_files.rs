@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
+use crate::git::is_repository;
+
 const HASH_DIGITS: usize = 64;
 /// The ledger's files under `runs/`, as what comes before and after a hash.
 const HASHED: &[(&str, &str)] = &[
@@ -12,35 +14,43 @@ const HASHED: &[(&str, &str)] = &[
     ("runs/signatures/", ".*.sig"),
 ];
 const LOCAL: &str = "runs/.local";
-const ATTRIBUTES: &str = "runs/blobs/.gitattributes";
+/// Its other files, by their folder and the end of their name.
+const NAMED: &[(&str, &str)] = &[
+    ("runs/baselines/", ".baseline"),
+    ("runs/vouches/", ".json"),
+    ("runs/redactions/", ".json"),
+    ("runs/", "/.gitattributes"),
+];
 
-/// Whether `relative`, a path from the project's root, is one of the ledger's. The user may keep others in `runs/`.
+/// Whether `relative`, a path from a repository's or a project's root, is a ledger's. The user may keep others in `runs/`.
 pub(crate) fn is_ledger_path(relative: &Path) -> bool {
-    let Some(path) = relative.to_str().filter(|path| path.starts_with("runs/")) else {
-        return false;
-    };
-    let is_hashed = |(before, after): &(&str, &str)| {
-        let parts = path
-            .strip_prefix(before)
-            .and_then(|name| name.split_at_checked(HASH_DIGITS));
-        parts.is_some_and(|(hash, rest)| {
-            hash.bytes().all(|b| b.is_ascii_hexdigit())
-                && rest.ends_with(after.trim_start_matches(".*"))
-        })
-    };
-    HASHED.iter().any(is_hashed)
-        || path.starts_with("runs/baselines/") && path.ends_with(".baseline")
-        || path == ATTRIBUTES
-        || relative.starts_with(LOCAL)
+    let path = relative.to_str().unwrap_or_default();
+    // A repository may hold several projects, each with its ledger.
+    let mut starts = path.match_indices("runs/").map(|(at, _)| at);
+    starts.any(|at| (at == 0 || path[..at].ends_with('/')) && is_in_ledger(&path[at..]))
 }
 
-/// Pathspecs that spare git a look at each of the ledger's thousands of files.
-pub(crate) fn ledger_exclusions() -> impl Iterator<Item = String> {
+fn is_in_ledger(path: &str) -> bool {
+    let is_hashed = |(before, after): &(&str, &str)| {
+        let name = path.strip_prefix(before);
+        let Some((hash, rest)) = name.and_then(|name| name.split_at_checked(HASH_DIGITS)) else {
+            return false;
+        };
+        hash.bytes().all(|b| b.is_ascii_hexdigit())
+            && rest.ends_with(after.trim_start_matches(".*"))
+    };
+    let is_named =
+        |(folder, ending): &(&str, &str)| path.starts_with(folder) && path.ends_with(ending);
+    HASHED.iter().any(is_hashed) || NAMED.iter().any(is_named) || Path::new(path).starts_with(LOCAL)
+}
+
+/// Pathspecs that spare git a look at each of the thousands of files in the ledger of the project at `project`.
+pub(crate) fn ledger_exclusions(project: &Path) -> impl Iterator<Item = String> {
     // Sixty-four classes would take git several times as long, and eight already tell a hash from a name.
     let hash = "[0-9a-f]".repeat(8) + &"?".repeat(HASH_DIGITS - 8);
-    HASHED
-        .iter()
-        .map(move |(before, after)| format!(":(exclude){before}{hash}{after}"))
+    HASHED.iter().map(move |(before, after)| {
+        format!(":(exclude){}{hash}{after}", project.join(before).display())
+    })
 }
 
 /// Whether the ledger at `root` has so many runs that git takes milliseconds to pass over them.
@@ -80,9 +90,20 @@ const SYSTEM: &[&str] = &[
     "/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr",
 ];
 
-/// Whether `path` is the project's own.
+/// `root`, or for a path outside it the repository around it: a project in a monorepo may use its neighbours' files.
+fn home_of<'a>(root: &'a Path, path: &Path) -> &'a Path {
+    if path.starts_with(root) {
+        return root;
+    }
+    root.ancestors()
+        .find(|folder| is_repository(folder))
+        .unwrap_or(root)
+}
+
+/// Whether `path` is the project's own, or lies elsewhere in its repository.
 pub(crate) fn is_first_party(root: &Path, path: &Path) -> bool {
     let path = absolute(root, path);
+    let root = home_of(root, &path);
     let Ok(relative) = path.strip_prefix(root) else {
         return false;
     };
@@ -98,16 +119,30 @@ pub(crate) fn is_first_party(root: &Path, path: &Path) -> bool {
             .any(is_environment)
 }
 
-/// How facts name `path`: from the project's root if it is inside, and in full if not.
-pub(crate) fn fact_name(root: &Path, path: &Path) -> String {
-    match path.strip_prefix(root) {
-        Ok(relative) if relative.as_os_str().is_empty() => ".".to_owned(),
-        relative => relative.unwrap_or(path).to_string_lossy().into_owned(),
+/// How facts name `path`: from the project's root if it is in the same repository, and in full if not.
+pub fn fact_name(root: &Path, path: &Path) -> String {
+    if !path.starts_with(home_of(root, path)) {
+        return path.to_string_lossy().into_owned();
+    }
+    let mut name = PathBuf::new();
+    for folder in root.ancestors() {
+        match path.strip_prefix(folder) {
+            Ok(below) => {
+                name.extend(below);
+                break;
+            }
+            Err(_) => name.push(".."),
+        }
+    }
+    if name.as_os_str().is_empty() {
+        ".".to_owned()
+    } else {
+        name.to_string_lossy().into_owned()
     }
 }
 
 /// `path` from `folder`, without `.` and `..`. Links are kept where they can be, since a user knows a file by them.
-pub(crate) fn absolute(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
+pub fn absolute(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
     let mut absolute = PathBuf::new();
     for component in folder.join(path).components() {
         if component != Component::ParentDir {

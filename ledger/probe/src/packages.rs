@@ -8,14 +8,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ledger_readers::locks::{Installed, normalise};
-use ledger_schemas::{Facts, Interpreter};
+use ledger_schemas::{FactKey, Facts, Group, Interpreter};
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use crate::git;
 use crate::own_files::{entries, fact_name, file_name, is_first_party};
 
 /// The fact that lists the project's folders from which editable installs are imported.
-pub(crate) const IMPORT_ROOTS: &str = "host.import_roots";
+pub(crate) fn import_roots_key() -> FactKey {
+    Group::Host.key("import_roots")
+}
+
 /// Where a launcher is itself a Python, these tell the environment that did the work, the surest sign first.
 const WORKING_PACKAGES: &[&str] = &[
     "torch",
@@ -69,39 +73,43 @@ pub(crate) fn facts(root: &Path, environments: &[Environment]) -> Facts {
     let Some((main, others)) = environments.split_first() else {
         return facts;
     };
-    let mut set_all = |parent: &str, values: &BTreeMap<String, String>| {
+    let mut set_all = |parent: FactKey, values: &BTreeMap<String, String>| {
         values
             .iter()
             .for_each(|(name, value)| facts.set(format!("{parent}.{name}"), value.as_str()));
     };
-    set_all("packages", &main.installed.python);
-    set_all("package_sources", &main.installed.commits);
-    set_all("conda", &main.installed.conda);
+    set_all(Group::Packages.into(), &main.installed.python);
+    set_all(Group::PackageSources.into(), &main.installed.commits);
+    set_all(Group::Conda.into(), &main.installed.conda);
+    set_all(Group::CondaBuilds.into(), &main.installed.conda_builds);
     for (number, other) in (2..).zip(others) {
         set_all(
-            &format!("pythons.{number}.packages"),
+            Group::Pythons.key(format!("{number}.packages")),
             &other.installed.python,
         );
     }
     for (number, other) in (2..).zip(others) {
         facts.set(
-            format!("pythons.{number}.version"),
+            Group::Pythons.key(format!("{number}.version")),
             other.interpreter.version.as_str(),
         );
     }
-    facts.set("python.version", main.interpreter.version.as_str());
-    facts.set("host.python", main.interpreter.executable.to_string_lossy());
+    facts.set(FactKey::PythonVersion, main.interpreter.version.as_str());
+    facts.set(
+        Group::Host.key("python"),
+        main.interpreter.executable.to_string_lossy(),
+    );
     for name in main.editable.keys().filter(|name| {
         !main.installed.commits.contains_key(*name) && !main.installed.own.contains(*name)
     }) {
         facts.set_unknown(
-            format!("package_sources.{name}"),
+            Group::PackageSources.key(name),
             "it is an editable install with no commit",
         );
     }
     let import_roots = main.import_roots(root);
     if !import_roots.is_empty() {
-        facts.set(IMPORT_ROOTS, import_roots);
+        facts.set(import_roots_key(), import_roots);
     }
     facts
 }
@@ -131,7 +139,14 @@ impl<'a> Environment<'a> {
         }
         for record in entries(&interpreter.prefix.join("conda-meta")) {
             let parts: Vec<&str> = file_name(&record).rsplitn(3, '-').collect();
-            if let [_build, version, name] = parts[..] {
+            if let [build, version, name] = parts[..]
+                && let Some(build) = build.strip_suffix(".json")
+            {
+                // The build alone may select a library, as it does MKL or OpenBLAS.
+                environment
+                    .installed
+                    .conda_builds
+                    .insert(name.to_owned(), build.to_owned());
                 environment
                     .installed
                     .conda
@@ -211,12 +226,6 @@ fn name_and_version(record: &Path) -> Option<(String, String)> {
 }
 
 fn file_url(url: &str) -> Option<PathBuf> {
-    let mut pieces = url.strip_prefix("file://")?.split('%');
-    let mut bytes = pieces.next()?.as_bytes().to_vec();
-    for piece in pieces {
-        let (code, rest) = piece.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(code, 16).ok()?);
-        bytes.extend(rest.bytes());
-    }
+    let bytes: Vec<u8> = percent_decode_str(url.strip_prefix("file://")?).collect();
     Some(OsStr::from_bytes(&bytes).into())
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ledger_schemas::{Finding, ModelUse, Observations, Progress, Trace};
+use ledger_schemas::{Finding, Group, ModelUse, Observations, Progress, Trace};
 
 use crate::code::Sources;
 use crate::git::Tree;
@@ -12,7 +12,7 @@ use crate::machine::Survey;
 use crate::own_files::absolute;
 use crate::task::{Task, unknown};
 use crate::usage::{Usage, Used};
-use crate::{libraries, models, packages};
+use crate::{committed, libraries, models, packages};
 
 const NO_PYTHON: &str =
     "no Python reported: none ran, or it skipped the start-up hook, as -I, -E and -S do";
@@ -88,7 +88,7 @@ impl Before {
     /// What is known already, for the record that stands if `ledger` itself is killed. It waits for nothing.
     pub fn so_far(&self) -> Observations {
         let mut observations = unknown(
-            &["gpu", "cpu", "packages", "locks"],
+            &[Group::Gpu, Group::Cpu, Group::Packages, Group::Locks],
             "the recorder was stopped before it had looked",
         );
         observations.extend(own_environment());
@@ -125,6 +125,7 @@ impl Before {
         }
         let loaded = Loaded::start(&subject.root, trace, named_models);
         let python = python(&subject.root, trace, locks.wait(progress));
+        let (root, devices) = (subject.root.clone(), trace.devices.clone());
         let (tree, trace) = (tree.map(Tree::complete), trace.clone());
         let files = Task::spawn(move |meter| {
             let Used {
@@ -132,9 +133,9 @@ impl Before {
                 sources,
                 outputs,
             } = match usage {
-                Ok(usage) => usage.finish(&subject, started, &trace, meter),
+                Ok(usage) => usage.finish(&subject, started, &trace, tree.as_ref().ok(), meter),
                 Err(reason) => {
-                    let facts = unknown(&["code", "input", "output"], &reason).facts;
+                    let facts = unknown(&[Group::Code, Group::Input, Group::Output], &reason).facts;
                     Used {
                         facts,
                         sources: Sources::default(),
@@ -144,12 +145,20 @@ impl Before {
             };
             let mut observations = code_and_tree(&subject.root, &sources, &tree, &outputs);
             observations.facts.extend(facts);
+            if let Ok(tree) = &tree {
+                committed::keep_input_texts(&subject.root, tree, &mut observations);
+            }
             observations
         });
-        observations.extend(files.observe(&["code", "git", "input", "output"], progress));
+        observations.extend(files.observe(
+            &[Group::Code, Group::Git, Group::Input, Group::Output],
+            progress,
+        ));
         observations.extend(loaded.finish(progress));
-        observations.extend(python.observe(&["packages", "locks"], progress));
-        observations.extend(machine.finish());
+        observations.extend(python.observe(&[Group::Packages, Group::Locks], progress));
+        observations.extend(machine.finish(devices));
+        let stored = committed::stored_digests(&root, &observations.facts);
+        observations.facts.extend(stored);
         observations
     }
 }
@@ -169,7 +178,7 @@ fn own_environment() -> Observations {
     };
     crate::variables()
         .into_iter()
-        .for_each(|(name, value)| observations.facts.set(format!("env.{name}"), value));
+        .for_each(|(name, value)| observations.facts.set(Group::Variables.key(name), value));
     observations
 }
 
@@ -184,7 +193,7 @@ fn code_and_tree(
         !tree.as_ref().is_ok_and(|tree| tree.ignores(path))
     });
     observations.extend(tree.as_ref().map_or_else(
-        |reason| unknown(&["git"], reason),
+        |reason| unknown(&[Group::Git], reason),
         |tree| tree.observe(sources, outputs),
     ));
     observations
@@ -200,14 +209,17 @@ fn python(root: &Path, trace: &Trace, locks: Result<Vec<LockFile>, String>) -> T
             .map(|main| &main.installed)
             .ok_or(NO_PYTHON);
         let mut observations = locks.map_or_else(
-            |reason| unknown(&["locks"], &reason),
+            |reason| unknown(&[Group::Locks], &reason),
             |locks| locks::observe(&locks, installed),
         );
         observations
             .facts
             .extend(packages::facts(&root, &environments));
         if environments.is_empty() {
-            observations.extend(unknown(&["packages", "python", "libraries"], NO_PYTHON));
+            observations.extend(unknown(
+                &[Group::Packages, Group::Python, Group::Libraries],
+                NO_PYTHON,
+            ));
         }
         observations
     })
@@ -250,8 +262,8 @@ impl Loaded {
     }
 
     fn finish(self, progress: &dyn Progress) -> Observations {
-        let mut observations = self.models.observe(&["model"], progress);
-        observations.extend(self.libraries.observe(&["libraries"], progress));
+        let mut observations = self.models.observe(&[Group::Model], progress);
+        observations.extend(self.libraries.observe(&[Group::Libraries], progress));
         observations
     }
 }
@@ -263,7 +275,7 @@ pub fn traced(root: &Path, trace: &Trace, progress: &dyn Progress) -> Observatio
     sources.add_traced(root, &trace.code);
     // Which files git ignored is no longer known, so no text is kept.
     let mut observations = sources.observe(root, |_| false);
-    observations.extend(python(root, trace, Ok(Vec::new())).observe(&["packages"], progress));
+    observations.extend(python(root, trace, Ok(Vec::new())).observe(&[Group::Packages], progress));
     observations.extend(loaded.finish(progress));
     observations
 }

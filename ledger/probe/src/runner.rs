@@ -32,6 +32,20 @@ const REMOTE: &[&str] = &[
     "ssh",
 ];
 
+/// Whether `command`, run in `folder`, is a shell, code given inline, or one of the project's scripts or programs.
+pub fn is_own_script(root: &Path, folder: &Path, command: &[String]) -> bool {
+    let launch = Launch::of(root, folder, command);
+    let is_shell = command
+        .first()
+        .is_some_and(|program| SHELLS.contains(&file_name(Path::new(program))));
+    match launch.runner {
+        _ if is_shell || !launch.scripts.is_empty() => true,
+        Runner::File(path) => is_first_party(root, &path),
+        Runner::Inline { .. } | Runner::Cargo => true,
+        Runner::Module(_) | Runner::Missing(_) => false,
+    }
+}
+
 /// The code that a command starts with.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Runner {

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use ledger_schemas::{Observations, Progress, Unit};
+use ledger_schemas::{FactPath, Observations, Progress, Unit};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 /// How long a probe may go without progress.
@@ -84,18 +84,18 @@ impl<T: Send + 'static> Task<T> {
 
 impl Task<Observations> {
     /// What was observed. If nothing was, `paths` are unknown.
-    pub fn observe(self, paths: &[&str], progress: &dyn Progress) -> Observations {
+    pub fn observe(self, paths: &[impl FactPath], progress: &dyn Progress) -> Observations {
         self.wait(progress)
             .unwrap_or_else(|reason| unknown(paths, &reason))
     }
 }
 
 /// Observations that say why `paths` are unknown.
-pub(crate) fn unknown(paths: &[&str], reason: &str) -> Observations {
+pub(crate) fn unknown(paths: &[impl FactPath], reason: &str) -> Observations {
     let mut observations = Observations::default();
-    paths
-        .iter()
-        .for_each(|path| observations.facts.set_unknown(*path, reason));
+    for path in paths {
+        observations.facts.set_unknown(path.path(), reason);
+    }
     observations
 }
 

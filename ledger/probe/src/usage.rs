@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ledger_schemas::{Facts, ModelUse, Progress, Silent, Source, Trace};
+use ledger_schemas::{FactKey, Facts, Group, ModelUse, Progress, Recording, Silent, Source, Trace};
 
 use crate::code::{self, Sources};
 use crate::files::{self, Digests, Snapshot};
-use crate::models;
-use crate::own_files::is_first_party;
+use crate::git::Tree;
+use crate::lookups::{self, RunFiles};
+use crate::own_files::{fact_name, is_first_party};
 use crate::phases::Subject;
 use crate::runner::{Launch, Runner, is_binary};
 use crate::task::Task;
+use crate::{folders, models};
 
 /// Inputs of this size in all are hashed in a few milliseconds. Larger ones are hashed while the command runs.
 const HASHED_FIRST: u64 = 4 << 20;
@@ -107,10 +109,10 @@ impl Usage {
         let mut facts = Facts::default();
         files::record(
             &mut facts,
-            "input",
+            Group::Input,
             &subject.root,
             self.small_inputs.clone(),
-            &subject.inputs,
+            &[],
         );
         if !matches!(&self.launch.runner, Runner::File(path) if !self.sources.0.contains_key(path))
         {
@@ -131,6 +133,7 @@ impl Usage {
         subject: &Subject,
         started: SystemTime,
         trace: &Trace,
+        tree: Option<&Tree>,
         meter: &dyn Progress,
     ) -> Used {
         let Self {
@@ -147,11 +150,24 @@ impl Usage {
         let mut facts = runner(root, launch, &mut sources, started, trace, meter);
         match large_inputs.wait(meter) {
             Ok(large) => inputs.extend(large),
-            Err(reason) => facts.set_unknown("input.files", reason),
+            Err(reason) => facts.set_unknown(Group::InputFiles, reason),
         }
 
         // A file that the command names and then writes or removes is no input, unless it was seen to read it first.
-        let read: BTreeSet<&PathBuf> = trace.read.iter().collect();
+        let mut read: BTreeSet<&PathBuf> = trace.read.iter().collect();
+        // A database that the command changed is its cache or its output.
+        for database in trace
+            .databases
+            .iter()
+            .filter(|path| !code::is_newer(path, started))
+        {
+            if read.insert(database) && !inputs.contains_key(database) {
+                Recording::NewFacts.add(
+                    &mut facts,
+                    [Group::InputFiles.key(fact_name(root, database)).into()],
+                );
+            }
+        }
         let written: BTreeSet<&Path> = trace
             .written
             .iter()
@@ -199,20 +215,71 @@ impl Usage {
                 .filter(|path| !inputs.contains_key(*path))
                 .map(PathBuf::from),
         );
-        files::record(&mut facts, "input", root, inputs, &subject.inputs);
-        files::record(
-            &mut facts,
-            "output",
+        let digested = add_whole_folders(subject, &mut inputs, &outputs, tree, &mut facts, meter);
+        let run_files = RunFiles {
             root,
-            files::digests(&results, meter),
-            &subject.outputs,
-        );
+            read: inputs
+                .keys()
+                .chain(sources.0.keys())
+                .map(PathBuf::as_path)
+                .collect(),
+            outputs: &outputs,
+            digested: &digested,
+        };
+        facts.extend(lookups::listed(&trace.listings, &run_files));
+        facts.extend(lookups::missing(root, trace, &sources));
+        files::record(&mut facts, Group::Input, root, inputs, &digested);
+
+        let results = files::digests(&results, meter);
+        let mut digested = files::too_full(&subject.outputs, &results);
+        if digested.is_empty() {
+            digested = folders::crowded(root, &results, |_| true);
+            note_as_new(&mut facts, Group::Output, root, &digested);
+        }
+        files::record(&mut facts, Group::Output, root, results, &digested);
         Used {
             facts,
             sources,
             outputs,
         }
     }
+}
+
+/// Chooses the folders that get one digest, and adds their unread files to `inputs`.
+fn add_whole_folders(
+    subject: &Subject,
+    inputs: &mut Digests,
+    outputs: &[PathBuf],
+    tree: Option<&Tree>,
+    facts: &mut Facts,
+    meter: &dyn Progress,
+) -> Vec<PathBuf> {
+    let root = &subject.root;
+    let declared = files::too_full(&subject.inputs, inputs);
+    let mut others = inputs.clone();
+    others.retain(|path, _| !declared.iter().any(|folder| path.starts_with(folder)));
+    let mut unread = Vec::new();
+    let crowded = folders::crowded(root, &others, |folder| {
+        let overlaps = declared.iter().any(|declared| declared.starts_with(folder));
+        let files =
+            folders::unread_files(root, folder, inputs, outputs, tree).filter(|_| !overlaps);
+        files.map(|files| unread.extend(files)).is_some()
+    });
+    inputs.extend(files::digests(&files::snapshot(unread), meter));
+    note_as_new(facts, Group::Input, root, &crowded);
+    [declared, crowded].concat()
+}
+
+/// The first recorder listed each file of these folders.
+fn note_as_new(facts: &mut Facts, side: Group, root: &Path, folders: &[PathBuf]) {
+    let patterns = folders.iter().flat_map(|folder| {
+        let name = fact_name(root, folder);
+        [
+            side.key(format!("folders.{name}")),
+            side.key(format!("files.{name}/*")),
+        ]
+    });
+    Recording::NewFacts.add(facts, patterns.map(|key: FactKey| key.into()));
 }
 
 /// The facts about the runner. What it ran or was built from is added to `sources`.

@@ -1,8 +1,9 @@
-//! The variables that can change numerics. Only those named here are ever recorded.
+//! The variables that are recorded: those that can change numerics, and those that the user's own code reads.
 
 use std::collections::BTreeMap;
 
 use ledger_readers::secrets::{Redactor, is_secret_name};
+use ledger_schemas::{Facts, Recording};
 
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
@@ -30,6 +31,36 @@ const IRRELEVANT: &[&str] = &[
     "ADDR", "DEBUG", "DIR", "ENDPOINT", "FILE", "HCA", "HOME", "HOST", "ID", "IFNAME", "IP", "LOG", "LOGGING", "PATH", "PORT",
     "ROOT", "STATS", "TIMEOUT", "TRACE", "TRACK", "URL", "USAGE", "VERBOSE",
 ];
+
+/// Variables that say where or as whom a run goes, or which rank it is. The `host` and `job` facts have what matters.
+#[rustfmt::skip]
+const OF_THE_SESSION: &[&str] = &[
+    "CI", "COLUMNS", "DISPLAY", "GROUP_RANK", "HOME", "HOSTNAME", "LINES", "LOCAL_RANK", "LOGNAME", "MASTER_ADDR",
+    "MASTER_PORT", "OLDPWD", "PATH", "PWD", "RANK", "SHELL", "SHLVL", "TEMP", "TERM", "TMP", "TMPDIR", "USER",
+    "USERNAME", "USERPROFILE", "VIRTUAL_ENV",
+];
+#[rustfmt::skip]
+const SESSION_PREFIXES: &[&str] = &[
+    "CI_", "CONDA_", "GITHUB_", "LEDGER_", "OMPI_", "PBS_", "PMI_", "RUNNER_", "SLURM", "SSH_", "TORCHELASTIC_", "XDG_",
+];
+
+/// Whether the variable `name` becomes a setting when the user's code reads it. One on the allow-list is one anyway.
+pub fn is_setting_if_read(name: &str) -> bool {
+    !is_recorded_variable(name)
+        && !is_secret_name(name)
+        && !OF_THE_SESSION.contains(&name)
+        && !SESSION_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+}
+
+/// The variables that a run's own code read. Each is a fact under `env`, which is null if it was not set.
+pub fn variables_read(facts: &Facts) -> Vec<&str> {
+    let mut names = Recording::VariablesRead.list(facts);
+    // A stored run may be anyone's.
+    names.retain(|name| is_setting_if_read(name));
+    names
+}
 
 /// Whether the variable `name` is on the allow-list.
 pub fn is_recorded_variable(name: &str) -> bool {

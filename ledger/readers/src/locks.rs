@@ -76,6 +76,8 @@ pub struct Package {
     pub version: Option<String>,
     /// The versions allowed instead, such as `>=2,<3`.
     pub range: Option<String>,
+    /// Conda's build string, if one is pinned. It alone may select a library, as it does MKL or OpenBLAS.
+    pub build: Option<String>,
     /// The git commit, if one is pinned.
     pub commit: Option<String>,
     /// Whether every installation has it, whatever its platform, extras and groups.

@@ -7,10 +7,12 @@ mod facts;
 mod files;
 mod journal;
 mod models;
+mod processes;
 mod sequences;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -19,6 +21,7 @@ use std::{env, fs, io};
 use ledger_schemas::{Finding, Level, Mode, Observations, Progress, Seed, Sequence, Trace, Unit};
 
 use self::journal::{Event, Journal, JournalError};
+pub use self::processes::Crash;
 
 /// The hook's folder in the scratch folder.
 const HOME: &str = "ledger-hook";
@@ -34,19 +37,26 @@ macro_rules! embed {
 const SOURCES: &[(&str, &str)] = embed![
     "sitecustomize.py",
     "_ledger_hook/__init__.py",
+    "_ledger_hook/circumstances.py",
     "_ledger_hook/files.py",
     "_ledger_hook/forward.py",
     "_ledger_hook/generate.py",
     "_ledger_hook/harness.py",
+    "_ledger_hook/heads.py",
     "_ledger_hook/imports.py",
     "_ledger_hook/journal.py",
+    "_ledger_hook/listings.py",
+    "_ledger_hook/llama_requests.py",
     "_ledger_hook/models.py",
     "_ledger_hook/patch.py",
+    "_ledger_hook/process.py",
     "_ledger_hook/prompts.py",
     "_ledger_hook/readouts.py",
     "_ledger_hook/seeds.py",
+    "_ledger_hook/sglang_requests.py",
     "_ledger_hook/sources.py",
     "_ledger_hook/tensors.py",
+    "_ledger_hook/unseen.py",
     "_ledger_hook/vllm_requests.py",
     "_ledger_hook/vllm_settings.py",
 ];
@@ -54,7 +64,7 @@ const SOURCES: &[(&str, &str)] = embed![
 /// What the hook is to do.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The project's root. Files below it are first-party.
+    /// The root of the project's repository. Files below it are first-party.
     pub root: PathBuf,
     /// The seed of the global random generators.
     pub seed: Seed,
@@ -75,8 +85,27 @@ pub struct Collected {
     pub trace: Trace,
     /// The captured values. No two have the same id and sample.
     pub sequences: Vec<Sequence>,
+    /// Those of SGLang and llama-cpp-python. A script that writes its own readouts does without them.
+    pub spare_sequences: Vec<Sequence>,
     /// Why some values were not captured.
     pub capture_failures: Vec<String>,
+    /// Inference that the hook cannot capture. The run may give its values in another way.
+    pub unseen: Vec<Unseen>,
+    /// The Pythons that failed where the command's exit code need not show it.
+    pub crashes: Vec<Crash>,
+}
+
+/// Inference that the hook noticed and cannot capture.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unseen {
+    /// This engine was imported.
+    Engine(String),
+    /// The body of a language model, of this class, ran without its output layer.
+    Body(String),
+    /// A model of this class ran, which gives no logits: a classifier or an encoder.
+    Head(String),
+    /// A call to the server at this host and port did not pass through the proxy.
+    Server(String),
 }
 
 /// Writes the hook into `scratch`, an empty folder of this run's own, and returns the variables that load it.
@@ -98,8 +127,10 @@ pub fn install(scratch: &Path, settings: &Settings) -> io::Result<Vec<(OsString,
         .map(|count| count.to_string())
         .unwrap_or_default();
     let rest = format!(
-        "\0{}\0{mode}\0{}\0{logprobs}",
-        settings.seed.0, settings.capture
+        "\0{}\0{mode}\0{}\0{logprobs}\0{}",
+        settings.seed.0,
+        settings.capture,
+        own_streams()
     );
     fs::write(
         home.join("settings"),
@@ -114,6 +145,20 @@ pub fn install(scratch: &Path, settings: &Settings) -> io::Result<Vec<(OsString,
         "PYTHONPATH".into(),
         search_path(home, &env::var_os("PYTHONPATH").unwrap_or_default())?,
     )])
+}
+
+/// The inodes of this process's output and error. Any other pipe that a Python writes to is one of the command's own.
+fn own_streams() -> String {
+    let streams = [
+        rustix::fs::fstat(io::stdout()),
+        rustix::fs::fstat(io::stderr()),
+    ];
+    let inodes: Vec<String> = streams
+        .iter()
+        .flatten()
+        .map(|stream| stream.st_ino.to_string())
+        .collect();
+    inodes.join(" ")
 }
 
 /// Puts `home` before the caller's entries, less the hook of any `record` around this one.
@@ -169,6 +214,10 @@ struct Collector {
     files: files::Files,
     models: models::Models,
     rows: sequences::Rows,
+    processes: processes::Processes,
+    unseen: BTreeSet<Unseen>,
+    /// The engines whose calls the hook does capture; `*` if a harness gave the answers of whatever it called.
+    seen: BTreeSet<String>,
     notes: Vec<Finding>,
     failures: Vec<String>,
 }
@@ -177,6 +226,7 @@ impl Collector {
     fn read(&mut self, path: &Path, progress: &dyn Progress) -> Result<(), JournalError> {
         let mut journal = Journal::open(path)?;
         self.rows.begin_process();
+        self.processes.begin();
         while let Some(event) = journal.next_event(progress)? {
             self.take(event)?;
         }
@@ -184,7 +234,19 @@ impl Collector {
     }
 
     fn take(&mut self, mut event: Event) -> Result<(), JournalError> {
+        self.processes.take(&mut event)?;
         match event.kind.as_str() {
+            "start" | "crash" | "end" => {}
+            "spawn" => self.files.trace.started_programs |= event.text()? == "user",
+            "imports" => self.files.imports(&mut event),
+            "variable" => self.files.variable(&mut event)?,
+            "devices" => self.files.devices(event.text()?, &event.text()?),
+            "listed" => self.files.listed(&mut event)?,
+            "absent" => self.files.trace.absent.push(event.path()?),
+            "database" => self.files.trace.databases.push(event.path()?),
+            "checksum" => self.facts.add_to_checksum(event.text()?, event.json()?),
+            "unseen" => self.add_unseen(&event.text()?, event.text()?)?,
+            "seen" => self.add_seen(event.text()?),
             "python" => self.files.interpreter(&mut event)?,
             "libraries" => self.files.libraries(&mut event),
             "code" => self.files.code(&mut event)?,
@@ -202,6 +264,21 @@ impl Collector {
             _ => return Err(JournalError::Malformed),
         }
         Ok(())
+    }
+
+    fn add_unseen(&mut self, kind: &str, name: String) -> Result<(), JournalError> {
+        self.unseen.insert(match kind {
+            "engine" => Unseen::Engine(name),
+            "body" => Unseen::Body(name),
+            "head" => Unseen::Head(name),
+            "server" => Unseen::Server(name),
+            _ => return Err(JournalError::Malformed),
+        });
+        Ok(())
+    }
+
+    fn add_seen(&mut self, engine: String) {
+        self.seen.insert(engine);
     }
 
     fn fail(&mut self, reason: String) {
@@ -223,10 +300,19 @@ impl Collector {
             notes: self.notes,
             ..self.facts.finish()
         };
+        self.unseen.retain(|unseen| match unseen {
+            Unseen::Engine(name) => !self.seen.contains(name) && !self.seen.contains("*"),
+            Unseen::Server(_) => !self.seen.contains("*"),
+            Unseen::Body(_) | Unseen::Head(_) => true,
+        });
+        let (sequences, spare_sequences) = self.rows.finish(&numbers);
         Collected {
             observations,
             trace,
-            sequences: self.rows.finish(&numbers),
+            sequences,
+            spare_sequences,
+            unseen: self.unseen.into_iter().collect(),
+            crashes: self.processes.finish(),
             capture_failures: self.failures,
         }
     }

@@ -8,6 +8,7 @@ mod endpoint;
 mod identity;
 mod journal;
 mod proxy;
+mod redirect;
 mod replay;
 mod request;
 

@@ -4,6 +4,7 @@
 //! to that group reaches it directly; one sent to `ledger` alone is passed on. [`witness`] tells the two apart.
 
 mod libraries;
+mod survivors;
 mod system;
 mod witness;
 
@@ -16,13 +17,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ledger_schemas::{Outcome, Status};
 use rustix::process::{Pid, Signal};
 use signal_hook::consts::*;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::signal_name;
+pub use survivors::Survivor;
 use witness::Witness;
 
 /// The signals that ask a command to stop.
@@ -45,6 +47,8 @@ pub struct Ended {
     pub interrupted: bool,
     /// The shared libraries that it and its descendants had mapped whenever they were looked at.
     pub libraries: Vec<PathBuf>,
+    /// The processes that it started and left running.
+    pub survivors: Vec<Survivor>,
 }
 
 /// From its first command until it is dropped, holds back the signals that would end `ledger` before it has saved.
@@ -68,9 +72,12 @@ pub fn die_of_interrupt() -> io::Result<()> {
 
 impl Wrapper {
     /// Runs `command` to its end, calling `heartbeat` every few seconds meanwhile.
+    ///
+    /// `mark` is a variable of `command` whose value is this run's alone. Its descendants are known by it.
     pub fn run(
         &mut self,
         mut command: Command,
+        mark: &str,
         heartbeat: &(dyn Fn() + Sync),
     ) -> io::Result<Ended> {
         let signals = match &mut self.signals {
@@ -91,6 +98,7 @@ impl Wrapper {
             Err(error) => return Ok(not_started(&command, &error)),
         };
         let pid = child.id();
+        let family = survivors::Family::of(&command, mark, pid, Instant::now());
         let (running, ended) = mpsc::channel::<()>();
         thread::scope(|scope| {
             let watcher = scope.spawn(move || {
@@ -103,9 +111,19 @@ impl Wrapper {
                 seen.into_iter().collect()
             });
             let waited = wait(&mut child, signals, witness);
+            let survivors = match &waited {
+                Ok((_, stop)) => {
+                    family.outliving(stop.filter(|stop| !stop.to_group).map(|stop| stop.signal))
+                }
+                Err(_) => Vec::new(),
+            };
             drop(running);
             let libraries = watcher.join().unwrap_or_default();
-            waited.map(|(status, stop)| ended_with(status, stop, libraries))
+            waited.map(|(status, stop)| Ended {
+                libraries,
+                survivors,
+                ..ended_with(status, stop)
+            })
         })
     }
 }
@@ -159,7 +177,7 @@ fn wait(
     }
 }
 
-fn ended_with(status: ExitStatus, stop: Option<Stop>, libraries: Vec<PathBuf>) -> Ended {
+fn ended_with(status: ExitStatus, stop: Option<Stop>) -> Ended {
     let name =
         |signal: i32| signal_name(signal).map_or_else(|| format!("signal {signal}"), str::to_owned);
     let (code, signal) = (status.code(), status.signal());
@@ -191,7 +209,8 @@ fn ended_with(status: ExitStatus, stop: Option<Stop>, libraries: Vec<PathBuf>) -
         interrupted: signal == Some(SIGINT)
             && stop.is_some_and(|stop| stop.to_group)
             && system::is_in_foreground(),
-        libraries,
+        libraries: Vec::new(),
+        survivors: Vec::new(),
     }
 }
 
@@ -210,5 +229,6 @@ fn not_started(command: &Command, error: &io::Error) -> Ended {
         exit_code,
         interrupted: false,
         libraries: Vec::new(),
+        survivors: Vec::new(),
     }
 }

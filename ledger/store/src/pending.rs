@@ -4,19 +4,23 @@
 //! and take it over by renaming it.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use ledger_schemas::Digest;
+use ledger_schemas::{Digest, Outcome};
 use rustix::process::{Pid, test_kill_process};
 
-use crate::disk::{self, Durability};
+use crate::disk;
 use crate::{Sealed, Store, StoreError};
 
 const PENDING: &str = "pending";
 const DRAFT: &str = "draft.json";
 const SAVING: &str = "saving";
+const OUTCOME: &str = "outcome";
+const SAFE_COPY: &str = "safe-copy";
+/// The notes above get this much room at the start, so that they can still be written once the disk is full.
+const NOTE_SIZE: usize = 1024;
 /// An owner on another machine shows that it lives by [`Pending::touch`], far more often than this.
 const SILENCE_OF_THE_DEAD: Duration = Duration::from_secs(600);
 
@@ -32,11 +36,18 @@ impl Pending {
         Self::create_in(&store.local(PENDING)?)
     }
 
-    /// A new folder in `parent`, where no later command will look for it.
+    /// A new folder in `parent`.
     pub fn create_in(parent: &Path) -> Result<Self, StoreError> {
         let create = || {
             fs::create_dir_all(parent)?;
-            tempfile::Builder::new().prefix(&owner()).tempdir_in(parent)
+            let folder = tempfile::Builder::new()
+                .prefix(&owner())
+                .tempdir_in(parent)?;
+            for note in [SAVING, OUTCOME, SAFE_COPY] {
+                // A note that has no room now is tried again when it is needed.
+                let _ = fs::write(folder.path().join(note), [b' '; NOTE_SIZE]);
+            }
+            Ok::<_, io::Error>(folder)
         };
         Ok(Self {
             folder: create().map_err(StoreError::write(parent))?.keep(),
@@ -45,8 +56,12 @@ impl Pending {
 
     /// Takes over the folders whose owners are gone.
     pub fn abandoned(store: &Store) -> Vec<Self> {
-        let parent = store.local_unchecked(PENDING);
-        let names = disk::names_in(&parent).unwrap_or_default();
+        Self::abandoned_in(&store.local_unchecked(PENDING))
+    }
+
+    /// The same, for the folders made in `parent`.
+    pub fn abandoned_in(parent: &Path) -> Vec<Self> {
+        let names = disk::names_in(parent).unwrap_or_default();
         let take = |name: &String| {
             let (owner_of_it, unique) = name.rsplit_once('-')?;
             let (old, folder) = (parent.join(name), parent.join(owner() + unique));
@@ -75,6 +90,11 @@ impl Pending {
             .ok()
     }
 
+    /// Whether the command has removed the folder, and with it whatever had been reported.
+    pub fn was_removed(&self) -> bool {
+        !self.folder.join(OUTCOME).exists()
+    }
+
     /// Notes what is known of the run so far.
     pub fn put_draft(&self, draft: &Sealed) -> Result<(), StoreError> {
         draft.write_draft(&self.folder.join(DRAFT))
@@ -82,19 +102,51 @@ impl Pending {
 
     /// Notes that the finished run is about to be added under `id`, so that it is not added twice.
     pub fn put_id(&self, id: &Digest) -> Result<(), StoreError> {
-        disk::write(
-            &self.folder.join(SAVING),
-            id.as_str().as_bytes(),
-            &self.folder,
-            Durability::Cached,
-        )
+        self.put_note(SAVING, id.as_str())
+    }
+
+    /// Notes how the command ended.
+    pub fn put_outcome(&self, outcome: &Outcome) -> Result<(), StoreError> {
+        self.put_note(OUTCOME, &serde_json::json!(outcome).to_string())
+    }
+
+    /// How the command ended, if it has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        serde_json::from_str(&self.note(OUTCOME)?).ok()
+    }
+
+    /// Notes that the ledger could not take the finished run, which is in the portable file `copy`.
+    pub fn put_safe_copy(&self, copy: &Path) -> Result<(), StoreError> {
+        self.put_note(SAFE_COPY, &copy.to_string_lossy())
+    }
+
+    /// The finished run, if its safe copy is still there and has not been replaced.
+    pub fn safe_copy(&self) -> Option<Sealed> {
+        let path = PathBuf::from(self.note(SAFE_COPY)?);
+        let run = Sealed::parse(&fs::read_to_string(&path).ok()?, &path).ok()?;
+        (run.id().as_str() == self.note(SAVING)?).then_some(run)
+    }
+
+    /// Writes over the note's old bytes, which takes no new space.
+    fn put_note(&self, name: &str, text: &str) -> Result<(), StoreError> {
+        let path = self.folder.join(name);
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&path);
+        file.and_then(|mut file| file.write_all(format!("{text:NOTE_SIZE$}").as_bytes()))
+            .map_err(StoreError::write(&path))
+    }
+
+    fn note(&self, name: &str) -> Option<String> {
+        let text = fs::read_to_string(self.folder.join(name)).ok()?;
+        Some(text.trim_end().to_owned()).filter(|text| !text.is_empty())
     }
 
     /// The last draft; `None` if the command never started, or its run is in `store` already.
     pub fn unsaved_draft(&self, store: &Store) -> Result<Option<Sealed>, StoreError> {
-        let id = fs::read_to_string(self.folder.join(SAVING))
-            .ok()
-            .and_then(|id| id.parse().ok());
+        let id = self.note(SAVING).and_then(|id| id.parse().ok());
         let path = self.folder.join(DRAFT);
         if id.is_some_and(|id| store.contains(&id)) || !path.exists() {
             return Ok(None);

@@ -1,34 +1,36 @@
 //! `record`: run a command, and keep what ran and what came out.
 //!
-//! A draft of the run is on disk before the command starts and again the moment it ends, so that [`recover`] can
+//! A draft of the run is on disk before the command starts, and its outcome the moment it ends, so that [`recover`] can
 //! finish the job if this process is killed.
 
+mod declared;
+mod gaps;
 mod gather;
 mod name;
 pub(crate) mod own_runs;
+mod recorder;
 mod recover;
+mod results;
+mod scratch;
 mod settings;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use ledger_probe::Subject;
-use ledger_record::hook;
-use ledger_record::server::Proxy;
+use ledger_record::wrapper::Ended;
 pub use ledger_record::wrapper::die_of_interrupt;
-use ledger_record::wrapper::{self, Ended, Wrapper};
 use ledger_schemas::{
-    Finding, Link, Manifest, Outcome, PRODUCER_RECORD, Progress, Recipe, Relation, Report, Run,
-    Status,
+    FactKey, Finding, Level, Link, Manifest, Outcome, PRODUCER_RECORD, Progress, Recipe, Relation,
+    Report, Run, Status,
 };
 use ledger_store::Pending;
+use ledger_verify::GateOptions;
+pub(crate) use recorder::Recorder;
 pub(crate) use recover::recover;
 pub(crate) use settings::pinned_by;
 
-use crate::save::out_path;
-use crate::{Error, Project, now};
+use crate::{Error, Project};
 
 /// What to run, and how.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +54,8 @@ pub struct Recorded {
     pub ended: Ended,
     /// Whether the record is where it should be.
     pub saved: Result<(), Error>,
+    /// What the user should be told now: what a gate would hold against the run, what was masked, and what git will lack.
+    pub warnings: Vec<Finding>,
 }
 
 /// Where the command runs, which for a rerun is not the project.
@@ -64,6 +68,25 @@ pub(crate) struct Site {
     pub pinned: BTreeMap<String, String>,
     /// Keeps stdout free for a report.
     pub stdout_to_stderr: bool,
+}
+
+impl Site {
+    /// The value that the command inherits for the variable `name`.
+    fn variable(&self, name: &str) -> Option<String> {
+        self.variables
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| std::env::var(name).ok())
+    }
+
+    /// Every variable that the command inherits, of those that are text.
+    fn environment(&self) -> BTreeMap<String, String> {
+        let own = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let names = own.chain(self.variables.keys().cloned());
+        names
+            .filter_map(|name| self.variable(&name).map(|value| (name, value)))
+            .collect()
+    }
 }
 
 /// Runs the command up to `times` times, stopping at a failure, and compares each later run with the first.
@@ -142,7 +165,7 @@ fn first_draft(project: &Project, request: &Request) -> Run {
         ..request.recipe.clone()
     };
     let mut run = draft(name, recipe);
-    run.manifest.facts.set("settings.command", portable_command);
+    run.manifest.facts.set(FactKey::Command, portable_command);
     run
 }
 
@@ -166,214 +189,26 @@ pub(crate) fn draft(name: String, recipe: Recipe) -> Run {
     }
 }
 
-/// Runs one request, as often as asked.
-pub(crate) struct Recorder<'a> {
-    project: &'a Project,
-    request: &'a Request,
-    site: &'a Site,
-    progress: &'a dyn Progress,
-    wrapper: Wrapper,
-}
-
-impl<'a> Recorder<'a> {
-    pub(crate) fn new(
-        project: &'a Project,
-        request: &'a Request,
-        site: &'a Site,
-        progress: &'a dyn Progress,
-    ) -> Self {
-        Self {
-            project,
-            request,
-            site,
-            progress,
-            wrapper: Wrapper::default(),
-        }
+/// Of a run that failed, only what is no consequence of that: where secrets were masked.
+fn warnings(project: &Project, run: &Run) -> Vec<Finding> {
+    if run.manifest.outcome.status.is_failure() {
+        let notes = run.manifest.notes.iter();
+        return notes
+            .filter(|note| note.id == "secrets-masked")
+            .cloned()
+            .collect();
     }
-
-    /// Runs the command and saves `run`, after `amend` has seen it. An error means that the command did not run.
-    pub(crate) fn run(
-        &mut self,
-        mut run: Run,
-        amend: impl FnOnce(&mut Run),
-    ) -> Result<Recorded, Error> {
-        let (project, recipe, progress) = (self.project, &self.request.recipe, self.progress);
-        wrapper::survive_file_size_limit().map_err(Error::io("handle signals"))?;
-        recover(project, progress);
-        let pending =
-            Pending::create(project.store()).or_else(|_| Pending::create_in(&std::env::temp_dir()));
-        let pending = pending
-            .inspect_err(|error| lose_capture(&mut run, error, progress))
-            .ok();
-        let out = self.request.out.as_ref().map(|out| out_path(out, &run));
-
-        let in_folder = |paths: &[String]| {
-            paths
-                .iter()
-                .map(|path| self.site.folder.join(path))
-                .collect::<Vec<_>>()
-        };
-        let subject = Subject {
-            root: self.site.root.clone(),
-            folder: self.site.folder.clone(),
-            command: self
-                .request
-                .command
-                .iter()
-                .map(|word| word.to_string_lossy().into_owned())
-                .collect(),
-            inputs: in_folder(&recipe.inputs),
-            outputs: [in_folder(&recipe.outputs), in_folder(&recipe.readouts)].concat(),
-        };
-        let before = ledger_probe::before(&subject, progress);
-        let declared = gather::Declared::before(&self.site.folder, &recipe.readouts);
-        let scratch = pending.as_ref().map(Pending::path);
-        let mut command = self.command(&mut run, scratch);
-        let proxy = self.proxy(&mut run, scratch)?;
-        command.envs(proxy.iter().flat_map(Proxy::variables));
-        let own_facts = run.manifest.facts.clone();
-
-        let mut draft = run.clone();
-        before.so_far().add_to(&mut draft);
-        draft.manifest.facts.extend(own_facts.clone());
-        run.manifest.started = Some(now());
-        draft.manifest.started.clone_from(&run.manifest.started);
-        self.put_draft(&mut draft, pending.as_ref(), out.as_deref());
-
-        let heartbeat = || drop(pending.as_ref().map(Pending::touch));
-        let ended = self
-            .wrapper
-            .run(command, &heartbeat)
-            .map_err(Error::io("run the command"))?;
-        run.manifest.outcome = ended.outcome.clone();
-        draft.manifest.outcome = ended.outcome.clone();
-        self.put_draft(&mut draft, pending.as_ref(), None);
-
-        if let Some(Err(error)) = proxy.map(Proxy::finish) {
-            run.manifest.capture_failures.push(format!(
-                "not every call to the server was written down: {error}"
-            ));
-        }
-        let gathered = scratch.map(|scratch| gather::from_scratch(scratch, &mut run, progress));
-        let (mut trace, inside) = gathered.unwrap_or_default();
-        if trace.interpreters.is_empty() {
-            trace.libraries.clone_from(&ended.libraries);
-        }
-        before.after(&trace, progress).add_to(&mut run);
-        inside.add_to(&mut run);
-        run.manifest.facts.extend(own_facts);
-        if trace.interpreters.is_empty() && !matches!(ended.exit_code, 126 | 127) {
-            gather::miss_the_hook(&mut run);
-        }
-        declared.add_to(&mut run, &project.policy().read, progress);
-        gather::refuse_repeated_ids(&mut run);
-        amend(&mut run);
-
-        run.manifest.saved = Some(now());
-        let saved = save(project, &mut run, pending, out.as_deref());
-        Ok(Recorded { run, ended, saved })
+    let options = GateOptions {
+        optional: &project.policy().results.optional,
+        ..GateOptions::default()
+    };
+    let mut findings = ledger_verify::check_run(run, &options).findings;
+    findings.retain(|finding| finding.level > Level::Note);
+    // A git that gave the probes no answer may hang, and is not asked again.
+    if run.manifest.facts.value(FactKey::GitDirty).is_some() {
+        findings.extend(crate::review::sharing_warnings(project, run));
     }
-
-    fn command(&self, run: &mut Run, scratch: Option<&Path>) -> Command {
-        let (site, recipe) = (self.site, &self.request.recipe);
-        let mut words = self.request.command.iter();
-        let mut command = Command::new(words.next().cloned().unwrap_or_default());
-        command.args(words).current_dir(&site.folder);
-        if site.stdout_to_stderr {
-            command.stdout(std::io::stderr());
-        }
-        for (name, value) in &site.variables {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        let inherited = |name: &str| {
-            site.variables
-                .get(name)
-                .cloned()
-                .unwrap_or_else(|| std::env::var(name).ok())
-        };
-        command.envs(settings::variables(
-            recipe,
-            &inherited,
-            &site.pinned,
-            &mut run.manifest.facts,
-        ));
-
-        // The command must not fail for want of somewhere to write.
-        command.env(
-            "LEDGER_READOUTS",
-            scratch.map_or_else(|| "/dev/null".into(), gather::readouts_file),
-        );
-        let (root, seed, mode) = (site.root.clone(), recipe.seed, recipe.mode);
-        let settings = hook::Settings {
-            root,
-            seed,
-            mode,
-            capture: recipe.capture,
-            logprobs: recipe.logprobs,
-        };
-        let python_path = inherited("PYTHONPATH").unwrap_or_default();
-        match scratch
-            .map(|scratch| hook::install(scratch, &settings))
-            .transpose()
-        {
-            Ok(variables) => {
-                for (name, value) in variables.unwrap_or_default() {
-                    let is_replaced =
-                        name == "PYTHONPATH" && site.variables.contains_key("PYTHONPATH");
-                    command.env(
-                        name,
-                        if is_replaced {
-                            settings::after_hook(&value, &python_path)
-                        } else {
-                            value
-                        },
-                    );
-                }
-            }
-            Err(error) => lose_capture(run, &error, self.progress),
-        }
-        command
-    }
-
-    /// Without its proxy the command would call some other server, so a failure here stops the run.
-    fn proxy(&self, run: &mut Run, scratch: Option<&Path>) -> Result<Option<Proxy>, Error> {
-        let recipe = &self.request.recipe;
-        let Some(url) = &recipe.endpoint else {
-            return Ok(None);
-        };
-        run.manifest.facts.set("server.host.url", url.as_str());
-        let scratch = scratch.ok_or_else(|| std::io::Error::other("there is nowhere to write"));
-        let endpoint = url.parse()?;
-        let proxy = scratch.and_then(|scratch| Proxy::start(&endpoint, scratch, recipe.logprobs));
-        proxy.map(Some).map_err(Error::io("start the proxy"))
-    }
-
-    /// Also replaces `out` at once, so that an older run's file is never taken for this one's.
-    fn put_draft(&self, draft: &mut Run, pending: Option<&Pending>, out: Option<&Path>) {
-        let Ok(sealed) = self.project.seal(draft) else {
-            return;
-        };
-        // Without a draft the run is still saved at its end, which reports any lasting fault.
-        let _ = pending.map(|pending| pending.put_draft(&sealed));
-        if let Some(out) = out.filter(|out| out.is_file() || !out.exists())
-            && let Err(error) = sealed.write_draft(out)
-        {
-            let _ = std::fs::remove_file(out);
-            self.progress.note(&error.to_string());
-        }
-    }
-}
-
-fn lose_capture(run: &mut Run, error: &dyn std::error::Error, progress: &dyn Progress) {
-    let message = format!("the command ran with no seeding hook and no capture: {error}");
-    progress.note(&message);
-    run.manifest
-        .notes
-        .push(Finding::warning("no-hook", message.clone()));
-    run.manifest.capture_failures.push(message);
+    findings
 }
 
 /// The pending folder goes only once the ledger has the run; until then, the next command will try again.
@@ -390,8 +225,13 @@ fn save(
     }
     let kept = project.keep(&sealed, out);
     own_runs::remember(sealed.id());
-    if let Some(pending) = pending.filter(|_| project.store().contains(sealed.id())) {
-        pending.discard();
+    match (pending, &kept) {
+        (Some(pending), _) if project.store().contains(sealed.id()) => pending.discard(),
+        (Some(pending), Err(Error::SavedElsewhere { kept, .. })) => {
+            // Without this note, the next command builds the run again from what the command reported.
+            let _ = pending.put_safe_copy(&project.folder().join(kept));
+        }
+        _ => {}
     }
     kept
 }

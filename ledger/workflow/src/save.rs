@@ -1,13 +1,11 @@
-//! The one door into the ledger: whatever passes it is stamped and cleared of secrets.
+//! Saving a run. Every run that reaches the ledger is stamped and cleared of secrets here.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use ledger_readers::secrets::Redactor;
-use ledger_schemas::{Readouts, Run};
+use ledger_schemas::Run;
 use ledger_store::Sealed;
-use serde_json::Value;
 
 use crate::{Error, Project};
 
@@ -35,7 +33,7 @@ pub fn check_name(name: &str) -> Result<String, Error> {
     }
 }
 
-/// `path`, with the run's share in place of `{shard}`, so that the ranks of one job write different files.
+/// `path`, with the run's shard in place of `{shard}`, so that the ranks of one job write different files.
 pub(crate) fn out_path(path: &Path, run: &Run) -> PathBuf {
     let index = run.manifest.shard.as_ref().map_or(0, |shard| shard.index);
     path.to_str().map_or_else(
@@ -82,82 +80,7 @@ impl Project {
     }
 }
 
-/// Replaces the secrets in `run`.
-///
-/// Prompts and outputs are left as they are: they are the values, and two that differ must not become equal.
+/// Masks the secrets in `run`, which then has a warning that says where they were.
 pub fn redact(run: &mut Run) {
-    let redactor = &Redactor::from_environment();
-    let manifest = &mut run.manifest;
-    let mut facts = std::mem::take(&mut manifest.facts);
-    for (path, value) in facts.clone().seen() {
-        let mut value = value.clone();
-        redact_value(&mut value, redactor);
-        facts.set(path, value);
-    }
-    for (path, reason) in facts.clone().unknown() {
-        facts.set_unknown(path, redactor.text(reason));
-    }
-    manifest.facts = facts;
-
-    let errors = match &mut run.readouts {
-        Readouts::Held(sequences) => Some(
-            sequences
-                .iter_mut()
-                .filter_map(|sequence| sequence.error.as_mut()),
-        ),
-        Readouts::Withheld(_) => None,
-    };
-    let mut texts: Vec<&mut String> = run
-        .texts
-        .values_mut()
-        .chain(errors.into_iter().flatten())
-        .collect();
-    texts.extend(
-        manifest
-            .capture_failures
-            .iter_mut()
-            .chain(&mut manifest.outcome.detail),
-    );
-    texts.extend(
-        manifest
-            .notes
-            .iter_mut()
-            .flat_map(|note| std::iter::once(&mut note.message).chain(&mut note.advice)),
-    );
-    if let Some(recipe) = &mut manifest.recipe {
-        recipe.command = redactor.arguments(&recipe.command);
-        texts.extend(recipe.variables.values_mut().chain(&mut recipe.endpoint));
-    }
-    texts
-        .into_iter()
-        .for_each(|text| redact_text(text, redactor));
-}
-
-fn redact_value(value: &mut Value, redactor: &Redactor) {
-    match value {
-        Value::String(text) => redact_text(text, redactor),
-        // A list of words may be a command line, in which a secret is known by the flag before it.
-        Value::Array(items) => {
-            match items
-                .iter()
-                .map(|item| item.as_str().map(str::to_owned))
-                .collect::<Option<Vec<_>>>()
-            {
-                Some(words) => *value = redactor.arguments(&words).into(),
-                None => items
-                    .iter_mut()
-                    .for_each(|item| redact_value(item, redactor)),
-            }
-        }
-        Value::Object(fields) => fields
-            .values_mut()
-            .for_each(|field| redact_value(field, redactor)),
-        _ => {}
-    }
-}
-
-fn redact_text(text: &mut String, redactor: &Redactor) {
-    if let Cow::Owned(redacted) = redactor.text(text) {
-        *text = redacted;
-    }
+    Redactor::from_environment().run(run);
 }

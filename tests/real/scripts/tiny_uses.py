@@ -34,7 +34,9 @@ torch.set_grad_enabled(False)
 def expect(case, prompt, tokens, number=None):
     """No tokens stands for the likeliest next one."""
     prompt, tokens = [int(token) for token in prompt], [int(token) for token in tokens]
-    hidden = model.model(torch.tensor([prompt + tokens[:-1]])).last_hidden_state
+    hidden = inspect.unwrap(type(model.model).forward)(
+        model.model, torch.tensor([prompt + tokens[:-1]])
+    ).last_hidden_state
     logprobs = model.lm_head(hidden[0, len(prompt) - 1 :]).log_softmax(-1)
     tokens = tokens or [int(logprobs[0].argmax())]
     values = [float(row[token]) for row, token in zip(logprobs, tokens)]

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use ledger_schemas::{
     Change, Class, Classes, Fact, FactKey, Finding, Group, Measurement, PRODUCER_LOCK, Run,
-    UnknownFact, split_stage,
+    UnknownFact, is_covered_by_contents, recorders_differ_on, split_stage,
 };
 use serde_json::Value;
 
@@ -174,6 +174,9 @@ impl<'a> Pair<'a> {
             }
         }
         match key.class() {
+            Class::Result if is_covered_by_contents(&self.a.manifest, &self.b.manifest, key) => {
+                Class::Incidental
+            }
             Class::Minor if !self.code_is_hashed && key.general().is_in(Group::Git) => Class::Code,
             // With no list of packages, the lock's hash is all that is known of them.
             Class::Minor if !self.lists_packages && key.general().is_in(Group::Locks) => {
@@ -295,7 +298,8 @@ impl<'a> Pair<'a> {
         };
         // A foreign harness that leaves a field blank only in one run has recorded a difference.
         let is_left_out = matches!(fact, Fact::Absent) || lacking.manifest.imported;
-        is_left_out && self.one_producer && self.one_reader
+        let one_recorder = || !recorders_differ_on(&self.a.manifest, &self.b.manifest, path);
+        is_left_out && self.one_producer && self.one_reader && one_recorder()
     }
 
     fn change(&self, path: &str, class: Class, a: &Value, b: &Value) -> Change {

@@ -10,7 +10,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use ledger_schemas::{Facts, Manifest, Relation, Status};
+use ledger_schemas::{FactKey, Facts, Group, Manifest, Relation, Status};
 
 use super::restore::{finish, has_digest, inside, real_folder, vacate};
 use super::{command, status};
@@ -54,7 +54,8 @@ impl<'a> Lender<'a> {
                 .recipe
                 .as_ref()
                 .is_some_and(|recipe| Path::new(&recipe.root) == root)
-            && manifest.facts.text("host.name") == rustix::system::uname().nodename().to_str().ok()
+            && manifest.facts.text(FactKey::HostName)
+                == rustix::system::uname().nodename().to_str().ok()
             && manifest
                 .links
                 .iter()
@@ -311,7 +312,7 @@ fn list(folder: &Path, flags: &[&str]) -> io::Result<Vec<PathBuf>> {
 fn outputs(root: &Path, manifest: &Manifest) -> BTreeSet<PathBuf> {
     let mut outputs: Vec<PathBuf> = manifest
         .facts
-        .under("output.files")
+        .under(Group::OutputFiles)
         .map(|(name, _)| root.join(name))
         .collect();
     if let Some(recipe) = &manifest.recipe {
@@ -333,7 +334,7 @@ fn recorded<'a>(root: &Path, facts: &'a Facts) -> BTreeMap<PathBuf, &'a str> {
     let model_file = |fact: &str| {
         let (parent, name) = fact
             .split_once(".files.")
-            .filter(|(parent, _)| parent.starts_with("model"))?;
+            .filter(|(parent, _)| Group::Model.covers(parent) || Group::Models.covers(parent))?;
         let place = Path::new(facts.text(&format!("{parent}.id"))?);
         Some(if root.join(place).is_file() {
             place.with_file_name(name)
@@ -341,12 +342,10 @@ fn recorded<'a>(root: &Path, facts: &'a Facts) -> BTreeMap<PathBuf, &'a str> {
             place.join(name)
         })
     };
-    let file = |fact: &str| match fact {
-        "code.runner_sha256" => facts.text("code.runner").map(PathBuf::from),
-        _ => fact
-            .strip_prefix("input.files.")
-            .map(PathBuf::from)
-            .or_else(|| model_file(fact)),
+    let file = |fact: &str| match FactKey::parse(fact) {
+        FactKey::RunnerDigest => facts.text(FactKey::Runner).map(PathBuf::from),
+        FactKey::Member(Group::InputFiles, name) => Some(PathBuf::from(name)),
+        _ => model_file(fact),
     };
     let files = facts
         .seen()

@@ -7,13 +7,13 @@ use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use ledger_readers::secrets;
-use ledger_schemas::{Run, Silent};
+use ledger_schemas::{FactKey, Group, Run, Silent};
 use tempfile::TempDir;
 
 use super::links::Lender;
 use super::{command, is_repository};
 use crate::digest::{Algorithm, hash, sha256_bytes};
-use crate::packages::IMPORT_ROOTS;
+use crate::packages::import_roots_key;
 use crate::task::succeeded;
 
 /// Settings that decide what git makes of the files in a tree, and so must hold in the scratch tree too.
@@ -87,8 +87,27 @@ impl Worktree {
     }
 }
 
-/// Restores the tree of `run`, from the repository at `root` and the run's `patch`, whose secrets have been put back.
+/// Restores the tree of `run`, from the project at `root` and the run's `patch`, whose secrets have been put back.
 pub fn restore(root: &Path, run: &Run, patch: Option<&str>) -> Result<Worktree, RestoreError> {
+    let repository = crate::project_root(root);
+    let project = root.strip_prefix(&repository).unwrap_or(Path::new(""));
+    if repository == root {
+        return restore_repository(root, run, patch);
+    }
+    let mut tree = restore_repository(
+        &repository,
+        &super::monorepo::from_repository(run, project),
+        patch,
+    )?;
+    tree.path = real_folder(&tree.path, project)?;
+    Ok(tree)
+}
+
+fn restore_repository(
+    root: &Path,
+    run: &Run,
+    patch: Option<&str>,
+) -> Result<Worktree, RestoreError> {
     let facts = &run.manifest.facts;
     let temporary =
         Some(std::env::temp_dir().canonicalize()?).filter(|folder| !folder.starts_with(root));
@@ -101,9 +120,9 @@ pub fn restore(root: &Path, run: &Run, patch: Option<&str>) -> Result<Worktree, 
     fs::create_dir(&tree)?;
 
     let mut repositories = Vec::new();
-    if let Some(commit) = facts.text("git.commit") {
+    if let Some(commit) = facts.text(FactKey::GitCommit) {
         let submodules = facts
-            .under("git.submodules")
+            .under(Group::Submodules)
             .filter_map(|(path, commit)| Some((inside(path)?, commit.as_str()?)));
         for (path, commit) in [(Path::new(""), commit)].into_iter().chain(submodules) {
             check_out(&root.join(path), commit, &real_folder(&tree, path)?)?;
@@ -111,13 +130,13 @@ pub fn restore(root: &Path, run: &Run, patch: Option<&str>) -> Result<Worktree, 
         }
         match patch {
             Some(patch) => apply(&tree, patch)?,
-            None if facts.value("git.patch").is_some() => return Err(RestoreError::NoPatch),
+            None if facts.value(FactKey::GitPatch).is_some() => return Err(RestoreError::NoPatch),
             None => {}
         }
     }
 
     let mut notes = Lender::new(root, &tree, &run.manifest).lend(&repositories)?;
-    for (name, digest) in facts.under("code.files") {
+    for (name, digest) in facts.under(Group::CodeFiles) {
         restore_source(
             root,
             &tree,
@@ -129,7 +148,7 @@ pub fn restore(root: &Path, run: &Run, patch: Option<&str>) -> Result<Worktree, 
     }
 
     let import_roots = facts
-        .value(IMPORT_ROOTS)
+        .value(import_roots_key())
         .and_then(|list| list.as_array())
         .into_iter()
         .flatten();
@@ -209,7 +228,7 @@ fn restore_source(
     };
     let (original, recorded) = (
         root.join(relative),
-        run.texts.get(&format!("code.files.{name}")),
+        run.texts.get(&Group::CodeFiles.key(name).to_string()),
     );
     let content = match recorded {
         Some(text) if sha256_bytes(text.as_bytes()) == digest => text.clone().into_bytes(),

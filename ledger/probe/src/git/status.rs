@@ -41,7 +41,8 @@ pub(super) enum Scope {
     Tracked,
 }
 
-pub(super) fn read(folder: &Path, scope: Scope) -> io::Result<Status> {
+/// `project` is the folder whose `runs/` holds the ledger, from `folder`.
+pub(super) fn read(folder: &Path, project: &Path, scope: Scope) -> io::Result<Status> {
     let mut git = command(folder);
     git.args([
         "status",
@@ -55,8 +56,10 @@ pub(super) fn read(folder: &Path, scope: Scope) -> io::Result<Status> {
     match scope {
         Scope::Whole => git
             .args(["--untracked-files=all", "--ignored=matching", "--"])
-            .args(ledger_exclusions()),
-        Scope::Tracked => git.args(["--untracked-files=no", "--", ":(exclude)runs"]),
+            .args(ledger_exclusions(project)),
+        Scope::Tracked => git
+            .args(["--untracked-files=no", "--"])
+            .arg(format!(":(exclude){}", project.join("runs").display())),
     };
     let mut status = Status::default();
     for entry in output(&mut git)?.split(|&byte| byte == 0) {

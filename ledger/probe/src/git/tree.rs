@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ledger_schemas::{Finding, Observations, Silent};
+use ledger_schemas::{FactKey, Finding, Group, Observations, Silent};
 
 use super::status::{Scope, Status};
 use super::{is_repository, library, patch, status};
@@ -25,7 +25,10 @@ const MOST_NAMED: usize = 10;
 /// Paths are absolute.
 #[derive(Default)]
 pub(crate) struct Tree {
+    /// The repository's root.
     root: PathBuf,
+    /// The project's root, from which facts name files.
+    project: PathBuf,
     commit: Option<String>,
     branch: Option<String>,
     remote: Option<String>,
@@ -50,9 +53,9 @@ enum Reader {
 }
 
 impl Reader {
-    fn status(self, folder: &Path) -> io::Result<Status> {
+    fn status(self, folder: &Path, project: &Path) -> io::Result<Status> {
         match self {
-            Self::Program(scope) => status::read(folder, scope),
+            Self::Program(scope) => status::read(folder, project, scope),
             Self::Library => library::read(folder).map_err(without_program),
         }
     }
@@ -83,13 +86,14 @@ fn without_program(error: git2::Error) -> io::Error {
 
 impl Tree {
     /// Beside a large ledger, the search for untracked files goes on in the background until [`Tree::complete`].
-    pub fn take(root: &Path) -> Result<Self, String> {
+    pub fn take(project: &Path) -> Result<Self, String> {
+        let root = &crate::project_root(project);
         if !is_repository(root) {
             return Err("this is not a git repository".to_owned());
         }
         let began = SystemTime::now();
         let reader = match crate::runner::find_program("git") {
-            Some(_) if has_large_ledger(root) => Reader::Program(Scope::Tracked),
+            Some(_) if has_large_ledger(project) => Reader::Program(Scope::Tracked),
             Some(_) => Reader::Program(Scope::Whole),
             None => Reader::Library,
         };
@@ -98,17 +102,17 @@ impl Tree {
             Reader::Program(_) => status::remote(&copy),
             Reader::Library => library::remote(&copy),
         });
-        let copy = root.to_owned();
+        let (copy, project_copy) = (root.to_owned(), project.to_owned());
         let rest = matches!(reader, Reader::Program(Scope::Tracked)).then(|| {
             Task::spawn(move |_| {
-                let mut whole = Self::read(&copy, Reader::Program(Scope::Whole))?;
+                let mut whole = Self::read(&copy, &project_copy, Reader::Program(Scope::Whole))?;
                 whole
                     .untracked
                     .retain(|path| !crate::code::is_newer(path, began));
                 Ok(whole)
             })
         });
-        let tree = Self::read(root, reader)?;
+        let tree = Self::read(root, project, reader)?;
         let remote = remote
             .wait(&Silent)
             .ok()
@@ -122,9 +126,10 @@ impl Tree {
         })
     }
 
-    fn read(root: &Path, reader: Reader) -> Result<Self, String> {
+    fn read(root: &Path, project: &Path, reader: Reader) -> Result<Self, String> {
         let mut tree = Self {
             root: root.to_owned(),
+            project: project.to_owned(),
             ..Self::default()
         };
         (tree.commit, tree.branch) = tree
@@ -139,7 +144,7 @@ impl Tree {
         let Some(Ok(whole)) = self.rest.take().map(|rest| rest.wait(&Silent).flatten()) else {
             return self;
         };
-        let ledger = self.root.join("runs");
+        let ledger = self.project.join("runs");
         self.changed.extend(
             whole
                 .changed
@@ -162,7 +167,10 @@ impl Tree {
         prefix: &Path,
     ) -> io::Result<(Option<String>, Option<String>)> {
         let folder = self.root.join(prefix);
-        let mut status = reader.status(&folder)?;
+        let mut status = reader.status(
+            &folder,
+            self.project.strip_prefix(&folder).unwrap_or(Path::new("")),
+        )?;
         status
             .changed
             .retain(|path| !is_ledger_path(path) && !is_portable_run(&folder.join(path)));
@@ -217,6 +225,12 @@ impl Tree {
         self.is_partial || path.ancestors().any(|folder| self.ignored.contains(folder))
     }
 
+    /// Whether git is known to track `path`.
+    pub fn tracks(&self, path: &Path) -> bool {
+        let is_untracked = path.ancestors().any(|above| self.untracked.contains(above));
+        path.starts_with(&self.root) && !self.ignores(path) && !is_untracked && !path.is_symlink()
+    }
+
     /// The `git.*` facts, as if `outputs` had not been there. The patch creates the untracked files among `ran`.
     pub fn observe(&self, ran: &Sources, outputs: &[PathBuf]) -> Observations {
         let outputs: BTreeSet<&Path> = outputs
@@ -242,37 +256,38 @@ impl Tree {
             .filter(|path| counts(path) && !is_portable_run(path));
         let untracked: Vec<String> = untracked
             .take(MOST_NAMED)
-            .map(|path| fact_name(&self.root, path))
+            .map(|path| fact_name(&self.project, path))
             .collect();
 
         let mut observations = Observations::default();
         let facts = &mut observations.facts;
         match self.submodule_moved || !changed.is_empty() || !untracked.is_empty() {
-            false if self.is_partial => {
-                facts.set_unknown("git.dirty", "the search for untracked files did not finish")
-            }
-            is_dirty => facts.set("git.dirty", is_dirty),
+            false if self.is_partial => facts.set_unknown(
+                FactKey::GitDirty,
+                "the search for untracked files did not finish",
+            ),
+            is_dirty => facts.set(FactKey::GitDirty, is_dirty),
         }
         if !untracked.is_empty() {
-            facts.set("git.untracked", untracked);
+            facts.set(FactKey::GitUntracked, untracked);
         }
         for (path, value) in [
-            ("git.commit", &self.commit),
-            ("git.branch", &self.branch),
-            ("git.remote", &self.remote),
+            (FactKey::GitCommit, &self.commit),
+            (FactKey::GitBranch, &self.branch),
+            (FactKey::GitRemote, &self.remote),
         ] {
-            value
-                .iter()
-                .for_each(|value| facts.set(path, value.as_str()));
+            if let Some(value) = value {
+                facts.set(path, value.as_str());
+            }
         }
         for (path, commit) in &self.submodules {
             facts.set(
-                format!("git.submodules.{}", fact_name(&self.root, path)),
+                Group::Submodules.key(fact_name(&self.project, path)),
                 commit.as_str(),
             );
         }
         if self.commit.is_none() {
-            facts.set_unknown("git.commit", "the branch has no commit yet");
+            facts.set_unknown(FactKey::GitCommit, "the branch has no commit yet");
             return observations;
         }
 
@@ -283,7 +298,7 @@ impl Tree {
                 None => {
                     let message = format!(
                         "the patch leaves out {}: its change is over {} MiB",
-                        fact_name(&self.root, path),
+                        fact_name(&self.project, path),
                         LARGEST_CHANGE >> 20
                     );
                     observations.notes.push(
@@ -301,8 +316,8 @@ impl Tree {
         if !patch.is_empty() {
             observations
                 .facts
-                .set("git.patch", sha256_bytes(patch.as_bytes()));
-            observations.texts.insert("git.patch".to_owned(), patch);
+                .set(FactKey::GitPatch, sha256_bytes(patch.as_bytes()));
+            observations.texts.insert(FactKey::GitPatch.into(), patch);
         }
         observations
     }

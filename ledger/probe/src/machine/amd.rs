@@ -1,5 +1,6 @@
 //! AMD's GPUs and driver, through sysfs.
 
+use ledger_schemas::{FactKey, Group};
 use std::path::Path;
 
 use super::gpu::{Gpu, Inventory};
@@ -12,44 +13,49 @@ const VENDOR: &str = "0x1002";
 pub(super) fn inventory(root: &Path) -> Inventory {
     let mut nodes = entries(&root.join("sys/class/kfd/kfd/topology/nodes"));
     nodes.sort_by_key(|node| file_name(node).parse::<u32>().ok());
-    let nodes: Vec<String> = nodes
+    let device_of = |minor: &str| root.join(format!("sys/class/drm/renderD{minor}/device"));
+    let is_card = |device: &Path| read_value(device.join("vendor")).as_deref() == Some(VENDOR);
+
+    let mut inventory = Inventory::default();
+    let mut card = None;
+    // The properties of a GPU that a container may not use cannot be read, and a processor's node has no SIMD unit.
+    for node in nodes
         .iter()
         .filter_map(|node| read_value(node.join("properties")))
-        .collect();
-
-    let mut gpus = Vec::new();
-    for entry in entries(&root.join("sys/class/drm")) {
-        let (device, minor) = (
-            entry.join("device"),
-            file_name(&entry).strip_prefix("renderD"),
-        );
-        if minor.is_some() && read_value(device.join("vendor")).as_deref() == Some(VENDOR) {
-            let node = nodes
-                .iter()
-                .position(|node| field(node, "drm_render_minor", ' ') == minor);
-            gpus.push((
-                node.unwrap_or(usize::MAX),
-                describe(&device, node.map_or("", |node| &nodes[node])),
-            ));
+    {
+        let minor = field(&node, "drm_render_minor", ' ')
+            .filter(|_| field(&node, "simd_count", ' ') != Some("0"));
+        let Some(device) = minor.map(device_of) else {
+            continue;
+        };
+        // A card's further partitions follow its first. They are platform devices, which tell nothing of themselves.
+        if is_card(&device) {
+            card = Some(device.clone());
+        }
+        inventory
+            .gpus
+            .push(describe(card.as_ref().unwrap_or(&device), &node));
+    }
+    // With no compute driver, a card can still be used through Vulkan.
+    for entry in entries(&root.join("sys/class/drm"))
+        .iter()
+        .filter(|_| nodes.is_empty())
+    {
+        if file_name(entry).starts_with("renderD") && is_card(&entry.join("device")) {
+            inventory.gpus.push(describe(&entry.join("device"), ""));
         }
     }
-    gpus.sort_by_key(|(node, _)| *node);
-
-    let mut inventory = Inventory {
-        gpus: gpus.into_iter().map(|(_, gpu)| gpu).collect(),
-        ..Inventory::default()
-    };
     // The driver that comes with the kernel has no version but the kernel's.
     match read_value(root.join("sys/module/amdgpu/version"))
         .or_else(|| read_value(root.join("proc/sys/kernel/osrelease")))
     {
-        Some(version) => inventory.facts.set("gpu.driver", version),
+        Some(version) => inventory.facts.set(FactKey::GpuDriver, version),
         None => inventory
             .facts
-            .set_unknown("gpu.driver", "amdgpu does not give its version"),
+            .set_unknown(FactKey::GpuDriver, "amdgpu does not give its version"),
     }
     if let Some(version) = read_value(root.join("opt/rocm/.info/version")) {
-        inventory.facts.set("gpu.rocm", version);
+        inventory.facts.set(Group::Gpu.key("rocm"), version);
     }
     inventory
 }
@@ -131,5 +137,18 @@ mod tests {
         let second = |name: &str| (name == "HIP_VISIBLE_DEVICES").then(|| "1".to_owned());
         let facts = gpu::describe(Ok(Inventory::default()), inventory(root.path()), second);
         assert_eq!(facts.value("gpu.names"), Some(&json!(["Late"])));
+
+        // A second partition of the first card, and a card that this container may not use.
+        write(
+            "sys/class/kfd/kfd/topology/nodes/3/properties".into(),
+            "simd_count 128\nsimd_per_cu 2\ndrm_render_minor 140",
+        );
+        std::fs::remove_file(
+            root.path()
+                .join("sys/class/kfd/kfd/topology/nodes/10/properties"),
+        )
+        .unwrap();
+        let facts = gpu::describe(Ok(Inventory::default()), inventory(root.path()), |_| None);
+        assert_eq!(facts.value("gpu.names"), Some(&json!(["Early", "Early"])));
     }
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::process::Command;
 
-use ledger_schemas::Facts;
+use ledger_schemas::{FactKey, Facts};
 
 use super::field;
 use crate::task::output_text;
@@ -26,9 +26,9 @@ pub(super) fn probe() -> Facts {
         description = format!("model name: {model}");
     }
     let mut facts = describe(&description);
-    facts.set("cpu.arch", std::env::consts::ARCH);
+    facts.set(FactKey::CpuArch, std::env::consts::ARCH);
     if let Ok(cores) = std::thread::available_parallelism() {
-        facts.set("cpu.cores", cores.get());
+        facts.set(FactKey::CpuCores, cores.get());
     }
     facts
 }
@@ -44,8 +44,8 @@ fn describe(cpuinfo: &str) -> Facts {
         ))
     };
     match value("model name").map(str::to_owned).or_else(arm_model) {
-        Some(model) => facts.set("cpu.model", model),
-        None => facts.set_unknown("cpu.model", "the system does not name its processor"),
+        Some(model) => facts.set(FactKey::CpuModel, model),
+        None => facts.set_unknown(FactKey::CpuModel, "the system does not name its processor"),
     }
     match value("flags").or(value("Features")) {
         Some(flags) => {
@@ -56,10 +56,10 @@ fn describe(cpuinfo: &str) -> Facts {
             };
             let mut features: Vec<&str> = flags.split_whitespace().filter(matters).collect();
             features.sort_unstable();
-            facts.set("cpu.features", features);
+            facts.set(FactKey::CpuFeatures, features);
         }
         None => facts.set_unknown(
-            "cpu.features",
+            FactKey::CpuFeatures,
             "the system does not list its instruction sets",
         ),
     }

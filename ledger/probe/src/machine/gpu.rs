@@ -1,8 +1,9 @@
 //! The GPUs that a command can see, whoever made them.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use ledger_schemas::Facts;
+use ledger_schemas::{FactKey, Facts, Group};
 use serde_json::Value;
 
 use super::{amd, nvidia};
@@ -26,15 +27,25 @@ pub(super) struct Gpu {
 #[derive(Debug, Default)]
 pub(super) struct Inventory {
     pub gpus: Vec<Gpu>,
+    /// The MIG slices that were asked about, and that the driver knows.
+    pub slices: Vec<Gpu>,
     pub facts: Facts,
 }
 
-pub(super) fn probe() -> Facts {
+/// `chosen` replaces this process's own variables.
+pub(super) fn probe(chosen: &BTreeMap<String, String>) -> Facts {
     let root = Path::new("/");
+    let variable = |name: &str| {
+        chosen
+            .get(name)
+            .cloned()
+            .or_else(|| std::env::var(name).ok())
+    };
+    let visible = variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
     describe(
-        nvidia::inventory(nvidia::LIBRARY.as_ref(), root),
+        nvidia::inventory(nvidia::LIBRARY.as_ref(), root, &visible),
         amd::inventory(root),
-        |name| std::env::var(name).ok(),
+        variable,
     )
 }
 
@@ -47,12 +58,12 @@ pub(super) fn describe(
     let mut nvidia = match nvidia {
         Ok(inventory) => inventory,
         Err(reason) => {
-            facts.set_unknown("gpu", &reason);
-            facts.set_unknown("cuda.driver", reason);
+            facts.set_unknown(Group::Gpu, &reason);
+            facts.set_unknown(FactKey::CudaDriver, reason);
             return facts;
         }
     };
-    facts.set("gpu.installed", nvidia.gpus.len() + amd.gpus.len());
+    facts.set(FactKey::GpuInstalled, nvidia.gpus.len() + amd.gpus.len());
     nvidia.select(
         variable("CUDA_VISIBLE_DEVICES"),
         variable("CUDA_DEVICE_ORDER").as_deref() == Some("PCI_BUS_ID"),
@@ -74,10 +85,10 @@ pub(super) fn describe(
 
     let gpus: Vec<&Gpu> = nvidia.gpus.iter().chain(&amd.gpus).collect();
     facts.set(
-        "gpu.names",
+        FactKey::GpuNames,
         Value::from_iter(gpus.iter().map(|gpu| gpu.name.as_str())),
     );
-    let mut column = |path: &str, gpus: &[&Gpu], cell: fn(&Gpu) -> Option<Value>| match gpus
+    let mut column = |path: FactKey, gpus: &[&Gpu], cell: fn(&Gpu) -> Option<Value>| match gpus
         .iter()
         .map(|gpu| cell(gpu))
         .collect()
@@ -87,18 +98,18 @@ pub(super) fn describe(
         None => facts.set_unknown(path, "the driver does not say"),
     };
     let (from_nvidia, from_amd) = gpus.split_at(nvidia.gpus.len());
-    column("gpu.memory_mib", &gpus, |gpu| {
+    column(FactKey::GpuMemory, &gpus, |gpu| {
         gpu.memory_mib.map(Value::from)
     });
-    column("gpu.cores", &gpus, |gpu| gpu.cores.map(Value::from));
-    column("gpu.compute_capability", from_nvidia, |gpu| {
+    column(FactKey::GpuCores, &gpus, |gpu| gpu.cores.map(Value::from));
+    column(FactKey::GpuComputeCapability, from_nvidia, |gpu| {
         gpu.architecture.clone().map(Value::from)
     });
-    column("gpu.targets", from_amd, |gpu| {
+    column(FactKey::GpuTargets, from_amd, |gpu| {
         gpu.architecture.clone().map(Value::from)
     });
     if gpus.iter().any(|gpu| gpu.mig) {
-        column("gpu.mig", &gpus, |gpu| Some(gpu.mig.into()));
+        column(FactKey::GpuMig, &gpus, |gpu| Some(gpu.mig.into()));
     }
     for vendor in [amd, nvidia]
         .into_iter()
@@ -115,7 +126,9 @@ impl Inventory {
         let Some(list) = list else { return };
         let find = |item: &str| match item.parse::<usize>() {
             Ok(index) => self.gpus.get(index),
-            Err(_) if item.starts_with("MIG-") => self.gpus.iter().find(|gpu| gpu.mig),
+            Err(_) if item.starts_with("MIG-") => {
+                self.slices.iter().find(|slice| slice.uuid == item)
+            }
             Err(_) => self
                 .gpus
                 .iter()
@@ -127,12 +140,23 @@ impl Inventory {
             .map_while(find)
             .cloned()
             .collect();
+        if chosen.is_empty() && list.starts_with("MIG-") {
+            // The slice exists, for all that is known, and may be on any card that has them.
+            self.gpus.retain(|gpu| gpu.mig);
+            self.facts.set(FactKey::GpuSelection, list);
+            return;
+        }
         let alike = self.gpus.iter().all(|gpu| gpu.name == self.gpus[0].name);
-        if alike || same_order || chosen.is_empty() || list.starts_with("GPU-") {
+        if alike
+            || same_order
+            || chosen.is_empty()
+            || list.starts_with("GPU-")
+            || list.starts_with("MIG-")
+        {
             self.gpus = chosen;
         } else {
             // CUDA counts from the fastest card, an order that NVML does not know.
-            self.facts.set("gpu.selection", list);
+            self.facts.set(FactKey::GpuSelection, list);
         }
     }
 }

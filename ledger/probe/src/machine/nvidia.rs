@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ledger_schemas::Facts;
+use ledger_schemas::{FactKey, Facts};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
@@ -15,7 +15,9 @@ use crate::task::output_text;
 pub(super) const LIBRARY: &str = "libnvidia-ml.so.1";
 
 /// The GPUs that `library` knows. With no driver there are none, unless the file system at `root` shows otherwise.
-pub(super) fn inventory(library: &OsStr, root: &Path) -> Result<Inventory, String> {
+///
+/// The MIG slices among `visible`, a list as `CUDA_VISIBLE_DEVICES` has it, are looked up too.
+pub(super) fn inventory(library: &OsStr, root: &Path, visible: &str) -> Result<Inventory, String> {
     // A container without GPUs sees its host's driver, and a device's node can outlive the driver.
     let has_device = || {
         ["dev/nvidiactl", "proc/driver/nvidia"]
@@ -25,7 +27,7 @@ pub(super) fn inventory(library: &OsStr, root: &Path) -> Result<Inventory, Strin
     match Nvml::builder()
         .lib_path(library)
         .init()
-        .and_then(|nvml| ask(&nvml))
+        .and_then(|nvml| ask(&nvml, visible))
     {
         Err(NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded) if !has_device() => {
             Ok(Inventory::default())
@@ -37,15 +39,15 @@ pub(super) fn inventory(library: &OsStr, root: &Path) -> Result<Inventory, Strin
     }
 }
 
-fn ask(nvml: &Nvml) -> Result<Inventory, NvmlError> {
+fn ask(nvml: &Nvml, visible: &str) -> Result<Inventory, NvmlError> {
     let mut facts = Facts::default();
-    facts.set("gpu.driver", nvml.sys_driver_version()?);
+    facts.set(FactKey::GpuDriver, nvml.sys_driver_version()?);
     match nvml.sys_cuda_driver_version() {
         Ok(version) => facts.set(
-            "cuda.driver",
+            FactKey::CudaDriver,
             format!("{}.{}", version / 1000, version % 1000 / 10),
         ),
-        Err(error) => facts.set_unknown("cuda.driver", format!("NVML failed: {error}")),
+        Err(error) => facts.set_unknown(FactKey::CudaDriver, format!("NVML failed: {error}")),
     }
     let mut gpus = Vec::new();
     for index in 0..nvml.device_count()? {
@@ -55,7 +57,30 @@ fn ask(nvml: &Nvml) -> Result<Inventory, NvmlError> {
             device => gpus.push(describe(&device?)?),
         }
     }
-    Ok(Inventory { gpus, facts })
+    let mut slices = Vec::new();
+    for id in visible
+        .split(',')
+        .map(str::trim)
+        .filter(|id| id.starts_with("MIG-"))
+    {
+        if let Ok(slice) = nvml.device_by_uuid(id).and_then(|slice| describe(&slice)) {
+            // A slice has its own name and memory, and leaves the rest to its card.
+            let card = gpus
+                .iter()
+                .find(|card| card.mig && slice.name.starts_with(&card.name));
+            slices.push(Gpu {
+                uuid: id.to_owned(),
+                architecture: card.and_then(|card| card.architecture.clone()),
+                mig: true,
+                ..slice
+            });
+        }
+    }
+    Ok(Inventory {
+        gpus,
+        slices,
+        facts,
+    })
 }
 
 fn describe(device: &Device) -> Result<Gpu, NvmlError> {
@@ -89,9 +114,9 @@ pub(super) fn toolkit() -> Facts {
             text.split_once(", V")
                 .and_then(|(_, rest)| rest.split_whitespace().next())
         }) {
-            Ok(Some(version)) => facts.set("cuda.toolkit", version),
-            Ok(None) => facts.set_unknown("cuda.toolkit", "nvcc did not give its version"),
-            Err(error) => facts.set_unknown("cuda.toolkit", error.to_string()),
+            Ok(Some(version)) => facts.set(FactKey::CudaToolkit, version),
+            Ok(None) => facts.set_unknown(FactKey::CudaToolkit, "nvcc did not give its version"),
+            Err(error) => facts.set_unknown(FactKey::CudaToolkit, error.to_string()),
         }
     }
     facts
@@ -127,7 +152,7 @@ mod tests {
                 .map(str::to_owned)
         };
         gpu::describe(
-            inventory(library.as_ref(), folder.path()),
+            inventory(library.as_ref(), folder.path(), visible.unwrap_or_default()),
             Inventory::default(),
             variable,
         )
@@ -164,6 +189,20 @@ mod tests {
     }
 
     #[test]
+    fn a_mig_slice_is_named_as_itself_and_not_as_its_card() {
+        let slice = facts(0, Some("MIG-cccc"));
+        assert_eq!(
+            slice.value("gpu.names"),
+            Some(&json!(["Stand-in A MIG 1g.10gb"]))
+        );
+        assert_eq!(slice.value("gpu.memory_mib"), Some(&json!([10240])));
+        assert_eq!(
+            facts(0, Some("MIG-gone")).text("gpu.selection"),
+            Some("MIG-gone")
+        );
+    }
+
+    #[test]
     fn a_broken_driver_is_unknown_but_no_driver_is_no_gpu() {
         const VERSION_MISMATCH: u32 = 18;
         assert!(
@@ -174,13 +213,13 @@ mod tests {
         let missing = root.path().join(LIBRARY);
         for sign in ["dev/nvidiactl", "proc/driver/nvidia"] {
             assert!(
-                inventory(missing.as_ref(), root.path())
+                inventory(missing.as_ref(), root.path(), "")
                     .unwrap()
                     .gpus
                     .is_empty()
             );
             std::fs::create_dir_all(root.path().join(sign)).unwrap();
         }
-        assert!(inventory(missing.as_ref(), root.path()).is_err());
+        assert!(inventory(missing.as_ref(), root.path(), "").is_err());
     }
 }

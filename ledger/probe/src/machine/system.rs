@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ledger_schemas::Facts;
+use ledger_schemas::{FactKey, Facts};
 
 use super::{field, read_value};
 
@@ -28,13 +28,13 @@ pub(super) fn probe() -> Facts {
     let system = rustix::system::uname();
     let release = read_value("/etc/os-release").unwrap_or_default();
     facts.set(
-        "os.name",
+        FactKey::OsName,
         field(&release, "PRETTY_NAME", '=').unwrap_or(&system.sysname().to_string_lossy()),
     );
-    facts.set("os.kernel", system.release().to_string_lossy());
-    facts.set("host.name", system.nodename().to_string_lossy());
+    facts.set(FactKey::OsKernel, system.release().to_string_lossy());
+    facts.set(FactKey::HostName, system.nodename().to_string_lossy());
     #[cfg(target_env = "gnu")]
-    facts.set("os.libc", format!("glibc {}", glibc_version()));
+    facts.set(FactKey::OsLibc, format!("glibc {}", glibc_version()));
 
     let is_present = |sign: &str| {
         if sign.starts_with('/') {
@@ -44,13 +44,13 @@ pub(super) fn probe() -> Facts {
         }
     };
     if let Some((runtime, _)) = RUNTIMES.iter().find(|(_, sign)| is_present(sign)) {
-        facts.set("container.runtime", *runtime);
+        facts.set(FactKey::ContainerRuntime, *runtime);
         let podman = read_value("/run/.containerenv").unwrap_or_default();
         let image = field(&podman, "imageid", '=').map(str::to_owned);
         if let Some(image) =
             image.or_else(|| IMAGES.iter().find_map(|name| std::env::var(name).ok()))
         {
-            facts.set("container.image", image);
+            facts.set(FactKey::ContainerImage, image);
         }
     }
     facts

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schemas::Facts;
+use ledger_schemas::{Facts, Group, matches_pattern};
 use pep440_rs::{Version, VersionSpecifiers};
 
 use super::{Ecosystem, Lock, Package};
@@ -26,6 +26,8 @@ pub struct Installed {
     pub commits: BTreeMap<String, String>,
     /// The versions of conda packages.
     pub conda: BTreeMap<String, String>,
+    /// Their build strings.
+    pub conda_builds: BTreeMap<String, String>,
     /// The project's own packages, which a lock need not name.
     pub own: BTreeSet<String>,
 }
@@ -40,8 +42,8 @@ impl Installed {
                 .collect()
         };
         Self {
-            python: under("packages"),
-            commits: under("package_sources"),
+            python: under(Group::Packages),
+            commits: under(Group::PackageSources),
             ..Self::default()
         }
     }
@@ -93,7 +95,8 @@ impl Lock {
                     installed.python.get(name),
                     installed.commits.get(name),
                 ),
-                Ecosystem::Conda => mismatch(name, entries, installed.conda.get(name), None),
+                Ecosystem::Conda => mismatch(name, entries, installed.conda.get(name), None)
+                    .or_else(|| other_build(name, entries, installed.conda_builds.get(name)?)),
                 Ecosystem::Cargo => None,
             })
             .collect();
@@ -175,6 +178,21 @@ fn mismatch(
             pinned[0]
         )),
     }
+}
+
+/// A build may be pinned by a pattern, such as `*mkl`.
+fn other_build(name: &str, entries: &[&Package], installed: &str) -> Option<String> {
+    let pinned: Vec<&str> = entries
+        .iter()
+        .map(|entry| entry.build.as_deref())
+        .collect::<Option<_>>()?;
+    let is_allowed = pinned.iter().any(|build| matches_pattern(build, installed));
+    (!is_allowed).then(|| {
+        format!(
+            "{name} is installed as the build {installed}, but {} is locked",
+            pinned.join(" or ")
+        )
+    })
 }
 
 /// The local part counts: `2.4.0+cu121` is another build than `2.4.0`, though pip accepts it.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use percent_encoding::percent_decode_str;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::{Yaml, YamlLoader};
 
@@ -27,9 +28,12 @@ fn from_url(url: &str) -> Option<Package> {
         .strip_suffix(".conda")
         .or(file.strip_suffix(".tar.bz2"))?
         .rsplitn(3, '-')
-        .skip(1);
-    let version = parts.next()?.replace("%21", "!").replace("%2B", "+");
-    Some(conda(parts.next()?, Some(&version)))
+        .map(|part| percent_decode_str(part).decode_utf8_lossy());
+    let (build, version, name) = (parts.next()?, parts.next()?, parts.next()?);
+    Some(Package {
+        build: Some(build.into_owned()),
+        ..conda(&name, Some(&version))
+    })
 }
 
 /// A list of URLs under `@EXPLICIT`. conda-lock adds pip's packages as comments.
@@ -150,7 +154,10 @@ fn solved_package(entry: &Yaml) -> Option<Package> {
         || entry["manager"].as_str() == Some("pip");
     match (entry["name"].as_str(), entry["conda_source"].as_str()) {
         (Some(name), _) if is_python => Some(Package::python(name, version.as_deref())),
-        (Some(name), _) => Some(conda(name, version.as_deref())),
+        (Some(name), _) => Some(Package {
+            build: scalar(&entry["build"]).or_else(|| from_url(address(entry)?)?.build),
+            ..conda(name, version.as_deref())
+        }),
         (None, Some(source)) => Some(conda(source.split(['[', ' ']).next()?, version.as_deref())),
         (None, None) => from_url(address(entry)?),
     }
@@ -173,7 +180,13 @@ pub(super) fn exported(text: &str) -> Option<Lock> {
             spec.find(['=', '<', '>', '!', '~', ' ', '['])
                 .unwrap_or(spec.len()),
         );
-        let version = match rest.trim().split('=').collect::<Vec<_>>()[..] {
+        let fields: Vec<&str> = rest.trim().split('=').collect();
+        let build = match fields[..] {
+            ["", "", _, build] => Some(build),
+            ["", version, build] if !version.is_empty() => Some(build),
+            _ => None,
+        };
+        let version = match fields[..] {
             ["", "", version] | ["", "", version, _] | ["", version, _]
                 if !version.contains(['*', ',', '|']) =>
             {
@@ -181,7 +194,10 @@ pub(super) fn exported(text: &str) -> Option<Lock> {
             }
             _ => None,
         };
-        packages.push(conda(name, version));
+        packages.push(Package {
+            build: build.map(str::to_owned),
+            ..conda(name, version)
+        });
     }
     packages
         .iter()

@@ -12,7 +12,7 @@ import sys
 import threading
 from typing import Any, NamedTuple
 
-from . import journal, models, prompts, readouts
+from . import circumstances, journal, models, prompts, readouts
 from .patch import Call, Observation, Uncapturable, observe
 from .readouts import scope
 
@@ -75,7 +75,7 @@ def watch_models(module: Any) -> None:
     def construct(call: Call) -> Observation:
         yield
         kind = type(call.args[0])
-        if _is_language_model(kind):
+        if models.is_language_model(kind):
             # `__call__` sees what hooks and compiled forms return; PEFT goes straight to `forward`.
             observe(kind, "__call__", _WHAT, _forward, bypass)
             observe(kind, "forward", _WHAT, _forward, bypass)
@@ -90,7 +90,7 @@ def watch_compiled(module: Any) -> None:
     def compiled(call: Call) -> Observation:
         model = call.args[0]._orig_mod
         model = model.get_base_model() if hasattr(type(model), "get_base_model") else model
-        if _is_language_model(type(model)):
+        if models.is_language_model(type(model)):
             yield from _forward(Call((model, *call.args[1:]), call.kwargs))
 
     observe(module.OptimizedModule, "__call__", _WHAT, compiled, lambda: compiler.is_compiling() or scope.in_model)
@@ -108,11 +108,6 @@ def watch_caches(module: Any) -> None:
             observe(module.Cache, name, _WHAT, shuffle, lambda: scope.in_model)
 
 
-def _is_language_model(kind: type) -> bool:
-    names = [base.__name__ for base in kind.__mro__]
-    return "PreTrainedModel" in names and ("GenerationMixin" in names or names[0].endswith("ForCausalLM"))
-
-
 def _forward(call: Call) -> Observation:
     model, torch = call.args[0], sys.modules["torch"]
     cache = call.get(None, "cache", "past_key_values", "cache_params")
@@ -128,6 +123,7 @@ def _forward(call: Call) -> Observation:
     if logits.is_meta or type(logits).__name__ in ("FakeTensor", "Proxy"):
         return
     setup = models.use(model, len(logits))
+    circumstances.report_media(call.kwargs)
     if not journal.CAPTURE or scope.passes_claimed:
         return
     if model.config.is_encoder_decoder:

@@ -11,7 +11,7 @@ import functools
 import threading
 from typing import Any
 
-from . import journal, models, prompts, readouts
+from . import circumstances, journal, models, prompts, readouts
 from .patch import Call, Observation, Uncapturable, observe, report
 from .readouts import Values, scope
 
@@ -39,6 +39,43 @@ _WHEN_SAMPLING = {
     "epsilon_cutoff": 0.0,
     "eta_cutoff": 0.0,
 }
+# Any other setting that is off its default is taken to shape the choice too, but for these two kinds. The first end a
+# generation or change how it is computed, and are only facts. The second have a fact already, or change no value.
+_BESIDE_THE_CHOICE = [
+    "stop_strings",
+    "max_time",
+    "use_cache",
+    "cache_implementation",
+    "cache_config",
+    "max_cache_len",
+    "prefill_chunk_size",
+    "compile_config",
+    "disable_compile",
+    "low_memory",
+    "use_mtp",
+    "speculation_type",
+    "prompt_lookup_num_tokens",
+    "max_matching_ngram_size",
+    "num_assistant_tokens",
+    "num_assistant_tokens_schedule",
+    "assistant_confidence_threshold",
+    "assistant_early_exit",
+    "assistant_lookbehind",
+    "target_lookbehind",
+]
+_NOT_RECORDED = [
+    "temperature",
+    "do_sample",
+    "max_length",
+    "max_new_tokens",
+    "num_return_sequences",
+    "return_dict_in_generate",
+    "pad_token_id",
+    "bos_token_id",
+    "eos_token_id",
+    "decoder_start_token_id",
+    "transformers_version",
+]
 
 
 class Current(threading.local):
@@ -70,13 +107,18 @@ def watch_generation(module: Any) -> None:
 def _generate(call: Call) -> Observation:
     outermost = not scope.generations_claimed
     if outermost:
+        given = call.get(1, "inputs", "input_ids")
+        circumstances.report_media({getattr(call.args[0], "main_input_name", ""): given, **call.kwargs})
+        cache = call.get(None, "cache", "past_key_values")
+        if not call.args[0].config.is_encoder_decoder:
+            circumstances.report_cache(cache, given, call.kwargs.get("attention_mask"))
         _current.call = call
     _current.depth += 1
     try:
         with scope.claim("in_model", "generations_claimed"):
             yield
         if outermost and _current.call is call:
-            models.use(call.args[0], 1)
+            models.use(call.args[0], None)
             if journal.CAPTURE:
                 raise Uncapturable("it used a decoding loop other than greedy, sampled, beam or assisted")
     finally:
@@ -86,7 +128,7 @@ def _generate(call: Call) -> Observation:
 
 def _generate_batch(call: Call) -> Observation:
     yield
-    models.use(call.args[0], 1)
+    models.use(call.args[0], None)
     if journal.CAPTURE:
         raise Uncapturable("continuous batching does not show its logits")
 
@@ -97,7 +139,9 @@ def _decode(call: Call, kind: type[Listener]) -> Observation:
         return
     model, start, config = call.args[0], call.get(1, "input_ids"), call.kwargs["generation_config"]
     sampling = _sampling(config, outer)
-    readouts.fact("settings.sampling", {**sampling, **_limits(config, start.shape[1])})
+    others = _off_default(config)
+    readouts.fact("settings.sampling", {**others, **sampling, **_limits(config, start.shape[1])})
+    sampling.update({name: value for name, value in others.items() if name not in _BESIDE_THE_CHOICE})
     if not journal.CAPTURE:
         yield
         models.use(model, len(start))
@@ -135,6 +179,30 @@ def _sampling(config: Any, outer: Call) -> dict[str, Any]:
     if any(processor is not None for processor in own):
         sampling["logits_processors"] = [processor for processor in own if processor is not None]  # type: ignore[assignment]
     return sampling
+
+
+def _off_default(config: Any) -> dict[str, Any]:
+    """The settings that differ from their default, and that no table above gives a rule for."""
+    defaults = _defaults(type(config))
+    found = {}
+    for name, value in vars(config).items():
+        is_covered = name in _ALWAYS or name in _WHEN_SAMPLING or name in _NOT_RECORDED
+        if not is_covered and not name.startswith(("_", "output_")) and value and value != defaults.get(name):
+            found[name] = value
+    if config.min_new_tokens is not None:
+        # It has been worked out from that, and from the length of the prompt.
+        found.pop("min_length", None)
+    if getattr(config, "use_cache", None) is False:
+        found["use_cache"] = False
+    if getattr(config, "length_penalty", None) == 0:
+        found["length_penalty"] = 0.0
+    return found
+
+
+@functools.cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    """From transformers 5, a new config is empty and `generate` fills it in."""
+    return {**vars(kind()), **getattr(kind, "_get_default_generation_params", dict)()}
 
 
 def _limits(config: Any, prompt_length: int) -> dict[str, Any]:

@@ -64,6 +64,8 @@ def watch_backends(module: Any) -> None:
     def construct(call: Call) -> Observation:
         yield
         kind = type(call.args[0])
+        # Whatever engine or server is behind it, its answers are captured.
+        journal.once("seen", "*")
         for name, observer in (
             ("loglikelihood", _loglikelihood),
             ("loglikelihood_rolling", _loglikelihood),
@@ -126,6 +128,17 @@ def _loglikelihood_tokens(call: Call) -> Observation:
         if key not in batch.heard:
             batch.write(key, float(answer[0]))
     batch.heard.clear()
+
+
+def watch_trials(module: Any) -> None:
+    """Marks the passes by which `--batch_size auto` finds what fits, whose size is not that of any real batch."""
+
+    def detect(_: Call) -> Observation:
+        with scope.claim("in_trial"):
+            yield
+
+    if hasattr(module.HFLM, "_detect_batch_size"):
+        observe(module.HFLM, "_detect_batch_size", None, detect)
 
 
 def watch_windows(module: Any) -> None:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 _watchers: "dict[str, list[tuple[str, str]]]" = {}
 _finding: "set[str]" = set()
+# The top-level modules that were looked for, found or not. A new file of such a name could take their place.
+asked: "set[str]" = set()
 
 
 def watch(rows: "Iterable[tuple[str, str, str]]") -> None:
@@ -29,7 +31,7 @@ def _announce(name: str) -> None:
         try:
             getattr(__import__(f"{__package__}.{part}", fromlist=[function]), function)(sys.modules[name])
         except Exception as error:
-            if part in ("seeds", "sources") or not journal.CAPTURE:
+            if part in ("seeds", "sources", "unseen") or not journal.CAPTURE:
                 journal.warn("hook-failed", f"The hook could not set up {name}: {error!r}.")
             else:
                 journal.fail(name, f"this version of it is not understood ({error!r})")
@@ -39,6 +41,8 @@ class Finder:
     """Lets the other finders find a watched module, and stands in for its loader."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if path is None:
+            asked.add(name)
         if name not in _watchers or name in _finding or target is not None:
             return None
         _finding.add(name)

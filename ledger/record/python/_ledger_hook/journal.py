@@ -11,9 +11,11 @@ import time
 HOME = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 with open(HOME + "/settings", "rb") as _file:
-    ROOT, SEED, MODE, _capture, _logprobs = os.fsdecode(_file.read()).split("\0")
+    ROOT, SEED, MODE, _capture, _logprobs, _streams = os.fsdecode(_file.read()).split("\0")
 CAPTURE = _capture == "true"
 LOGPROBS = int(_logprobs) if _logprobs else None
+# The inodes of `ledger`'s own output and error.
+OWN_STREAMS = _streams.split()
 ARGUMENTS = list(getattr(sys, "argv", []))
 RANK = os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or os.environ.get("OMPI_COMM_WORLD_RANK") or "0"
 
@@ -56,6 +58,12 @@ def fail(what: str, reason: "str | Exception") -> None:
     """Reports values that the run computed and the hook did not capture."""
     because = reason if isinstance(reason, str) else f"the hook met {type(reason).__name__}: {reason}"
     once("failure", f"{what}: not captured, because {because}".encode(errors="replace").decode())
+
+
+def unseen(kind: str, name: str) -> None:
+    """Reports inference that the hook cannot capture. Whether that is a loss depends on what else the run gives."""
+    if CAPTURE:
+        once("unseen", kind, name)
 
 
 def warn(rule: str, message: str, advice: str = "") -> None:

@@ -7,8 +7,9 @@ import sys
 import weakref
 from typing import Any
 
-from . import readouts
-from .patch import Call, Observation, observe
+from . import circumstances, readouts
+from .patch import Call, Observation, observe, report
+from .readouts import scope
 from .sources import Origin, locate
 
 
@@ -19,6 +20,10 @@ class Contents:
         self.weights = weights
         self.merged: list[Origin] = []
         self.adapters: dict[str, Origin] = {}
+        # The names of merged adapters that were made in this process, and so have no files.
+        self.merged_in_process: list[str] = []
+        # How its config departed from its file at its first call.
+        self.overrides: dict[str, Any] | None = None
 
 
 _contents: weakref.WeakKeyDictionary[Any, Contents] = weakref.WeakKeyDictionary()
@@ -40,7 +45,13 @@ def inner(model: Any) -> Any:
     return next((module for module in model.modules() if isinstance(module, base)), None)
 
 
-def use(model: Any, batch_size: int) -> str:
+def is_language_model(kind: type) -> bool:
+    """Whether instances of `kind` give logits over a vocabulary."""
+    names = [base.__name__ for base in kind.__mro__]
+    return "PreTrainedModel" in names and ("GenerationMixin" in names or names[0].endswith("ForCausalLM"))
+
+
+def use(model: Any, batch_size: int | None) -> str:
     """Reports a call of `model`, and returns the key by which its sequences name it."""
     torch = sys.modules["torch"]
     settings, device = _settings(model), model.device.type
@@ -59,10 +70,24 @@ def use(model: Any, batch_size: int) -> str:
         readouts.fact("cuda.runtime", torch.version.cuda)
     if model.training:
         settings["training"] = True
-    readouts.fact("settings.batch_size", batch_size)
+    if batch_size and not scope.in_trial:
+        readouts.fact("settings.batch_size", batch_size)
     readouts.fact("engine", {"name": "transformers", "version": sys.modules["transformers"].__version__})
     held = contents(model)
-    return readouts.use(held.weights, [*held.merged, *_active(model).values()], settings)
+    return readouts.use(held.weights, [*held.merged, *_active(model).values()], settings, _facts(model))
+
+
+def _facts(model: Any) -> dict[str, Any]:
+    """What makes `model` another than its files describe."""
+    held = contents(model)
+    if held.overrides is None:
+        held.overrides = {}
+        try:
+            held.overrides = circumstances.config_overrides(model.config, held.weights)
+        except Exception as error:
+            report(None, error)
+    in_process = [*held.merged_in_process, *_made_in_process(model)]
+    return {"config_overrides": held.overrides, **({"adapter.in_process": in_process} if in_process else {})}
 
 
 def _settings(model: Any) -> dict[str, Any]:
@@ -76,15 +101,25 @@ def _settings(model: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _active(model: Any) -> dict[str, Origin]:
-    adapters = contents(model).adapters
-    if not adapters:
-        return {}
+def _active_names(model: Any) -> list[str]:
+    known = [*contents(model).adapters, *(getattr(model, "peft_config", None) or ())]
+    if not known:
+        return []
     tuned = getattr(sys.modules.get("peft.tuners.tuners_utils"), "BaseTunerLayer", ())
     layer = next((module for module in model.modules() if isinstance(module, tuned)), None)
     # Prompt tuning has no layers, and cannot be switched off from within the model.
-    names = adapters if layer is None else () if layer.disable_adapters else layer.active_adapters
-    return {name: adapters[name] for name in names if name in adapters}
+    if layer is None:
+        return list(contents(model).adapters)
+    return [] if layer.disable_adapters else list(layer.active_adapters)
+
+
+def _active(model: Any) -> dict[str, Origin]:
+    adapters = contents(model).adapters
+    return {name: adapters[name] for name in _active_names(model) if name in adapters}
+
+
+def _made_in_process(model: Any) -> list[str]:
+    return [name for name in _active_names(model) if name not in contents(model).adapters]
 
 
 def watch_models(module: Any) -> None:
@@ -133,10 +168,12 @@ def watch_merges(module: Any) -> None:
 
     def merge_and_unload(call: Call) -> Observation:
         model = inner(call.args[0])
-        merging = _active(model) if model is not None else {}
+        if model is None:
+            return
+        loaded, made = _active(model), _made_in_process(model)
         yield from unload(call)
-        if merging:
-            contents(model).merged.extend(merging.values())
+        contents(model).merged.extend(loaded.values())
+        contents(model).merged_in_process.extend(made)
 
     def unload(call: Call) -> Observation:
         model = inner(call.args[0])

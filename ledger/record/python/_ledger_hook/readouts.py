@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+import os
+import sys
 import threading
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +27,10 @@ class Scope(threading.local):
     # An outer call captures the values of forward passes, or of generations, in its own way.
     passes_claimed = False
     generations_claimed = False
+    # Inside a model that gives no logits, such as a classifier.
+    in_other_head = False
+    # The passes only try whether a batch fits in memory.
+    in_trial = False
     # How many sequences this thread has written.
     written = 0
     # The key of the model that it used last.
@@ -68,15 +74,30 @@ def joined(parts: Iterable[Values]) -> Values:
     return Values(*([item for column in columns for item in column] for columns in zip(*parts)))
 
 
-def use(weights: Origin, adapters: list[Origin], settings: dict[str, Any]) -> str:
-    """Reports that a model was called, and returns the key by which its sequences name it."""
-    setup = json.dumps({"weights": weights, "adapters": adapters, "settings": plain(settings)})
+def use(weights: Origin, adapters: list[Origin], settings: dict[str, Any], facts: dict[str, Any] | None = None) -> str:
+    """Reports that a model was called, and returns the key by which its sequences name it. `facts` go below `model`."""
+    setup = json.dumps(
+        {"weights": weights, "adapters": adapters, "settings": plain(settings), "facts": plain(facts or {})}
+    )
     key = scope.setup = digest(setup)
     if key not in _keys:
         _keys.add(key)
         journal.write("use", key, setup)
         report_process()
+        _report_devices()
     return key
+
+
+def _report_devices() -> None:
+    """Reports the GPUs as this process sees them: the script, or a launcher, may have chosen among the machine's."""
+    for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
+        if name in os.environ:
+            journal.once("devices", name, os.environ[name])
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda and cuda.is_initialized():
+        for index in range(cuda.device_count()):
+            if cuda.memory_reserved(index):
+                fact("gpu.used", cuda.get_device_name(index))
 
 
 def loaded(weights: Origin, adapters: list[Origin], settings: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ kept their shape across releases.
 from __future__ import annotations
 
 import copy
+import functools
 import time
 import weakref
 from collections.abc import Sequence
@@ -35,6 +36,27 @@ _SAMPLING = {
     "guided_decoding": None,
 }
 _LIMITS = {"max_tokens": None, "n": 0, "stop": None, "stop_token_ids": None, "ignore_eos": False}
+# Any other parameter that is off its default is taken to shape the choice too, but for these, which shape the output.
+_OF_THE_OUTPUT = [
+    "temperature",
+    "logprobs",
+    "prompt_logprobs",
+    "prompt_logprob_token_ids",
+    "prompt_logprob_start",
+    "logprob_token_ids",
+    "flat_logprobs",
+    "detokenize",
+    "skip_special_tokens",
+    "spaces_between_special_tokens",
+    "include_stop_str_in_output",
+    "output_kind",
+    "stream_interval",
+    "skip_clone",
+    "output_text_buffer_length",
+    "skip_reading_prefix_cache",
+    "routed_experts_prompt_start",
+]
+_MEDIA = {"image": "images", "audio": "audio", "video": "video"}
 _MEANINGS = {"raw_logprobs": "raw", "processed_logprobs": "processed"}
 
 
@@ -47,6 +69,12 @@ class Request(NamedTuple):
     named_alternatives: bool
     # The hook asked for logprobs, and the script must not see them.
     hide_logprobs: bool
+    # The ids whose logprobs are wanted at each position of the prompt, if any are.
+    targets: Any
+    # The completions that have ended, by index. Unless it is asked for final outputs only, vLLM gives each alone.
+    completions: dict[int, Any]
+    # What came with the first output only.
+    scores: dict[str, Any]
 
 
 class Engine:
@@ -109,13 +137,32 @@ def watch_async_engine(module: Any) -> None:
 
 
 def _construct(call: Call) -> Observation:
-    yield
+    # vLLM may run a transformers model inside.
+    with scope.claim("passes_claimed"):
+        yield
     _engines[call.args[0]] = Engine(call.args[0])
 
 
 def _in_use(params: Any, idle: dict[str, Any]) -> dict[str, Any]:
     values = {name: getattr(params, name, None) for name in idle}
     return {name: value for name, value in values.items() if value not in (None, [], -1, idle[name])}
+
+
+@functools.cache
+def _other_defaults(kind: Any) -> dict[str, Any]:
+    """The default of each parameter that no table above names."""
+    names = getattr(kind, "__struct_fields__", None) or getattr(kind, "__dataclass_fields__", ())
+    default, listed = kind(), {*_SAMPLING, *_LIMITS, *_OF_THE_OUTPUT}
+    return {name: getattr(default, name) for name in names if name not in listed and not name.startswith("_")}
+
+
+def _report_media(prompt: Any) -> None:
+    """A prompt names its media in one of several ways, according to how far it has been processed."""
+    fields = prompt if isinstance(prompt, dict) else {}
+    kinds = [*(fields.get("multi_modal_data") or fields.get("mm_placeholders") or ())]
+    kinds += [feature.modality for feature in getattr(prompt, "mm_features", None) or ()]
+    for kind in kinds:
+        readouts.fact(f"input.{_MEDIA.get(kind, 'images')}", True)
 
 
 def _add_request(call: Call) -> Observation:
@@ -128,6 +175,8 @@ def _add_request(call: Call) -> Observation:
     if not hasattr(params, "temperature"):
         raise Uncapturable("they ask for embeddings or pooled scores, not tokens")
     sampling = {"temperature": float(params.temperature), **_in_use(params, _SAMPLING)}
+    sampling.update(_in_use(params, _other_defaults(type(params))))
+    _report_media(prompt)
     if "seed" in sampling:
         sampling["seed"] = str(sampling["seed"] % 2**64)
     readouts.fact("settings.sampling", {**sampling, **_in_use(params, _LIMITS)})
@@ -143,17 +192,18 @@ def _add_request(call: Call) -> Observation:
         raise Uncapturable("they were given embeddings, not token ids")
 
     named = bool(getattr(params, "logprob_token_ids", None))
+    targets = getattr(params, "prompt_logprob_token_ids", None)
     unasked = params.logprobs is None and not named
     if unasked and journal.LOGPROBS is not None:
         params = copy.copy(params)
         most = engine.model.max_logprobs
         params.logprobs = journal.LOGPROBS if most < 0 else min(journal.LOGPROBS, most)
         call.set(3, "params", params)
-    elif unasked and params.prompt_logprobs is None:
+    elif unasked and params.prompt_logprobs is None and targets is None:
         message = "The script asked vLLM for no logprobs, so only its tokens were captured."
         journal.once("note", "vllm-no-logprobs", message, "Record with --logprobs 5 to see smaller changes.")
     hide = unasked and journal.LOGPROBS is not None
-    engine.requests[call.get(1, "request_id")] = Request(setup, time.time_ns(), sampling, named, hide)
+    engine.requests[call.get(1, "request_id")] = Request(setup, time.time_ns(), sampling, named, hide, targets, {}, {})
     yield
 
 
@@ -164,10 +214,18 @@ def _step(call: Call) -> Observation:
     if not engine.order_reported:
         engine.order_reported = True
         readouts.fact("settings.request_order", [engine.count, engine.order])
-    for output in (yield):
+    with scope.claim("passes_claimed"):
+        outputs = yield
+    for output in outputs:
         request = engine.requests.get(output.request_id)
         if request is None:
             continue
+        for completion in output.outputs:
+            if output.finished or completion.finish_reason is not None:
+                request.completions[completion.index] = copy.copy(completion)
+        for name in ("prompt_logprobs", "prompt_token_id_logprobs"):
+            if getattr(output, name, None) is not None:
+                request.scores[name] = getattr(output, name)
         if output.finished:
             del engine.requests[output.request_id]
             try:
@@ -191,17 +249,43 @@ def _values(tokens: Sequence[int], positions: Any) -> Values:
     return Values(tokens, logprobs, counts, top_tokens, top_logprobs)
 
 
+def _write_scores(request: Request, output: Any) -> None:
+    """Writes the prompt's own logprobs, and those of the tokens that were named for its positions."""
+    prompt, common = output.prompt_token_ids, {"origin": "forced", "meaning": "raw"}
+    positions = list(request.scores.get("prompt_logprobs") or ())
+    # The first position has no value, nor has any before `prompt_logprob_start`.
+    start = next((at for at, entries in enumerate(positions) if at and entries), None)
+    if start:
+        sequence = {"id": prompts.row_id("score", prompt, output.prompt), **common}
+        values = _values(prompt[start:], positions[start:])
+        readouts.write(request.setup, sequence, prompt[:start], values, asked=request.asked)
+    if request.targets is None:
+        return
+    if "prompt_token_id_logprobs" not in request.scores:
+        raise Uncapturable("this version of vLLM does not show the logprobs of `prompt_logprob_token_ids`")
+    # The rows end with the prompt, and are padded with the id -1.
+    matrix = readouts.plain(request.scores["prompt_token_id_logprobs"])
+    rows = [
+        [(int(token), float(value)) for token, value in zip(tokens, row) if token >= 0]
+        for tokens, row in zip(request.targets, matrix)
+    ]
+    start, named = len(prompt) - len(rows), [entry for row in rows for entry in row]
+    values = Values(
+        prompt[start:], (), [len(row) for row in rows], [one[0] for one in named], [one[1] for one in named]
+    )
+    sequence = {"id": prompts.row_id("targets", prompt, output.prompt), "alternatives": "named", **common}
+    readouts.write(request.setup, sequence, prompt[:start], values, asked=request.asked)
+
+
 def _write(engine: Engine, request: Request, output: Any) -> None:
     prompt, mode = output.prompt_token_ids, getattr(engine.model, "logprobs_mode", "raw_logprobs")
     meaning = _MEANINGS.get(getattr(mode, "value", mode))
     if meaning is None:
         journal.fail("vLLM's logprobs", f"with logprobs_mode={mode} they are logits")
+    else:
+        _write_scores(request, output)
     sequence: dict[str, Any]
-    if output.prompt_logprobs and len(prompt) > 1 and meaning:
-        sequence = {"id": prompts.row_id("score", prompt, output.prompt), "origin": "forced", "meaning": "raw"}
-        values = _values(prompt[1:], list(output.prompt_logprobs)[1:])
-        readouts.write(request.setup, sequence, prompt[:1], values, asked=request.asked)
-    for completion in sorted(output.outputs, key=lambda completion: completion.index):
+    for _, completion in sorted(request.completions.items()):
         sequence = {
             "id": prompts.row_id("generate", prompt, output.prompt),
             "origin": "generated",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ledger_schemas::{Observations, Precision};
+use ledger_schemas::{FactKey, Observations, Precision};
 use serde_json::Value;
 
 /// A setting that differs from request to request is listed up to this many values. Each sequence holds its own.
@@ -13,6 +13,8 @@ pub(super) struct SeenFacts {
     /// The distinct values of each path, by their JSON.
     values: BTreeMap<String, BTreeMap<String, Value>>,
     templates: BTreeSet<String>,
+    /// Sums of the bits of images and the like, which do not depend on how they were batched.
+    checksums: BTreeMap<String, u64>,
 }
 
 impl SeenFacts {
@@ -30,6 +32,11 @@ impl SeenFacts {
         }
     }
 
+    pub fn add_to_checksum(&mut self, path: String, part: u64) {
+        let sum = self.checksums.entry(path).or_default();
+        *sum = sum.wrapping_add(part);
+    }
+
     pub fn template(&mut self, template: String) {
         self.templates.insert(template);
     }
@@ -40,11 +47,14 @@ impl SeenFacts {
             let value = join(&path, values.into_values().collect());
             observations.facts.set(path, value);
         }
+        for (path, sum) in self.checksums {
+            observations.facts.set(path, format!("checksum {sum:016x}"));
+        }
         if !self.templates.is_empty() {
             let text = Vec::from_iter(self.templates).join("\n");
             observations
                 .texts
-                .insert("model.chat_template".into(), text);
+                .insert(FactKey::ChatTemplate.into(), text);
         }
         observations
     }
@@ -54,12 +64,12 @@ fn join(path: &str, mut values: Vec<Value>) -> Value {
     if values.len() == 1 {
         return values.remove(0);
     }
-    let joined = match path {
-        "settings.batch_size" => values.iter().max_by_key(|size| size.as_u64()),
+    let joined = match FactKey::parse(path) {
+        FactKey::BatchSize => values.iter().max_by_key(|size| size.as_u64()),
         // A count of the requests so far, and a digest of their order.
-        "settings.request_order" => values.iter().max_by_key(|order| order[0].as_u64()),
+        FactKey::RequestOrder => values.iter().max_by_key(|order| order[0].as_u64()),
         // The coarsest precision sets the noise limit.
-        "settings.dtype" => values
+        FactKey::Dtype => values
             .iter()
             .max_by_key(|name| name.as_str()?.parse::<Precision>().ok()),
         _ => None,

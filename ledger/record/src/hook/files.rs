@@ -4,13 +4,16 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use ledger_schemas::{Finding, Interpreter, ModelUse, SourceFile, Trace};
+use ledger_schemas::{Finding, Interpreter, Listing, ModelUse, SourceFile, Trace};
 
 use super::HOME;
 use super::journal::{Event, JournalError};
 
 #[derive(Default)]
 pub(super) struct Files {
+    /// What needs no joining.
+    pub trace: Trace,
+    imports: BTreeSet<String>,
     interpreters: Vec<Interpreter>,
     libraries: BTreeSet<PathBuf>,
     code: BTreeMap<PathBuf, Vec<u8>>,
@@ -66,6 +69,45 @@ impl Files {
         Ok(())
     }
 
+    pub fn imports(&mut self, event: &mut Event) {
+        while let Ok(name) = event.text() {
+            self.imports.insert(name);
+        }
+    }
+
+    /// The first process to read a variable had it from the command. A later one may have it from the first.
+    pub fn variable(&mut self, event: &mut Event) -> Result<(), JournalError> {
+        let (name, value) = (event.text()?, event.text().ok());
+        self.trace.variables.entry(name).or_insert(value);
+        Ok(())
+    }
+
+    /// Ranks may each see one GPU, so their lists are joined.
+    pub fn devices(&mut self, variable: String, list: &str) {
+        let known = self.trace.devices.entry(variable).or_default();
+        let is_first = known.is_empty();
+        let mut items: Vec<&str> = known.split(',').filter(|item| !item.is_empty()).collect();
+        items.extend(list.split(','));
+        if !is_first {
+            items.sort_by_key(|item| (item.len(), *item));
+            items.dedup();
+        }
+        *known = items.join(",");
+    }
+
+    pub fn listed(&mut self, event: &mut Event) -> Result<(), JournalError> {
+        let (folder, pattern, lister, names) =
+            (event.path()?, event.text()?, event.text()?, event.text()?);
+        let names = names.split('/').filter(|name| !name.is_empty());
+        self.trace.listings.push(Listing {
+            folder,
+            pattern,
+            by_user: lister == "user",
+            names: names.map(str::to_owned).collect(),
+        });
+        Ok(())
+    }
+
     pub fn read(&mut self, time: u64, path: PathBuf) {
         keep_earliest(&mut self.read, path, time);
     }
@@ -74,7 +116,7 @@ impl Files {
         keep_earliest(&mut self.written, path, time);
     }
 
-    pub fn finish(self, models: Vec<ModelUse>, notes: &mut Vec<Finding>) -> Trace {
+    pub fn finish(mut self, models: Vec<ModelUse>, notes: &mut Vec<Finding>) -> Trace {
         notes.extend(self.edited.iter().map(|path| {
             let message = format!(
                 "{} changed while the command ran; its first version is recorded.",
@@ -82,6 +124,9 @@ impl Files {
             );
             Finding::warning("code-changed-in-run", message)
         }));
+        self.trace
+            .absent
+            .retain(|path| !self.written.contains_key(path));
         let is_input = |(path, time): &(PathBuf, u64)| {
             self.written.get(path).is_none_or(|written| time < written)
                 && !self.code.contains_key(path)
@@ -107,6 +152,8 @@ impl Files {
                 .collect(),
             libraries: self.libraries.into_iter().collect(),
             models,
+            imports: self.imports.into_iter().collect(),
+            ..self.trace
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use ledger_schemas::{Extra, ModelUse, Source};
+use ledger_schemas::{Extra, Group, ModelUse, Source};
 use serde::Deserialize;
 
 use super::facts::SeenFacts;
@@ -29,6 +29,9 @@ pub(super) struct Setup {
     adapters: Vec<Origin>,
     /// `dtype`, `attention` and the like.
     settings: Extra,
+    /// What makes it another model than its files describe, by the path below `model`.
+    #[serde(default)]
+    facts: Extra,
 }
 
 #[derive(Default)]
@@ -102,14 +105,15 @@ fn number(models: &mut Vec<ModelUse>, setup: Setup, facts: &mut SeenFacts) -> us
     if number > models.len() {
         models.push(model);
     }
-    let parent = if number == 1 {
-        "settings".to_owned()
-    } else {
-        format!("models.{number}")
+    let key = |of_first: Group, name: &str| match number {
+        1 => of_first.key(name),
+        _ => Group::Models.key(format!("{number}.{name}")),
     };
-    setup
-        .settings
-        .into_iter()
-        .for_each(|(name, value)| facts.add(format!("{parent}.{name}"), value));
+    for (name, value) in setup.settings {
+        facts.add(key(Group::Settings, &name).into(), value);
+    }
+    for (name, value) in setup.facts {
+        facts.add(key(Group::Model, &name).into(), value);
+    }
     number
 }

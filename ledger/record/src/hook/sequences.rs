@@ -21,6 +21,9 @@ struct Head {
     /// On such an event: its values replace the last one so far.
     #[serde(default)]
     continues: bool,
+    /// Whether the script's own readouts, if it writes any, stand in its place.
+    #[serde(default)]
+    spare: bool,
     sequence: Sequence,
 }
 
@@ -117,18 +120,21 @@ impl Rows {
         Ok(())
     }
 
-    /// The sequences in order of process and then of time. `models` gives the number of the model behind each key.
-    pub fn finish(mut self, models: &HashMap<String, usize>) -> Vec<Sequence> {
+    /// The sequences, and then the spare ones, in order of process and of time.
+    /// `models` gives the number of the model behind each key.
+    pub fn finish(mut self, models: &HashMap<String, usize>) -> (Vec<Sequence>, Vec<Sequence>) {
         self.begin_process();
         self.heads
             .sort_by(|a, b| (&a.lineage, a.asked).cmp(&(&b.lineage, b.asked)));
-        let mut sequences: Vec<_> = self
-            .heads
-            .into_iter()
-            .map(|head| name_model(head, models))
-            .collect();
+        let are_spare: Vec<bool> = self.heads.iter().map(|head| head.spare).collect();
+        let named = self.heads.into_iter().map(|head| name_model(head, models));
+        let mut sequences: Vec<_> = named.collect();
         number_samples(&mut sequences);
-        sequences
+        let mut are_spare = are_spare.into_iter();
+        let spare = sequences
+            .extract_if(.., |_| are_spare.next() == Some(true))
+            .collect();
+        (sequences, spare)
     }
 }
 
@@ -154,11 +160,11 @@ fn name_model(
 fn number_samples(sequences: &mut [Sequence]) {
     let mut order: Vec<_> = sequences.iter_mut().collect();
     order.sort_by(|a, b| a.id.cmp(&b.id));
-    for twins in order
+    for samples in order
         .chunk_by_mut(|a, b| a.id == b.id)
-        .filter(|twins| twins.len() > 1)
+        .filter(|samples| samples.len() > 1)
     {
-        twins.sort_by_cached_key(|sequence| {
+        samples.sort_by_cached_key(|sequence| {
             let forced = sequence
                 .token_ids
                 .clone()
@@ -169,7 +175,7 @@ fn number_samples(sequences: &mut [Sequence]) {
                 serde_json::to_string(&sequence.sampling).ok(),
             )
         });
-        twins
+        samples
             .iter_mut()
             .zip(0..)
             .for_each(|(sequence, sample)| sequence.sample = sample);

@@ -1,6 +1,7 @@
 //! Runs the hook in real Pythons: `python3`, or each in the colon-separated `LEDGER_TEST_PYTHONS`.
 
 mod seeding;
+mod sglang;
 mod tracing;
 mod vllm;
 
@@ -8,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
 
-use ledger_schemas::{Mode, Seed, Silent};
+use ledger_schemas::{FactKey, Mode, Seed, Silent};
 use tempfile::TempDir;
 
-use super::{Collected, HOME, Settings, collect, install, search_path};
+use super::{Collected, HOME, SOURCES, Settings, collect, install, search_path};
 
 /// A project in a temporary folder, and one Python to run in it.
 struct Project {
@@ -152,7 +153,7 @@ fn start_up_imports_nothing_slow() {
                     .unwrap();
             let hooked = project.run("$PYTHON main.py").stdout;
             // Where a `.pth` file imports `random`, it is seeded at once.
-            let own = ["", ".journal", ".files", ".imports", ".seeds"]
+            let own = ["", ".journal", ".files", ".imports", ".process", ".seeds"]
                 .map(|part| format!("_ledger_hook{part}"));
             let allowed = format!("{plain} {} atexit __future__ sitecustomize", own.join(" "));
             for name in hooked.split_whitespace() {
@@ -182,6 +183,37 @@ fn an_existing_sitecustomize_still_runs_and_still_fails() {
         assert!(String::from_utf8_lossy(&plain.stderr).contains("missing_module"));
         assert_eq!(project.try_run(line).output, plain);
     });
+}
+
+#[test]
+fn every_fact_that_the_hook_reports_has_a_known_key() {
+    let mut paths = Vec::new();
+    for (_, source) in SOURCES {
+        for call in ["fact(", "\"fact\", ", "\"checksum\", "] {
+            for (at, _) in source.match_indices(call) {
+                let argument = source[at + call.len()..]
+                    .trim_start()
+                    .trim_start_matches('f');
+                paths.extend(
+                    argument
+                        .strip_prefix('"')
+                        .and_then(|rest| rest.split('"').next()),
+                );
+            }
+        }
+    }
+    assert!(
+        paths.contains(&"model.chat_template") && paths.contains(&"input.{kind}"),
+        "{paths:?}"
+    );
+    for path in paths {
+        // A path with a part in braces names a member of a group. Any other is a key, or a group whose members follow.
+        let is_known = match FactKey::parse(path) {
+            FactKey::Member(..) => path.contains('{'),
+            key => !matches!(key, FactKey::Other(_)),
+        };
+        assert!(is_known, "{path}");
+    }
 }
 
 #[test]

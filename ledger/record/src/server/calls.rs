@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Read};
 use std::path::Path;
 
-use ledger_schemas::{Facts, Finding, Observations, Origin, Sequence};
+use ledger_schemas::{Facts, Finding, Group, Meaning, Observations, Origin, Sequence};
 use serde_json::{Value, json};
 
 use super::identity::{self, Identity};
@@ -31,7 +31,9 @@ pub struct Collected {
     pub observations: Observations,
     /// The replies. A failed call is a sequence with an error.
     pub sequences: Vec<Sequence>,
-    /// Why nothing was captured.
+    /// How long each call that succeeded took.
+    pub timings: Vec<ledger_schemas::Call>,
+    /// Why some calls, or all, were not captured.
     pub capture_failures: Vec<String>,
 }
 
@@ -48,17 +50,22 @@ struct Call {
 /// Reads what the proxy wrote under `scratch`, also if it was killed; `None` if no proxy ran.
 pub fn collect(scratch: &Path) -> Option<Collected> {
     let (mut identities, mut calls, mut unreadable) = (Vec::new(), BTreeMap::new(), 0);
+    let mut unread_routes: BTreeMap<String, usize> = BTreeMap::new();
+    let mut not_asked = 0;
     for (entry, body) in journal::read(scratch)? {
         match entry {
             Entry::Server(identity) => identities.push(identity),
             Entry::Asked {
                 call,
                 path,
+                api_version,
                 is_retry,
-            } => match Request::parse(&path, &body) {
+            } => match Request::parse(&path, api_version, &body) {
                 Some(request) => drop(calls.insert(call, Call::unanswered(request, is_retry))),
                 None => unreadable += 1,
             },
+            Entry::Unread { path } => *unread_routes.entry(path).or_default() += 1,
+            Entry::NotAsked => not_asked += 1,
             Entry::Answered(answer) => calls
                 .get_mut(&answer.call)
                 .into_iter()
@@ -87,12 +94,30 @@ pub fn collect(scratch: &Path) -> Option<Collected> {
             .notes
             .push(Finding::warning("retried", message));
     }
+    if not_asked > 0 {
+        let message = format!(
+            "{not_asked} streamed request(s) with tools have no logprobs, since llama.cpp refuses those; their text is kept"
+        );
+        observations.notes.push(
+            Finding::warning("logprobs-not-asked", message)
+                .advise("Turn streaming off to get them."),
+        );
+    }
+    if identities
+        .iter()
+        .any(|identity| identity.engine() == Some("sglang"))
+    {
+        calls.iter_mut().for_each(Call::mark_as_sglangs);
+    }
     let mut capture_failures = Vec::new();
+    for (route, count) in unread_routes.iter().take(VALUES_LISTED) {
+        capture_failures.push(format!("{count} call(s) to {route} were not captured, because that route's replies cannot be read"));
+    }
     if unreadable > 0 {
         capture_failures.push(format!(
             "{unreadable} request(s) to the server were not JSON objects"
         ));
-    } else if calls.is_empty() {
+    } else if calls.is_empty() && unread_routes.is_empty() {
         capture_failures.push(
             "no call passed through the proxy; the command must use $OPENAI_BASE_URL".to_owned(),
         );
@@ -100,6 +125,7 @@ pub fn collect(scratch: &Path) -> Option<Collected> {
     number(&mut calls);
     Some(Collected {
         observations,
+        timings: timings(&calls),
         sequences: calls.into_iter().flat_map(|call| call.sequences).collect(),
         capture_failures,
     })
@@ -185,6 +211,17 @@ impl Call {
         self.sequences
             .first_mut()
             .map(|first| first.extra.insert("timing".to_owned(), json!(self.timing)));
+    }
+
+    fn mark_as_sglangs(&mut self) {
+        if !self.request.is_scaled_by_sglang() {
+            return;
+        }
+        for sequence in &mut self.sequences {
+            if sequence.origin != Some(Origin::Forced) && sequence.logprobs.is_some() {
+                sequence.meaning = Some(Meaning::Processed);
+            }
+        }
     }
 
     fn error(&self) -> Option<&str> {
@@ -351,12 +388,9 @@ fn add_settings<'a>(requests: impl Iterator<Item = &'a Request>, facts: &mut Fac
     requests
         .flat_map(Request::settings)
         .for_each(|(name, value)| settings.entry(name).or_default().push(value));
-    settings.into_iter().for_each(|(name, all)| {
-        facts.set(
-            format!("settings.sampling.{name}"),
-            summarise(distinct(all)),
-        )
-    });
+    settings
+        .into_iter()
+        .for_each(|(name, all)| facts.set(Group::Sampling.key(name), summarise(distinct(all))));
 }
 
 fn distinct(mut values: Vec<&Value>) -> Vec<&Value> {
@@ -376,6 +410,38 @@ fn summarise(values: Vec<&Value>) -> Value {
     }
 }
 
+/// A benchmark asks a few prompts many times, and each is then a group. An eval's calls are all one group.
+fn timings(calls: &[Call]) -> Vec<ledger_schemas::Call> {
+    /// With fewer calls for each prompt, a group's spread could not be told.
+    const CALLS_OF_A_GROUP: usize = 5;
+    let timed: Vec<&Call> = calls
+        .iter()
+        .filter(|call| !call.timing.is_empty())
+        .collect();
+    let prompts: Vec<_> = timed
+        .iter()
+        .map(|call| call.request.prompt_digest())
+        .collect();
+    let groups = prompts.iter().collect::<BTreeSet<_>>().len();
+    let is_grouped = groups > 1 && timed.len() >= groups * CALLS_OF_A_GROUP;
+    let mut timings = Vec::new();
+    for (call, prompt) in timed.iter().zip(&prompts) {
+        timings.push(ledger_schemas::Call {
+            group: if is_grouped {
+                format!("call-{}", prompt.short())
+            } else {
+                String::new()
+            },
+            measurements: call
+                .timing
+                .iter()
+                .map(|(name, value)| (name.to_string(), *value))
+                .collect(),
+        });
+    }
+    timings
+}
+
 fn add_measurements(calls: &[Call], facts: &mut Facts) {
     let mut figures: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
     calls
@@ -384,7 +450,7 @@ fn add_measurements(calls: &[Call], facts: &mut Facts) {
         .for_each(|(name, value)| figures.entry(name).or_default().push(*value));
     for (name, mut values) in figures {
         values.sort_by(f64::total_cmp);
-        facts.set(format!("measurement.{name}"), values[values.len() / 2]);
+        facts.set(Group::Measurement.key(name), values[values.len() / 2]);
     }
-    facts.set("measurement.calls", calls.len());
+    facts.set(Group::Measurement.key("calls"), calls.len());
 }

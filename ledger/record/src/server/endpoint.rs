@@ -71,6 +71,25 @@ impl fmt::Display for Endpoint {
 }
 
 impl Endpoint {
+    /// What follows the host and port in `url`, if those are this server's.
+    pub(super) fn path_in<'a>(&self, url: &'a str) -> Option<&'a str> {
+        let (scheme, rest) = url.split_once("://")?;
+        let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let has_our_scheme = self.origin.starts_with(&format!("{scheme}://"));
+        (has_our_scheme && self.is_at(host)).then_some(path)
+    }
+
+    /// Whether `host`, with or without its port, is this server's.
+    pub fn is_at(&self, host: &str) -> bool {
+        let (scheme, own_host) = self.origin.split_once("://").unwrap_or_default();
+        let usual_port = if scheme == "https" { ":443" } else { ":80" };
+        let plain = |host: &str| {
+            let host = host.strip_suffix(usual_port).unwrap_or(host);
+            host.to_lowercase().replace("localhost", "127.0.0.1")
+        };
+        plain(host) == plain(own_host)
+    }
+
     /// The path under which the OpenAI routes lie.
     pub(super) fn api_path(&self) -> &str {
         if self.path.is_empty() {

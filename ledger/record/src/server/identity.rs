@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ledger_schemas::{Facts, Observations, Precision};
+use ledger_schemas::{FactKey, Facts, Group, Observations, Precision};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -12,6 +12,15 @@ use super::client::Client;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The fact that a field of an answer gives.
+enum Target {
+    Known(FactKey),
+    /// A member of `model` that only servers have.
+    OfModel(&'static str),
+}
+
+use Target::{Known, OfModel};
+
 /// A route that describes the server.
 struct Route {
     /// Below the server's root.
@@ -19,7 +28,7 @@ struct Route {
     /// The engine that it belongs to, and a JSON pointer that only that engine's answer has.
     engine: (&'static str, &'static str),
     /// Facts, and the JSON pointer of each.
-    facts: &'static [(&'static str, &'static str)],
+    facts: &'static [(Target, &'static str)],
     /// Objects by JSON pointer, with those of their keys, apart by spaces, that can change numbers.
     arguments: &'static [(&'static str, &'static str)],
 }
@@ -28,13 +37,13 @@ const SGLANG_SERVER: Route = Route {
     path: "/get_server_info",
     engine: ("sglang", "/tp_size"),
     facts: &[
-        ("engine.version", "/version"),
-        ("model.id", "/model_path"),
-        ("model.revision", "/revision"),
-        ("settings.dtype", "/dtype"),
-        ("settings.quantization", "/quantization"),
-        ("settings.kv_cache_dtype", "/kv_cache_dtype"),
-        ("settings.attention", "/attention_backend"),
+        (Known(FactKey::EngineVersion), "/version"),
+        (Known(FactKey::ModelId), "/model_path"),
+        (Known(FactKey::ModelRevision), "/revision"),
+        (Known(FactKey::Dtype), "/dtype"),
+        (Known(FactKey::Quantization), "/quantization"),
+        (Known(FactKey::KvCacheDtype), "/kv_cache_dtype"),
+        (Known(FactKey::Attention), "/attention_backend"),
     ],
     arguments: &[(
         "",
@@ -47,8 +56,8 @@ const SGLANG_MODEL: Route = Route {
     path: "/get_model_info",
     engine: ("sglang", "/is_generation"),
     facts: &[
-        ("model.id", "/model_path"),
-        ("model.weight_version", "/weight_version"),
+        (Known(FactKey::ModelId), "/model_path"),
+        (OfModel("weight_version"), "/weight_version"),
     ],
     arguments: &[],
 };
@@ -58,27 +67,30 @@ const ROUTES: [Route; 9] = [
     Route {
         path: "/api/version",
         engine: ("ollama", "/version"),
-        facts: &[("engine.version", "/version")],
+        facts: &[(Known(FactKey::EngineVersion), "/version")],
         arguments: &[],
     },
     Route {
         path: "/version",
         engine: ("vllm", "/version"),
-        facts: &[("engine.version", "/version")],
+        facts: &[(Known(FactKey::EngineVersion), "/version")],
         arguments: &[],
     },
     Route {
         path: "/server_info?config_format=json",
         engine: ("vllm", "/vllm_config"),
         facts: &[
-            ("model.revision", "/vllm_config/model_config/revision"),
-            ("settings.dtype", "/vllm_config/model_config/dtype"),
             (
-                "settings.quantization",
+                Known(FactKey::ModelRevision),
+                "/vllm_config/model_config/revision",
+            ),
+            (Known(FactKey::Dtype), "/vllm_config/model_config/dtype"),
+            (
+                Known(FactKey::Quantization),
                 "/vllm_config/model_config/quantization",
             ),
             (
-                "settings.kv_cache_dtype",
+                Known(FactKey::KvCacheDtype),
                 "/vllm_config/cache_config/cache_dtype",
             ),
         ],
@@ -115,10 +127,10 @@ const ROUTES: [Route; 9] = [
         path: "/props",
         engine: ("llama.cpp", "/default_generation_settings"),
         facts: &[
-            ("engine.version", "/build_info"),
-            ("model.path", "/model_path"),
-            ("settings.quantization", "/model_ftype"),
-            ("model.chat_template", "/chat_template"),
+            (Known(FactKey::EngineVersion), "/build_info"),
+            (Known(FactKey::ModelPath), "/model_path"),
+            (Known(FactKey::Quantization), "/model_ftype"),
+            (Known(FactKey::ChatTemplate), "/chat_template"),
         ],
         arguments: &[
             ("", "total_slots"),
@@ -133,11 +145,11 @@ const ROUTES: [Route; 9] = [
         path: "/info",
         engine: ("tgi", "/max_total_tokens"),
         facts: &[
-            ("engine.version", "/version"),
-            ("engine.commit", "/sha"),
-            ("model.id", "/model_id"),
-            ("model.revision", "/model_sha"),
-            ("settings.dtype", "/model_dtype"),
+            (Known(FactKey::EngineVersion), "/version"),
+            (Known(FactKey::EngineCommit), "/sha"),
+            (Known(FactKey::ModelId), "/model_id"),
+            (Known(FactKey::ModelRevision), "/model_sha"),
+            (Known(FactKey::Dtype), "/model_dtype"),
         ],
         arguments: &[(
             "",
@@ -147,16 +159,16 @@ const ROUTES: [Route; 9] = [
 ];
 
 /// What a list of models says of each one: OpenAI's list as vLLM and llama.cpp extend it, and Ollama's.
-const MODEL_FACTS: [(&str, &str); 9] = [
-    ("model.id", "/id"),
-    ("model.id", "/name"),
-    ("model.id", "/root"),
-    ("model.base", "/parent"),
-    ("model.revision", "/digest"),
-    ("model.bytes", "/meta/size"),
-    ("model.parameters", "/meta/n_params"),
-    ("settings.quantization", "/details/quantization_level"),
-    ("settings.engine.max_model_len", "/max_model_len"),
+const MODEL_FACTS: [(Target, &str); 9] = [
+    (Known(FactKey::ModelId), "/id"),
+    (Known(FactKey::ModelId), "/name"),
+    (Known(FactKey::ModelId), "/root"),
+    (OfModel("base"), "/parent"),
+    (Known(FactKey::ModelRevision), "/digest"),
+    (OfModel("bytes"), "/meta/size"),
+    (OfModel("parameters"), "/meta/n_params"),
+    (Known(FactKey::Quantization), "/details/quantization_level"),
+    (Known(FactKey::MaxModelLen), "/max_model_len"),
 ];
 
 /// A server at one moment. Its paths lack the `server.` that they get in a run.
@@ -223,7 +235,7 @@ impl Identity {
     }
 
     pub(super) fn engine(&self) -> Option<&str> {
-        self.facts.text("engine.name")
+        self.facts.text(FactKey::EngineName)
     }
 
     /// The facts of the server and of the models that were `asked` for. The other models are no part of the run.
@@ -240,12 +252,12 @@ impl Identity {
         let mut facts = Facts::default();
         for (index, model) in used.into_iter().enumerate() {
             for (path, value) in model.seen() {
-                let further = format!(
-                    "models.{}.{}",
-                    index + 1,
-                    path.strip_prefix("model.").unwrap_or(path)
-                );
-                facts.set(if index == 0 { path } else { &further }, value.clone());
+                let name = Group::Model.member(path).unwrap_or(path);
+                let key = match index {
+                    0 => FactKey::parse(path),
+                    _ => Group::Models.key(format!("{}.{name}", index + 1)),
+                };
+                facts.set(key, value.clone());
             }
         }
         facts.extend(self.facts.clone());
@@ -259,61 +271,61 @@ impl Route {
         if answer.pointer(mark).is_none() {
             return;
         }
-        facts.set("engine.name", engine);
+        facts.set(FactKey::EngineName, engine);
         copy(answer, self.facts, facts);
         for (object, keys) in self.arguments {
             for key in keys.split(' ') {
                 let value = answer
                     .pointer(&format!("{object}/{key}"))
                     .filter(|value| !value.is_null());
-                value.inspect(|&value| facts.set(format!("settings.engine.{key}"), value.clone()));
+                value.inspect(|&value| facts.set(Group::EngineArguments.key(key), value.clone()));
             }
         }
     }
 }
 
-fn copy(from: &Value, pointers: &[(&str, &str)], facts: &mut Facts) {
-    for (path, pointer) in pointers {
+fn copy(from: &Value, pointers: &[(Target, &str)], facts: &mut Facts) {
+    for (target, pointer) in pointers {
         let Some(value) = from
             .pointer(pointer)
             .filter(|value| !value.is_null() && *value != "")
         else {
             continue;
         };
-        let precision = value
+        let key = match target {
+            Known(key) => key.clone(),
+            OfModel(name) => Group::Model.key(name),
+        };
+        let is_precision = matches!(key, FactKey::Dtype | FactKey::KvCacheDtype);
+        match value
             .as_str()
-            .filter(|_| path.ends_with("dtype"))
-            .and_then(|text| text.parse::<Precision>().ok());
-        facts.set(
-            *path,
-            precision.map_or_else(|| value.clone(), |precision| precision.to_string().into()),
-        );
+            .and_then(|text| text.parse::<Precision>().ok())
+        {
+            Some(precision) if is_precision => facts.set(key, precision.to_string()),
+            _ => facts.set(key, value.clone()),
+        }
     }
 }
 
 /// `facts` as a run holds them: below `server.`, with what no server tells marked as unknown.
 pub(super) fn observations(facts: &Facts) -> Observations {
     let mut observed = Observations::default();
-    for path in ["model.files", "gpu", "settings.dtype"] {
+    for key in [Group::ModelFiles.into(), Group::Gpu.into(), FactKey::Dtype] {
         observed
             .facts
-            .set_unknown(format!("server.{path}"), "the server does not tell");
+            .set_unknown(key.on_server(), "the server does not tell");
     }
-    for (path, value) in facts.seen() {
-        let path = format!("server.{path}");
-        match value
-            .as_str()
-            .filter(|_| path == "server.model.chat_template")
-        {
+    for (key, value) in facts.keyed() {
+        let template = value.as_str().filter(|_| key == FactKey::ChatTemplate);
+        let key = key.on_server();
+        match template {
             Some(template) => {
-                let digest: String = Sha256::digest(template)
-                    .iter()
-                    .map(|byte| format!("{byte:02x}"))
-                    .collect();
-                observed.facts.set(&path, digest);
-                observed.texts.insert(path, template.to_owned());
+                observed
+                    .facts
+                    .set(&key, hex::encode(Sha256::digest(template)));
+                observed.texts.insert(key.into(), template.to_owned());
             }
-            None => observed.facts.set(path, value.clone()),
+            None => observed.facts.set(key, value.clone()),
         }
     }
     observed

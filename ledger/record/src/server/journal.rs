@@ -23,11 +23,17 @@ pub(super) enum Entry {
     Asked {
         call: u64,
         path: String,
+        /// Azure's `api-version`, the one part of a query that is kept.
+        api_version: Option<String>,
         /// What the client says, if it says: OpenAI's clients count their retries in a header.
         is_retry: Option<bool>,
     },
     /// The end of a call, with as much of the reply as came.
     Answered(Answer),
+    /// A POST that succeeded on a route whose replies cannot be read.
+    Unread { path: String },
+    /// A request that was not made to ask for logprobs, since the server would have refused it.
+    NotAsked,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

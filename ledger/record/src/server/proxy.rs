@@ -1,5 +1,6 @@
 //! A proxy on loopback that passes each piece on as it comes, and keeps a copy. The copies are read after the run.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -26,7 +27,10 @@ use super::client::Client;
 use super::endpoint::{self, Body, Endpoint, root_cause, whole_body};
 use super::identity::Identity;
 use super::journal::{self, Answer, Entry, Writer};
-use super::request::{BODY_LIMIT, is_inference, with_logprobs};
+use super::redirect;
+use super::request::{
+    BODY_LIMIT, api_version, is_inference, refuses_logprobs, runs_no_model, with_logprobs,
+};
 
 /// These describe one connection, and end with it (RFC 9110, section 7.6.1).
 const HOP_BY_HOP: [&str; 7] = [
@@ -45,6 +49,7 @@ const ENCODINGS: [&str; 4] = ["gzip", "deflate", "zstd", "identity"];
 pub struct Proxy {
     address: SocketAddr,
     endpoint: Endpoint,
+    engine: Option<String>,
     stop: oneshot::Sender<()>,
     server: JoinHandle<()>,
     journal: JoinHandle<io::Result<()>>,
@@ -72,7 +77,7 @@ impl Proxy {
             client,
             journal: writer,
             logprobs,
-            engine,
+            engine: engine.clone(),
             calls: AtomicU64::new(0),
         });
         forwarder.note(Entry::Server(before), Bytes::new());
@@ -90,38 +95,17 @@ impl Proxy {
         Ok(Self {
             address,
             endpoint: endpoint.clone(),
+            engine,
             stop,
             server: thread::Builder::new().spawn(serve)?,
             journal,
         })
     }
 
-    /// The variables that lead a client here.
-    pub fn variables(&self) -> Vec<(&'static str, String)> {
-        let url = |path| format!("http://{}{path}", self.address);
-        let (api, root) = (
-            url(self.endpoint.api_path()),
-            url(self.endpoint.root_path()),
-        );
-        let mut variables = vec![
-            ("OPENAI_BASE_URL", api.clone()),
-            ("OPENAI_API_BASE", api),
-            ("LEDGER_ENDPOINT", root),
-        ];
-        // A site's proxy cannot reach our loopback.
-        let first = |names: &[&str]| {
-            names
-                .iter()
-                .find_map(|name| std::env::var(name).ok().filter(|v| !v.is_empty()))
-        };
-        let exempt = first(&["no_proxy", "NO_PROXY"]);
-        if first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]).is_some()
-            && exempt.as_deref() != Some("*")
-        {
-            let hosts = exempt.map(|hosts| hosts + ",").unwrap_or_default() + "127.0.0.1";
-            variables.extend([("no_proxy", hosts.clone()), ("NO_PROXY", hosts)]);
-        }
-        variables
+    /// The variables that lead a client here, given the `inherited` ones.
+    pub fn variables(&self, inherited: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let engine = self.engine.as_deref();
+        redirect::variables(&self.endpoint, engine, self.address, inherited)
     }
 
     /// Asks the server again what it is, and stops. An error means that some calls were not written down.
@@ -155,6 +139,14 @@ impl Forwarder {
         let _ = self.journal.send((entry, body));
     }
 
+    /// `path` below the server's root.
+    fn route(&self, path: &str) -> String {
+        match path.strip_prefix(self.client.endpoint.root_path()) {
+            Some("") => "/".to_owned(),
+            below => below.unwrap_or(path).to_owned(),
+        }
+    }
+
     async fn forward(
         self: Arc<Self>,
         request: Request<Incoming>,
@@ -175,9 +167,10 @@ impl Forwarder {
         remove_hop_by_hop(&mut head.headers);
         head.headers.remove(header::HOST);
 
-        let (body, mut call) = if head.method == Method::POST && is_inference(head.uri.path()) {
+        let (is_post, route) = (head.method == Method::POST, self.route(head.uri.path()));
+        let (body, mut call) = if is_post && is_inference(&route) {
             match Limited::new(body, BODY_LIMIT).collect().await {
-                Ok(body) => self.begin(&mut head, body.to_bytes()),
+                Ok(body) => self.begin(&mut head, &route, body.to_bytes()),
                 Err(error) => return Ok(own_reply(StatusCode::BAD_REQUEST, &root_cause(&*error))),
             }
         } else {
@@ -200,6 +193,8 @@ impl Forwarder {
                     (call.answer.status, call.answer.encoding) =
                         (Some(head.status.as_u16()), encoding.map(Into::into));
                     call.is_complete = body.is_end_stream();
+                } else if is_post && head.status.is_success() && !runs_no_model(&route) {
+                    self.note(Entry::Unread { path: route }, Bytes::new());
                 }
                 Ok(Response::from_parts(
                     head,
@@ -227,22 +222,20 @@ impl Forwarder {
     fn begin(
         self: &Arc<Self>,
         head: &mut hyper::http::request::Parts,
+        route: &str,
         mut body: Bytes,
     ) -> (Body, Option<Call>) {
-        let path = head.uri.path();
-        if let Some(asking) = self
-            .logprobs
-            .and_then(|count| with_logprobs(path, &body, count, self.engine.as_deref()))
-        {
-            head.headers.remove(header::CONTENT_LENGTH);
-            body = asking.into();
+        let engine = self.engine.as_deref();
+        if let Some(count) = self.logprobs {
+            if refuses_logprobs(&body, engine) {
+                self.note(Entry::NotAsked, Bytes::new());
+            } else if let Some(asking) = with_logprobs(route, &body, count, engine) {
+                head.headers.remove(header::CONTENT_LENGTH);
+                body = asking.into();
+            }
         }
         keep_readable_encodings(&mut head.headers);
         let call = self.calls.fetch_add(1, Ordering::Relaxed);
-        let path = path
-            .strip_prefix(self.client.endpoint.root_path())
-            .unwrap_or(path)
-            .to_owned();
         let is_retry = head
             .headers
             .get("x-stainless-retry-count")
@@ -250,7 +243,8 @@ impl Forwarder {
         self.note(
             Entry::Asked {
                 call,
-                path,
+                path: route.to_owned(),
+                api_version: head.uri.query().and_then(api_version),
                 is_retry,
             },
             body.clone(),

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::io;
 
 use ledger_schemas::{
-    Alternatives, AlternativesKind, Facts, Finding, Meaning, Observations, Origin, Progress,
+    Alternatives, AlternativesKind, FactKey, Facts, Finding, Meaning, Observations, Origin,
+    Progress,
 };
 use ledger_schemas::{Run, Sequence, Token, Unit};
 use serde_json::{Value, json};
@@ -96,9 +97,11 @@ fn choose_model(run: &Run, server: &Identity) -> Option<String> {
         return None;
     }
     let facts = &run.manifest.facts;
-    let recorded = facts.text("server.model.id").or(facts.text("model.id"));
+    let recorded = facts
+        .text(FactKey::ModelId.on_server())
+        .or(facts.text(FactKey::ModelId));
     let is_it = |(name, model): &(&String, &Facts)| {
-        recorded == Some(name) || recorded == model.text("model.id")
+        recorded == Some(name) || recorded == model.text(FactKey::ModelId)
     };
     let only = server
         .models
@@ -284,7 +287,7 @@ impl Replayer {
                 .take(self.limits.concurrency.max(1) - in_flight.len())
             {
                 let (client, limit) = (self.client.clone(), self.limits.timeout);
-                let path = format!("{}{}", client.endpoint.root_path(), request.path);
+                let path = format!("{}{}", client.endpoint.root_path(), request.target());
                 in_flight.spawn(async move {
                     (index, client.post(&path, &request.body.into(), limit).await)
                 });
@@ -306,6 +309,7 @@ impl Replayer {
 fn request_of(path: &str, mut body: Value) -> Request {
     Request {
         path: path.to_owned(),
+        api_version: None,
         body: body.as_object_mut().map(std::mem::take).unwrap_or_default(),
     }
 }

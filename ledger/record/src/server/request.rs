@@ -51,8 +51,58 @@ const TRANSPORT: [&str; 9] = [
 /// Objects that hold the sampling settings of Ollama, TGI and SGLang.
 const NESTED_SETTINGS: [&str; 3] = ["options", "parameters", "sampling_params"];
 
+/// The ends of the paths that take a POST and run no model. Any other unknown route may run one.
+const HOUSEKEEPING: [&str; 16] = [
+    "/tokenize",
+    "/detokenize",
+    "/count_tokens",
+    "/input_tokens",
+    "/apply-template",
+    "/api/show",
+    "/api/pull",
+    "/flush_cache",
+    "/reset_prefix_cache",
+    "/start_profile",
+    "/stop_profile",
+    "/load_lora_adapter",
+    "/unload_lora_adapter",
+    "/sleep",
+    "/wake_up",
+    "/files",
+];
+
+/// Whether a POST to `path`, below the server's root, runs a model and has a reply that can be read. TGI's root does.
 pub(super) fn is_inference(path: &str) -> bool {
-    INFERENCE.iter().any(|end| path.ends_with(end))
+    path == "/" || INFERENCE.iter().any(|end| path.ends_with(end))
+}
+
+pub(super) fn runs_no_model(path: &str) -> bool {
+    HOUSEKEEPING.iter().any(|end| path.ends_with(end))
+}
+
+/// The value of `api-version` in `query`. The rest of a query may hold a key.
+pub(super) fn api_version(query: &str) -> Option<String> {
+    let version = query
+        .split('&')
+        .find_map(|pair| pair.strip_prefix("api-version="))?;
+    is_version(version).then(|| version.to_owned())
+}
+
+fn is_version(text: &str) -> bool {
+    text.chars()
+        .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
+}
+
+/// llama.cpp refuses logprobs in a streamed request that offers tools.
+pub(super) fn refuses_logprobs(body: &[u8], engine: Option<&str>) -> bool {
+    let offers_tools = |body: &Value| {
+        body["tools"]
+            .as_array()
+            .is_some_and(|tools| !tools.is_empty())
+    };
+    engine == Some("llama.cpp")
+        && serde_json::from_slice::<Value>(body)
+            .is_ok_and(|body| body["stream"] == true && offers_tools(&body))
 }
 
 /// A request without its headers.
@@ -60,16 +110,20 @@ pub(super) fn is_inference(path: &str) -> bool {
 pub(super) struct Request {
     /// Below the server's root.
     pub path: String,
+    /// Azure's, which its routes require.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_version: Option<String>,
     pub body: Map<String, Value>,
 }
 
 impl Request {
     /// `None` if `body` is not a JSON object. A key that is given in the body is left out.
-    pub(super) fn parse(path: &str, body: &[u8]) -> Option<Self> {
+    pub(super) fn parse(path: &str, api_version: Option<String>, body: &[u8]) -> Option<Self> {
         let mut body: Map<String, Value> = serde_json::from_slice(body).ok()?;
         body.retain(|key, value| !(value.is_string() && is_secret_name(key)));
         Some(Self {
             path: path.to_owned(),
+            api_version,
             body,
         })
     }
@@ -79,6 +133,25 @@ impl Request {
         Self::deserialize(sequence.extra.get(KEY)?)
             .ok()
             .filter(|request| is_inference(&request.path) && !request.path.contains(['?', '#']))
+    }
+
+    /// The path and query to send it to, below the server's root.
+    pub(super) fn target(&self) -> String {
+        match self
+            .api_version
+            .as_deref()
+            .filter(|version| is_version(version))
+        {
+            Some(version) => format!("{}?api-version={version}", self.path),
+            None => self.path.clone(),
+        }
+    }
+
+    /// Whether SGLang would take this request's logprobs after a temperature. It does unless its operator says otherwise.
+    pub(super) fn is_scaled_by_sglang(&self) -> bool {
+        let temperature = self.settings().find(|(name, _)| *name == "temperature");
+        // With none given, the model's own default holds.
+        temperature.is_none_or(|(_, value)| ![Some(0.0), Some(1.0)].contains(&value.as_f64()))
     }
 
     pub(super) fn model(&self) -> Option<&str> {

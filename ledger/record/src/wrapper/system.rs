@@ -1,7 +1,7 @@
 //! The wrapper's system calls.
 #![allow(
     unsafe_code,
-    reason = "signal dispositions and masks have no safe interface"
+    reason = "signal dispositions, masks and sessions have no safe interface"
 )]
 
 use std::mem::MaybeUninit;
@@ -52,6 +52,12 @@ pub(super) fn block_signals(command: &mut Command) {
     };
     // SAFETY: both calls are async-signal-safe.
     unsafe { command.pre_exec(in_child) };
+}
+
+/// Whether process `pid` is in this one's session. In a container that may be session 0, which rustix cannot name.
+pub(super) fn is_in_our_session(pid: i32) -> bool {
+    // SAFETY: the call takes and gives plain numbers.
+    unsafe { libc::getsid(pid) == libc::getsid(0) }
 }
 
 /// Whether the keys of a terminal signal this process.

@@ -38,7 +38,7 @@ pub(super) fn default_name(command: &[String]) -> String {
         .unwrap_or_else(|| "run".to_owned())
 }
 
-fn is_python(word: &str) -> bool {
+pub(super) fn is_python(word: &str) -> bool {
     let name = file_name(word);
     let version = name.strip_prefix("python");
     version.is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || c == '.'))

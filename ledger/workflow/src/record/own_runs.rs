@@ -9,13 +9,8 @@ use std::path::PathBuf;
 use ledger_schemas::Digest;
 
 fn list() -> Option<PathBuf> {
-    let absolute = |name| {
-        std::env::var_os(name)
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute())
-    };
-    let state =
-        absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")))?;
+    // macOS has no folder for state.
+    let state = dirs::state_dir().or_else(|| Some(dirs::home_dir()?.join(".local/state")))?;
     Some(state.join("inference-ledger/recorded"))
 }
 

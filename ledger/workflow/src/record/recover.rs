@@ -4,13 +4,13 @@ use jiff::Timestamp;
 use ledger_schemas::{Finding, Progress, Status};
 use ledger_store::Pending;
 
-use super::gather;
+use super::{gaps, gather, own_runs, scratch};
 use crate::save::stamp;
 use crate::{Error, Project};
 
 /// Adds each abandoned run to the ledger, with all that its command had reported.
 pub(crate) fn recover(project: &Project, progress: &dyn Progress) {
-    for pending in Pending::abandoned(project.store()) {
+    for pending in scratch::abandoned(project) {
         let folder = pending.path().display().to_string();
         if let Err(error) = finish(project, pending, progress) {
             progress.note(&format!(
@@ -25,18 +25,32 @@ fn finish(project: &Project, pending: Pending, progress: &dyn Progress) -> Resul
         pending.discard();
         return Ok(());
     };
+    if let Some(finished) = pending.safe_copy() {
+        project.store().add(&finished)?;
+        own_runs::remember(finished.id());
+        pending.discard();
+        let (id, name) = (finished.id().short(), &finished.manifest().name);
+        progress.note(&format!(
+            "saved {id}, a run of {name} that the ledger could not take when it ended"
+        ));
+        return Ok(());
+    }
     let mut run = draft.open(&draft.manifest().name)?;
     let last_alive = pending
         .last_alive()
         .and_then(|time| Timestamp::try_from(time).ok());
     run.manifest.saved = last_alive.map(stamp).max(run.manifest.started.clone());
-    if run.manifest.outcome.status == Status::Killed && run.manifest.outcome.signal.is_none() {
+    if let Some(outcome) = pending.outcome() {
+        run.manifest.outcome = outcome;
+    } else if run.manifest.outcome.status == Status::Killed && run.manifest.outcome.signal.is_none()
+    {
         run.manifest.outcome.detail = Some("ledger was killed while the command ran".to_owned());
     }
 
-    let (trace, inside) = gather::from_scratch(pending.path(), &mut run, progress);
-    ledger_probe::traced(project.root(), &trace, progress).add_to(&mut run);
-    inside.add_to(&mut run);
+    let inside = gather::from_scratch(pending.path(), &mut run, progress);
+    ledger_probe::traced(project.root(), &inside.trace, progress).add_to(&mut run);
+    inside.observations.clone().add_to(&mut run);
+    gaps::report_from_inside(&mut run, &inside);
     gather::refuse_repeated_ids(&mut run);
     for path in run
         .manifest
@@ -49,7 +63,7 @@ fn finish(project: &Project, pending: Pending, progress: &dyn Progress) -> Resul
         );
         run.manifest.capture_failures.push(reason);
     }
-    let message = "this record was finished by a later command, so its packages and files were fingerprinted then";
+    let message = "this record was finished by a later command, so its packages and files were fingerprinted then, and no results were read";
     run.manifest
         .notes
         .push(Finding::warning("recovered", message));

@@ -1,9 +1,11 @@
-//! The variables that `record` sets. A variable that the caller has set is left alone.
+//! The variables that `record` sets, and those that the command's own code reads. What the caller has set is left alone.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use ledger_schemas::{Facts, Mode, Recipe};
+use ledger_schemas::{FactKey, Facts, Group, Mode, Recipe, Recording, Run};
+
+use super::Site;
 
 enum Setting {
     Fixed(&'static str),
@@ -45,8 +47,7 @@ const DETERMINISTIC: [(&str, Setting); 11] = [
 /// The variables to give the command, each of which is also noted in `facts`.
 pub(super) fn variables(
     recipe: &Recipe,
-    inherited: &dyn Fn(&str) -> Option<String>,
-    pinned: &BTreeMap<String, String>,
+    site: &Site,
     facts: &mut Facts,
 ) -> Vec<(&'static str, String)> {
     let seed = recipe.seed.0;
@@ -55,9 +56,9 @@ pub(super) fn variables(
         Mode::Seeded => ("seeded", &[&SEEDED]),
         Mode::Deterministic => ("deterministic", &[&SEEDED, &DETERMINISTIC]),
     };
-    facts.set("settings.mode", mode);
+    facts.set(FactKey::Mode, mode);
     if recipe.mode != Mode::Observe {
-        facts.set("settings.seed", seed.to_string());
+        facts.set(FactKey::Seed, seed.to_string());
     }
     let cores = || {
         std::thread::available_parallelism()
@@ -66,29 +67,66 @@ pub(super) fn variables(
     };
     let mut variables = vec![("LEDGER_SEED", seed.to_string())];
     for (name, setting) in tables.iter().copied().flatten() {
-        let value = match (setting, inherited(name)) {
+        let value = match (setting, site.variable(name)) {
             (Appended(flag), Some(flags)) if !flags.contains(flag) => format!("{flags} {flag}"),
             (_, Some(_)) => continue,
             (Fixed(value) | Appended(value), None) => (*value).to_owned(),
             (HashSeed, None) => (seed as u32).to_string(),
-            (Threads, None) => pinned
+            (Threads, None) => site
+                .pinned
                 .get(*name)
                 .cloned()
-                .or_else(|| inherited("OMP_NUM_THREADS"))
+                .or_else(|| site.variable("OMP_NUM_THREADS"))
                 .unwrap_or_else(cores),
         };
         variables.push((name, value));
     }
+    for (name, value) in &variables {
+        facts.set(Group::SetByLedger.key(name), value.as_str());
+    }
     variables
-        .iter()
-        .for_each(|(name, value)| facts.set(format!("settings.set.{name}"), value.as_str()));
-    variables
+}
+
+/// Records each variable that the user's code `read` as a setting, and puts those that the caller set in the recipe.
+///
+/// `redirected` are the variables that led the command to the proxy, whose port is another in every run.
+pub(super) fn add_variables_read(
+    run: &mut Run,
+    read: &BTreeMap<String, Option<String>>,
+    site: &Site,
+    redirected: &BTreeMap<String, String>,
+) {
+    let manifest = &mut run.manifest;
+    let in_project = format!("{}/", site.root.display());
+    let mut names = Vec::new();
+    for (name, value) in read {
+        let is_ours = manifest.facts.value(Group::SetByLedger.key(name)).is_some();
+        let inherited = site.variable(name);
+        let is_redirected = value.is_some() && redirected.get(name) == value.as_ref();
+        if is_ours || !ledger_probe::is_setting_if_read(name) {
+            continue;
+        }
+        if let Some(recipe) = &mut manifest.recipe
+            && let Some(inherited) =
+                inherited.filter(|inherited| is_redirected || Some(inherited) == value.as_ref())
+        {
+            // A rerun keeps the recipe of its original, whose paths lead into the user's tree.
+            recipe.variables.entry(name.clone()).or_insert(inherited);
+        }
+        // The server that it names is `--endpoint`, and has facts of its own.
+        let portable = value.as_ref().map(|value| value.replace(&in_project, ""));
+        if !is_redirected {
+            manifest.facts.set(Group::Variables.key(name), portable);
+            names.push(name.clone());
+        }
+    }
+    Recording::VariablesRead.add(&mut manifest.facts, names);
 }
 
 /// What an earlier run was given, for a rerun on a machine with another number of cores.
 pub(crate) fn pinned_by(facts: &Facts) -> BTreeMap<String, String> {
     facts
-        .under("settings.set")
+        .under(Group::SetByLedger)
         .filter_map(|(name, value)| Some((name.to_owned(), value.as_str()?.to_owned())))
         .collect()
 }

@@ -13,6 +13,10 @@ class SamplingParams:
     seed: object = None
     logprobs: object = None
     prompt_logprobs: object = None
+    prompt_logprob_token_ids: object = None
+    prompt_logprob_start: object = None
+    thinking_token_budget: object = None
+    detokenize: bool = True
 
 
 class LLM:

@@ -88,6 +88,63 @@ fn requests_are_captured_in_order_with_their_settings() {
 }
 
 #[test]
+fn teacher_scores_are_named_alternatives_from_the_first_scored_position() {
+    let script = "llm.generate(['abcd'], SamplingParams(prompt_logprobs=1, prompt_logprob_start=1, \
+        prompt_logprob_token_ids=[[4, 6], [8, -1]]))";
+    with_vllm(script, |project| {
+        let sequences = project.run("$PYTHON main.py").collected.sequences;
+        let [own, targets, _] = &sequences[..] else {
+            panic!("{sequences:?}")
+        };
+        assert_eq!(
+            (&own.prompt_token_ids, &own.token_ids),
+            (&Some(vec![97, 98]), &Some(vec![99, 100]))
+        );
+        let line = serde_json::to_value(targets).unwrap();
+        assert_eq!(
+            line["top_logprobs"],
+            json!([[[4, -2.0], [6, -3.0]], [[8, -4.0]]])
+        );
+        assert_eq!(
+            (&line["alternatives"], &line["token_ids"]),
+            (&json!("named"), &json!([99, 100]))
+        );
+    });
+}
+
+#[test]
+fn samples_that_end_one_by_one_are_all_kept() {
+    let script = "engine = llm.llm_engine\nengine.add_request('0', 'a', SamplingParams(n=3))\n\
+        while not engine.step()[0].finished: pass";
+    with_vllm(script, |project| {
+        let ran = project.run("ALONE=1 $PYTHON main.py");
+        let last_tokens: Vec<u32> = rows(&ran).iter().map(|(_, _, tokens)| tokens[1]).collect();
+        assert_eq!(last_tokens, [100, 101, 102]);
+    });
+}
+
+#[test]
+fn any_setting_off_its_default_is_recorded_unless_it_only_shapes_the_output() {
+    with_vllm(
+        "llm.generate(['a'], SamplingParams(thinking_token_budget=64, detokenize=False))",
+        |project| {
+            let collected = project.run("$PYTHON main.py").collected;
+            let names: Vec<_> = collected
+                .observations
+                .facts
+                .under("settings.sampling")
+                .map(|(name, _)| name)
+                .collect();
+            assert_eq!(names, ["n", "temperature", "thinking_token_budget"]);
+            assert_eq!(
+                collected.sequences[0].sampling.as_ref().unwrap().extra["thinking_token_budget"],
+                64
+            );
+        },
+    );
+}
+
+#[test]
 fn ids_survive_another_order_and_another_tokenizer() {
     with_vllm(
         "llm.generate(sys.argv[1:], SamplingParams(n=2))",
@@ -216,7 +273,7 @@ fn requests_that_finished_before_a_kill_are_kept() {
 fn an_unknown_version_is_a_stated_failure_and_the_script_goes_on() {
     let changes = [
         ("vllm_config", "config"),
-        ("prompt_token_ids=", "ids="),
+        ("prompt_token_ids=ids", "ids=ids"),
         ("LLMEngine", "Engine"),
     ];
     for (old, new) in changes {
