@@ -30,13 +30,14 @@ pub struct ImportArgs {
 
 pub fn cmd_import(ui: &Ui, args: ImportArgs) -> CommandResult {
     let project = args.read.project(ui)?;
-    for run in history::import(
+    for run in history::import_each(
         &project,
         &args.path,
         args.name.as_deref(),
         args.out.as_deref(),
         ui,
     )? {
+        let run = run?;
         ui.say(&format!("imported {}", describe(&run)));
         ui.print(&run.id.map(|id| format!("{id}\n")).unwrap_or_default())?;
     }

@@ -12,7 +12,8 @@ use serde_json::Value;
 
 pub use self::sequences::{join_sequences, number_repeats, prompt_digest};
 use crate::{
-    Classes, Fact, FactKey, Finding, Group, Manifest, PRODUCER_LOCK, Readouts, Results, Run, Status,
+    Classes, Fact, FactKey, Finding, Group, Manifest, PRODUCER_LOCK, Readouts, Replay, Results,
+    Run, Status,
 };
 
 /// The name of a file's table, if it has just the one.
@@ -82,6 +83,10 @@ pub fn combine(mut parts: Vec<Part>, kind: PartKind, classes: &Classes) -> Resul
         PartKind::Files | PartKind::Results => None,
     };
     let readouts = take_readouts(&mut parts, kind);
+    let replays: Option<Vec<Replay>> = parts
+        .iter_mut()
+        .map(|part| part.run.replay.take().map(|replay| *replay))
+        .collect();
     let mut parts = parts.into_iter();
     let Part {
         name,
@@ -98,6 +103,7 @@ pub fn combine(mut parts: Vec<Part>, kind: PartKind, classes: &Classes) -> Resul
         add_part(&mut whole, part, kind);
     }
     whole.readouts = readouts;
+    whole.replay = replays.and_then(Replay::join).map(Box::new);
     Ok(whole)
 }
 

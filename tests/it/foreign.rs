@@ -1,5 +1,9 @@
 //! Other programs' files.
 
+mod conservation;
+mod corrections;
+mod faults;
+
 use serde_json::{Value, json};
 
 use crate::project::{TestProject, fixture};

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use ledger_schemas::{FactKey, Group};
 use regex::Regex;
 use serde_json::{Map, Value};
 
@@ -21,28 +22,35 @@ const MARKS: [&str; 9] = [
 ];
 
 /// A fact, and the pattern whose first group is its value. The first pattern that matches decides.
-const SINGLE: &[(&str, &str)] = &[
-    ("gpu.driver", r"(?i)(?:Driver|KMD) Version *: *(\d[\d.]*)"),
-    ("cuda.driver", r"CUDA (?:UMD )?Version *: *(\d[\d.]*)"),
+const SINGLE: &[(FactKey, &str)] = &[
     (
-        "cuda.toolkit",
+        FactKey::GpuDriver,
+        r"(?i)(?:Driver|KMD) Version *: *(\d[\d.]*)",
+    ),
+    (FactKey::CudaDriver, r"CUDA (?:UMD )?Version *: *(\d[\d.]*)"),
+    (
+        FactKey::CudaToolkit,
         r"Cuda compilation tools, release [\d.]+, V([\d.]+)",
     ),
     // `collect_env` gets its "runtime" from `nvcc`; the runtime in use is the one that torch was built with.
-    ("cuda.toolkit", r"CUDA runtime version *: *(\d[\d.]*)"),
-    ("cuda.runtime", r"CUDA used to build PyTorch *: *(\d[\d.]*)"),
-    ("rocm.version", r"ROCM used to build PyTorch *: *(\d\S*)"),
-    ("packages.torch", r"PyTorch version *: *(\d\S*)"),
-    ("packages.vllm", r"vLLM Version *: *(\d\S*)"),
-    ("python.version", r"Python version *: *(\d[\d.]*\w*)"),
-    ("os.name", r"(?m)^OS *: *(.+?)(?: \(\w+\))? *$"),
-    ("os.libc", r"Libc version *: *(glibc\S+|musl\S*)"),
+    (FactKey::CudaToolkit, r"CUDA runtime version *: *(\d[\d.]*)"),
     (
-        "os.kernel",
+        FactKey::CudaRuntime,
+        r"CUDA used to build PyTorch *: *(\d[\d.]*)",
+    ),
+    (
+        FactKey::RocmVersion,
+        r"ROCM used to build PyTorch *: *(\d\S*)",
+    ),
+    (FactKey::PythonVersion, r"Python version *: *(\d[\d.]*\w*)"),
+    (FactKey::OsName, r"(?m)^OS *: *(.+?)(?: \(\w+\))? *$"),
+    (FactKey::OsLibc, r"Libc version *: *(glibc\S+|musl\S*)"),
+    (
+        FactKey::OsKernel,
         r"Python platform *: *Linux-(\S+?)-(?:x86_64|aarch64|ppc64le)",
     ),
-    ("cpu.model", r"(?m)^ *Model name: *(.+?) *$"),
-    ("cpu.arch", r"(?m)^Architecture: *(\S+)"),
+    (FactKey::CpuModel, r"(?m)^ *Model name: *(.+?) *$"),
+    (FactKey::CpuArch, r"(?m)^Architecture: *(\S+)"),
 ];
 
 /// Patterns that match once for each GPU, those with whole names first. In the table, only a GPU's row has a bus id.
@@ -53,7 +61,21 @@ const GPUS: &[&str] = &[
     r"(?m)^\s*\| +\d+ +(\S.*?) +(?:On|Off|WDDM|TCC|MCDM|N/A) *\| *[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:",
 ];
 
-const PACKAGE: &str = r"(?m)^\[(?:pip3?|uv)\] ([\w.-]+)==(\S+)";
+/// A package and its version: in the list that `collect_env` prints, and in its header.
+const LISTED_PACKAGE: &str = r"(?m)^\[(?:pip3?|uv)\] ([\w.-]+)==(\S+)";
+const HEADER_PACKAGE: &str = r"(?:Py)?(Torch|vLLM) [Vv]ersion *: *(\d\S*)";
+
+struct Patterns {
+    single: Vec<Regex>,
+    gpus: Vec<Regex>,
+    packages: [Regex; 2],
+}
+
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
+    single: SINGLE.iter().map(|(_, pattern)| compile(pattern)).collect(),
+    gpus: GPUS.iter().copied().map(compile).collect(),
+    packages: [HEADER_PACKAGE, LISTED_PACKAGE].map(compile),
+});
 
 fn compile(pattern: &str) -> Regex {
     // Unicode classes cost milliseconds to build, and these programs print ASCII.
@@ -65,56 +87,47 @@ fn compile(pattern: &str) -> Regex {
 }
 
 /// The facts in `text`, if it is the output of one of these programs.
-pub(crate) fn report(text: &str) -> Option<Vec<(String, Value)>> {
-    static PATTERNS: LazyLock<(Vec<Regex>, Vec<Regex>, Regex)> = LazyLock::new(|| {
-        let single = SINGLE.iter().map(|(_, pattern)| compile(pattern));
-        (
-            single.collect(),
-            GPUS.iter().copied().map(compile).collect(),
-            compile(PACKAGE),
-        )
-    });
+pub(crate) fn report(text: &str) -> Option<Vec<(FactKey, Value)>> {
     if !MARKS.iter().any(|mark| text.contains(mark)) {
         return query(text);
     }
     let text = text.replace("\r\n", "\n").replace('\u{a0}', " ");
-    let (single, gpus, package) = &*PATTERNS;
-    let mut facts: Vec<(String, Value)> = Vec::new();
-    for ((path, _), pattern) in SINGLE.iter().zip(single) {
-        if let Some(found) = pattern
-            .captures(&text)
-            .filter(|_| facts.iter().all(|(known, _)| known != path))
-        {
-            facts.push((path.to_string(), found[1].into()));
+    let mut facts: Vec<(FactKey, Value)> = Vec::new();
+    for ((key, _), pattern) in SINGLE.iter().zip(&PATTERNS.single) {
+        let is_new = facts.iter().all(|(known, _)| known != key);
+        if is_new && let Some(found) = pattern.captures(&text) {
+            facts.push((key.clone(), found[1].into()));
         }
     }
-    let names = |pattern: &Regex| {
-        pattern
-            .captures_iter(&text)
-            .map(|found| found[1].to_owned())
-            .collect::<Vec<_>>()
-    };
-    let names = gpus.iter().map(names).find(|names| !names.is_empty());
-    let has_none = text
-        .lines()
-        .any(|line| line.starts_with("GPU models and") && line.trim_end().ends_with("No CUDA"));
-    facts.extend(
-        names
-            .or(has_none.then(Vec::new))
-            .map(|names| ("gpu.names".to_owned(), names.into())),
-    );
-    let packages = package.captures_iter(&text);
-    facts.extend(packages.map(|found| {
-        (
-            format!("packages.{}", normalise(&found[1])),
-            found[2].into(),
-        )
-    }));
+    if let Some(names) = gpu_names(&text) {
+        facts.push((FactKey::GpuNames, names.into()));
+    }
+    for pattern in &PATTERNS.packages {
+        for found in pattern.captures_iter(&text) {
+            facts.push((Group::Packages.key(normalise(&found[1])), found[2].into()));
+        }
+    }
     Some(facts).filter(|facts| !facts.is_empty())
 }
 
+/// The name of each GPU. `None` if the text says nothing of GPUs, and no name if it says that there is none.
+fn gpu_names(text: &str) -> Option<Vec<String>> {
+    for pattern in &PATTERNS.gpus {
+        let names: Vec<String> = pattern
+            .captures_iter(text)
+            .map(|found| found[1].to_owned())
+            .collect();
+        if !names.is_empty() {
+            return Some(names);
+        }
+    }
+    let says_none =
+        |line: &str| line.starts_with("GPU models and") && line.trim_end().ends_with("No CUDA");
+    text.lines().any(says_none).then(Vec::new)
+}
+
 /// `nvidia-smi --query-gpu=... --format=csv`, with its header.
-fn query(text: &str) -> Option<Vec<(String, Value)>> {
+fn query(text: &str) -> Option<Vec<(FactKey, Value)>> {
     text.lines()
         .find(|line| !line.trim().is_empty())
         .filter(|header| header.contains(", "))?;
@@ -129,9 +142,9 @@ fn query(text: &str) -> Option<Vec<(String, Value)>> {
     let rows: Vec<_> = table.records().collect::<Result<_, _>>().ok()?;
     let names: Vec<&str> = rows.iter().map(|row| &row[name]).collect();
     let driver = driver.and_then(|column| rows.first()?.get(column));
-    let driver = driver.map(|version| ("gpu.driver".to_owned(), Value::from(version)));
+    let driver = driver.map(|version| (FactKey::GpuDriver, Value::from(version)));
     Some(
-        [("gpu.names".to_owned(), names.into())]
+        [(FactKey::GpuNames, names.into())]
             .into_iter()
             .chain(driver)
             .collect(),
@@ -166,7 +179,7 @@ pub(crate) fn gpu_line(text: &str) -> (Vec<String>, Option<String>) {
 }
 
 /// The facts in the output of `rocm-smi --json`.
-pub(crate) fn rocm(object: &Map<String, Value>) -> Option<Vec<(String, Value)>> {
+pub(crate) fn rocm(object: &Map<String, Value>) -> Option<Vec<(FactKey, Value)>> {
     let field = |card: &Value, wanted: &str| {
         Some(
             card.as_object()?
@@ -185,9 +198,9 @@ pub(crate) fn rocm(object: &Map<String, Value>) -> Option<Vec<(String, Value)>> 
         .get("system")
         .and_then(|system| field(system, "Driver version"));
     Some(
-        [("gpu.names".to_owned(), names.into())]
+        [(FactKey::GpuNames, names.into())]
             .into_iter()
-            .chain(driver.map(|v| ("gpu.driver".to_owned(), v)))
+            .chain(driver.map(|v| (FactKey::GpuDriver, v)))
             .collect(),
     )
 }

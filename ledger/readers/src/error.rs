@@ -29,8 +29,8 @@ pub enum Problem {
     #[error("it is binary data, not text, gzip, zstd or an Inspect log")]
     Binary,
     /// It is text in an encoding that cannot be told.
-    #[error("it is not valid {0}; save it as UTF-8")]
-    Encoding(&'static str),
+    #[error("it is not valid UTF-8; save it as UTF-8")]
+    NotUtf8,
     /// One line or document is too large to hold.
     #[error("one line or document is over the limit of {} MiB; write one record a line", .0 >> 20)]
     TooLarge(usize),
@@ -61,6 +61,14 @@ pub enum Problem {
     /// It is of a known format, and damaged.
     #[error("{0}")]
     Malformed(String),
+    /// It begins as YAML or TOML does, and is not.
+    #[error("invalid {syntax}: {cause}")]
+    Syntax {
+        /// `YAML` or `TOML`.
+        syntax: &'static str,
+        /// In the parser's words.
+        cause: String,
+    },
     /// It is text of no format that holds a run.
     #[error(
         "it is not a run record: expected JSON, JSONL, events, CSV, YAML, TOML, a lock file or a device report"

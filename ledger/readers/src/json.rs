@@ -22,27 +22,49 @@ pub struct JsonError {
     pub cause: String,
 }
 
+/// A [`JsonError`] whose line and column have not been counted yet.
+pub(crate) enum Fault {
+    Syntax(JiterError),
+    /// An object has this key twice, with different values, the second at this byte.
+    RepeatedKey(String, usize),
+}
+
+impl From<JiterError> for Fault {
+    fn from(error: JiterError) -> Self {
+        Self::Syntax(error)
+    }
+}
+
 impl JsonError {
-    pub(crate) fn new(error: &JiterError, bytes: &[u8]) -> Self {
-        use JsonErrorType::*;
-        let cause = match &error.error_type {
-            JiterErrorType::JsonError(RecursionLimitExceeded) => {
-                format!("the JSON is nested more than {DEPTH_LIMIT} levels deep")
-            }
-            _ if is_cut_short(error) => {
-                "the JSON is cut short, as if its writer was interrupted".to_owned()
-            }
-            JiterErrorType::JsonError(InvalidUnicodeCodePoint) => {
-                "the text is not valid UTF-8".to_owned()
-            }
-            other => format!("invalid JSON: {other}"),
+    pub(crate) fn new(fault: Fault, bytes: &[u8]) -> Self {
+        let (cause, index) = match fault {
+            Fault::Syntax(error) => (syntax_in_words(&error), error.index),
+            Fault::RepeatedKey(key, index) => (
+                format!("the key {key:?} appears twice in one object; keep one"),
+                index,
+            ),
         };
-        let LinePosition { line, column } = LinePosition::find(bytes, error.index);
+        let LinePosition { line, column } = LinePosition::find(bytes, index);
         Self {
             line,
             column: column.max(1),
             cause,
         }
+    }
+}
+
+fn syntax_in_words(error: &JiterError) -> String {
+    match &error.error_type {
+        JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
+            format!("the JSON is nested more than {DEPTH_LIMIT} levels deep")
+        }
+        _ if is_cut_short(error) => {
+            "the JSON is cut short, as if its writer was interrupted".to_owned()
+        }
+        JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint) => {
+            "the text is not valid UTF-8".to_owned()
+        }
+        other => format!("invalid JSON: {other}"),
     }
 }
 
@@ -62,25 +84,19 @@ pub(crate) fn is_cut_short(error: &JiterError) -> bool {
 /// Parses one JSON value. Non-finite numbers become the strings `"NaN"`, `"Infinity"` and `"-Infinity"`, integers
 /// beyond 64 bits become strings, and half a surrogate pair becomes U+FFFD.
 pub fn parse(text: &str) -> Result<Value, JsonError> {
-    parse_bytes(text.trim_start_matches('\u{feff}').as_bytes())
-}
-
-/// A list that was saved as text, by JSON or by Python's `str`, which spells non-finite numbers `nan` and `inf`.
-pub(crate) fn printed_list(text: &str) -> Option<Value> {
-    text.starts_with('[')
-        .then(|| parse(&text.replace("nan", "NaN").replace("inf", "Infinity")).ok())?
+    parse_bytes(text.as_bytes())
 }
 
 pub(crate) fn parse_bytes(bytes: &[u8]) -> Result<Value, JsonError> {
-    let whole = |bytes: &[u8]| {
-        let mut jiter = Jiter::new(bytes).with_allow_inf_nan();
+    let bytes = mend_surrogates(bytes);
+    let parse = || {
+        let mut jiter = Jiter::new(&bytes).with_allow_inf_nan();
         let peek = jiter.peek()?;
         let value = value(&mut jiter, peek, 0)?;
-        jiter.finish().map(|()| value)
+        jiter.finish()?;
+        Ok(value)
     };
-    whole(bytes)
-        .or_else(|_| whole(&mend_surrogates(bytes)))
-        .map_err(|error| JsonError::new(&error, bytes))
+    parse().map_err(|fault| JsonError::new(fault, &bytes))
 }
 
 /// Replaces each escape of half a surrogate pair by an escape of the same length, so that positions stay true.
@@ -89,19 +105,20 @@ pub(crate) fn mend_surrogates(bytes: &[u8]) -> std::borrow::Cow<'_, [u8]> {
         Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
             .expect("valid")
     });
+    if memchr::memmem::find(bytes, br"\u").is_none() {
+        return bytes.into();
+    }
     ESCAPE.replace_all(bytes, |found: &Captures| {
         found.get(1).map_or(&found[0], |_| br"\ufffd").to_vec()
     })
 }
 
 /// The value that begins with `peek`, which lies `depth` levels down.
-pub(crate) fn value(jiter: &mut Jiter, peek: Peek, depth: usize) -> Result<Value, JiterError> {
+pub(crate) fn value(jiter: &mut Jiter, peek: Peek, depth: usize) -> Result<Value, Fault> {
     if depth > DEPTH_LIMIT {
         let error_type = JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded);
-        return Err(JiterError {
-            error_type,
-            index: jiter.current_index(),
-        });
+        let index = jiter.current_index();
+        return Err(JiterError { error_type, index }.into());
     }
     Ok(match peek {
         Peek::Null => jiter.known_null().map(|()| Value::Null)?,
@@ -121,7 +138,12 @@ pub(crate) fn value(jiter: &mut Jiter, peek: Peek, depth: usize) -> Result<Value
             let mut next = jiter.known_object()?.map(str::to_owned);
             while let Some(key) = next {
                 let peek = jiter.peek()?;
-                fields.insert(key, value(jiter, peek, depth + 1)?);
+                let start = jiter.current_index();
+                let child = value(jiter, peek, depth + 1)?;
+                if fields.get(&key).is_some_and(|earlier| *earlier != child) {
+                    return Err(Fault::RepeatedKey(key, start));
+                }
+                fields.insert(key, child);
                 next = jiter.next_key()?.map(str::to_owned);
             }
             fields.into()

@@ -1,33 +1,37 @@
 //! Internal to `ledger`, with no stable interface: readers of other programs' files.
 //!
-//! A file is split into records (`records`). Each record is a line of the exchange format (`readouts`), a server's
-//! reply (`wire`), a known harness's output (`harness`), or home-made (`document`, `rows`). What is left when the
-//! values have been taken out becomes facts (`facts`). `docs/reading.md` states the rules.
+//! Reading runs one way. `text` gives UTF-8, and `syntax` splits that into trees. A tree is a line of the exchange
+//! format (`readouts`), a server's reply (`wire`), a known program's output (`harness`), or home-made (`general`).
+//! Each of those takes out of the tree what it understands (`tree`), and what is left becomes facts (`facts`).
+//! `file` and `folder` put the steps together. `docs/reading.md` states the rules.
 
-mod delimited;
 mod device;
-mod document;
+mod draft;
 mod error;
 mod facts;
+mod file;
 mod folder;
+mod found;
+mod general;
 mod harness;
-mod join;
+mod hints;
 pub mod json;
+mod leaves;
 pub mod locks;
-mod name;
-mod other_text;
 mod phrase;
-mod reading;
+mod python;
 mod readouts;
-mod records;
-mod rows;
+mod reply;
+mod request;
 pub mod secrets;
 mod steps;
+mod syntax;
 pub mod text;
+mod tree;
 mod wire;
 
 pub use error::{Problem, ReadError};
-pub use folder::read_runs;
+pub use folder::{Folder, list_files, read_files, read_runs, run_name};
 pub use readouts::read_readouts_lossy;
-pub use records::read_objects;
-pub use wire::{Reply, read_reply};
+pub use reply::{Reply, read_reply};
+pub use syntax::records::read_objects;

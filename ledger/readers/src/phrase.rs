@@ -4,6 +4,8 @@ use sha2::{Digest, Sha256};
 
 /// How many items a sentence names before it counts the rest.
 const NAMED_ITEMS: usize = 4;
+/// Enough of a digest to tell two texts apart in a report.
+const SHORT_DIGEST_BYTES: usize = 6;
 
 /// `1 call`, `2 calls`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
@@ -13,15 +15,24 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 /// `a, b, c, d and 3 more`.
 pub(crate) fn list(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut items = items.into_iter();
-    let named: Vec<String> = items
-        .by_ref()
-        .take(NAMED_ITEMS)
-        .map(|item| item.as_ref().to_owned())
-        .collect();
+    let mut named = Vec::new();
+    for item in items.by_ref().take(NAMED_ITEMS) {
+        named.push(item.as_ref().to_owned());
+    }
     match items.count() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),
     }
+}
+
+/// `first` and `second`, with `separator` between them if neither is empty.
+pub(crate) fn join(first: &str, separator: &str, second: &str) -> String {
+    let separator = if first.is_empty() || second.is_empty() {
+        ""
+    } else {
+        separator
+    };
+    format!("{first}{separator}{second}")
 }
 
 /// A measurement to about three digits.
@@ -36,13 +47,15 @@ pub(crate) fn figure(value: f64) -> String {
 
 /// SHA-256 in hexadecimal.
 pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    hex::encode(Sha256::digest(bytes))
 }
 
-/// Enough of a digest to tell two texts apart in a report.
+/// The start of the SHA-256 of `bytes`.
 pub(crate) fn short_digest(bytes: impl AsRef<[u8]>) -> String {
-    sha256(bytes)[..12].to_owned()
+    short_hex(Sha256::new_with_prefix(bytes))
+}
+
+/// The start of a finished digest.
+pub(crate) fn short_hex(digest: Sha256) -> String {
+    hex::encode(&digest.finalize()[..SHORT_DIGEST_BYTES])
 }

@@ -1,5 +1,7 @@
 //! The readout exchange format, parsed straight into columns. This is the hot path of `verify`.
 
+use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::path::Path;
 
 use jiter::{Jiter, JiterError, Peek};
@@ -7,8 +9,9 @@ use ledger_schemas::{Alternatives, Progress, Score, Scores, Sequence, Unit};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::error::{Problem, ReadError};
 use crate::json::{self, JsonError};
-use crate::{Problem, ReadError, text};
+use crate::{steps, text};
 
 /// Reads readout JSONL, keeping the good lines of a file that a killed run left. Repeated ids are not looked for.
 pub fn read_readouts_lossy(
@@ -29,10 +32,7 @@ pub fn read_readouts_lossy(
             if line.trim_ascii().is_empty() {
                 continue;
             }
-            match parser
-                .parse(&line)
-                .or_else(|_| parser.parse(&json::mend_surrogates(&line)))
-            {
+            match parser.parse(&json::mend_surrogates(&line)) {
                 Ok(sequence) if has_values(&sequence) || sequence.error.is_some() => {
                     sequences.push(sequence)
                 }
@@ -66,14 +66,20 @@ pub(crate) fn has_values(sequence: &Sequence) -> bool {
 }
 
 enum Fault {
-    Json(JiterError),
+    Json(json::Fault),
     /// The value is sound JSON, and not this.
     Expected(&'static str),
 }
 
 impl From<JiterError> for Fault {
     fn from(error: JiterError) -> Self {
-        Self::Json(error)
+        Self::Json(error.into())
+    }
+}
+
+impl From<json::Fault> for Fault {
+    fn from(fault: json::Fault) -> Self {
+        Self::Json(fault)
     }
 }
 
@@ -81,6 +87,8 @@ impl From<JiterError> for Fault {
 #[derive(Default)]
 pub(crate) struct Parser {
     key: String,
+    /// The hashes of the keys that the line has had so far.
+    earlier_keys: HashSet<u64>,
     ids: Vec<u32>,
     ends: Vec<u32>,
     scores: Vec<Score>,
@@ -91,9 +99,10 @@ impl Parser {
     /// One line as a sequence.
     pub fn parse(&mut self, line: &[u8]) -> Result<Sequence, Problem> {
         self.key.clear();
+        self.earlier_keys.clear();
         self.sequence(&mut Jiter::new(line).with_allow_inf_nan())
             .map_err(|fault| match fault {
-                Fault::Json(error) => JsonError::new(&error, line).into(),
+                Fault::Json(error) => JsonError::new(error, line).into(),
                 Fault::Expected(what) if self.key.is_empty() => {
                     Problem::Malformed(format!("the line is not {what}"))
                 }
@@ -109,6 +118,12 @@ impl Parser {
         let mut key = jiter.known_object()?;
         while let Some(name) = key {
             name.clone_into(&mut self.key);
+            let hash = self.earlier_keys.hasher().hash_one(&self.key);
+            if !self.earlier_keys.insert(hash) {
+                return Err(
+                    json::Fault::RepeatedKey(self.key.clone(), jiter.current_index()).into(),
+                );
+            }
             self.field(jiter, &mut sequence)?;
             key = jiter.next_key()?;
         }
@@ -227,7 +242,7 @@ fn score(jiter: &mut Jiter, peek: Peek) -> Result<Score, Fault> {
     if peek.is_num() {
         return Ok(jiter.known_float(peek)?.into());
     }
-    crate::steps::score(&json::value(jiter, peek, 1)?).ok_or(Fault::Expected("made of numbers"))
+    steps::score(&json::value(jiter, peek, 1)?).ok_or(Fault::Expected("made of numbers"))
 }
 
 #[inline]

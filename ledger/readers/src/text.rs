@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use ledger_schemas::{Progress, Silent};
 
-use crate::{Problem, ReadError};
+use crate::error::{Problem, ReadError};
 
 /// The most that is held at once: one line, or one document that spans lines.
 pub const SIZE_LIMIT: usize = 512 << 20;
@@ -41,7 +42,7 @@ pub fn first_line(path: &Path) -> Option<String> {
 pub(crate) fn into_text(bytes: Vec<u8>, path: &Path) -> Result<String, ReadError> {
     let text = String::from_utf8(bytes).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        Problem::Encoding("UTF-8").at(path, 1 + memchr::memchr_iter(b'\n', valid).count())
+        Problem::NotUtf8.at(path, 1 + memchr::memchr_iter(b'\n', valid).count())
     })?;
     Ok(if text.contains('\r') {
         text.replace("\r\n", "\n").replace('\r', "\n")
@@ -90,28 +91,23 @@ pub(crate) fn decompress<'a>(reader: Box<dyn Read + 'a>) -> io::Result<Peeked<'a
     }
 }
 
-pub(crate) fn decode<'a>(mut stream: Peeked<'a>) -> Result<Box<dyn BufRead + 'a>, Problem> {
-    let unit: fn([u8; 2]) -> u16 = match head(&stream) {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => u16::from_be_bytes,
-        bytes if is_binary(bytes) => return Err(Problem::Binary),
-        bytes => {
-            if bytes.starts_with(b"\xef\xbb\xbf") {
-                stream.read_exact(&mut [0; 3])?;
-            }
-            return Ok(Box::new(BufReader::with_capacity(BUFFER, stream)));
-        }
+/// The stream as UTF-8 with no byte-order mark. Bytes that are not valid UTF-8 are left for the parser to place.
+pub(crate) fn decode<'a>(stream: Peeked<'a>) -> Result<Box<dyn BufRead + 'a>, Problem> {
+    let unmarked = match head(&stream) {
+        [1..=0x7f, 0, 1..=0x7f, 0, ..] => Some(encoding_rs::UTF_16LE),
+        [0, 1..=0x7f, 0, 1..=0x7f, ..] => Some(encoding_rs::UTF_16BE),
+        _ => None,
     };
-    let mut bytes = Vec::new();
-    read_rest(&mut stream, &mut bytes)?;
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    match text {
-        Ok(text) if odd.is_empty() && !text.contains('\0') => {
-            Ok(Box::new(Cursor::new(text.replace('\u{feff}', ""))))
-        }
-        _ => Err(Problem::Encoding("UTF-16")),
+    let decoded = DecodeReaderBytesBuilder::new()
+        .encoding(unmarked)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(stream);
+    let text = peek(Box::new(decoded))?;
+    if is_binary(head(&text)) {
+        return Err(Problem::Binary);
     }
+    Ok(Box::new(BufReader::with_capacity(BUFFER, text)))
 }
 
 /// Text has next to no control characters; a stray one is left to the parser, which can say where it is.
@@ -125,6 +121,16 @@ fn is_binary(head: &[u8]) -> bool {
 
 /// Replaces `line` by the next line, without its end. False at the end of the file.
 pub(crate) fn read_line(reader: &mut dyn BufRead, line: &mut Vec<u8>) -> Result<bool, Problem> {
+    const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+    let has_more = read_to_line_end(reader, line)?;
+    // Files that were joined with `cat` keep their marks.
+    if line.starts_with(BYTE_ORDER_MARK) {
+        line.drain(..BYTE_ORDER_MARK.len());
+    }
+    Ok(has_more)
+}
+
+fn read_to_line_end(reader: &mut dyn BufRead, line: &mut Vec<u8>) -> Result<bool, Problem> {
     line.clear();
     loop {
         let buffer = reader.fill_buf()?;

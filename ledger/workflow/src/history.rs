@@ -122,7 +122,7 @@ fn committed_entries(root: &Path) -> impl Iterator<Item = Digest> + use<> {
         .into_iter()
 }
 
-/// Adds the runs at `path` to the ledger. Our own keep their ids, unless `name` renames them.
+/// Adds the runs at `path` to the ledger, and gives them all.
 pub fn import(
     project: &Project,
     path: &Path,
@@ -130,33 +130,46 @@ pub fn import(
     out: Option<&Path>,
     progress: &dyn Progress,
 ) -> Result<Vec<Run>, Error> {
-    let stored = files::stored_at(path)?;
-    let mut runs = files::read(path, &project.policy().read, progress)?;
-    if let [first, _, ..] = runs.as_slice()
-        && out.is_some()
-    {
-        let (spec, first) = (path.display().to_string(), first.label.clone());
+    import_each(project, path, name, out, progress)?.collect()
+}
+
+/// Adds the runs at `path` to the ledger, one at a time. Our own keep their ids, unless `name` renames them.
+pub fn import_each<'a>(
+    project: &'a Project,
+    path: &Path,
+    name: Option<&'a str>,
+    out: Option<&'a Path>,
+    progress: &dyn Progress,
+) -> Result<impl Iterator<Item = Result<Run, Error>> + use<'a>, Error> {
+    let mut runs = files::Runs::at(path, &project.policy().read, progress)?;
+    let count = runs.remaining();
+    if count > 1 && out.is_some() {
+        let first = runs
+            .next()
+            .transpose()?
+            .map(|(run, _)| run.label)
+            .unwrap_or_default();
         return Err(Error::SeveralRuns {
-            spec,
-            count: runs.len(),
+            spec: path.display().to_string(),
+            count,
             first,
         });
     }
-    let mut stored = stored.into_iter();
-    for run in &mut runs {
-        match stored
-            .next()
-            .filter(|_| name.is_none_or(|name| name == run.manifest.name))
-        {
-            Some((_, sealed)) => project.keep(&sealed, out)?,
-            None => {
+    Ok(runs.map(move |found| {
+        let (mut run, stored) = found?;
+        let new_name = name.filter(|name| *name != run.manifest.name);
+        match (stored, new_name) {
+            (Some(sealed), None) => project.keep(&sealed, out)?,
+            _ => {
                 run.manifest.imported = true;
-                name.inspect(|name| run.manifest.name = (*name).to_owned());
-                project.save(run, out)?;
+                if let Some(name) = new_name {
+                    name.clone_into(&mut run.manifest.name);
+                }
+                project.save(&mut run, out)?;
             }
         }
-    }
-    Ok(runs)
+        Ok(run)
+    }))
 }
 
 /// The run that `spec` names, as one portable file however large. A stored run keeps its id.
@@ -165,14 +178,27 @@ pub fn portable_text(
     spec: &str,
     progress: &dyn Progress,
 ) -> Result<String, Error> {
-    let mut run = project.resolve(spec, progress)?;
-    let stored = match project.target(spec, progress)? {
-        Target::Entry(id) => Some(project.store().get(&id)?),
-        Target::Path(path) => files::stored_at(&path)?.pop().map(|(_, sealed)| sealed),
+    let sealed = match project.target(spec, progress)? {
+        Target::Entry(id) => {
+            let entry = project.store().get(&id)?;
+            // Opening it checks each blob against its hash.
+            entry.open(spec)?;
+            entry
+        }
+        Target::Path(path) => {
+            let mut runs = files::Runs::at(&path, &project.policy().read, progress)?;
+            let (spec, count) = (spec.to_owned(), runs.remaining());
+            match runs.next().transpose()? {
+                Some((_, Some(stored))) if count == 1 => stored,
+                Some((mut run, None)) if count == 1 => project.seal(&mut run)?,
+                first => {
+                    let first = first.map(|(run, _)| run.label).unwrap_or_default();
+                    return Err(Error::SeveralRuns { spec, count, first });
+                }
+            }
+        }
     };
-    Ok(stored
-        .map_or_else(|| project.seal(&mut run), Ok)?
-        .portable_text()?)
+    Ok(sealed.portable_text()?)
 }
 
 /// The sequences of `run`, or why there are none.

@@ -133,7 +133,7 @@ impl FactKey {
             Self::Attention | Self::Device | Self::Seed => (Group::Sampling, 1),
             Self::Member(Group::Locks, name) if name.ends_with(".mismatches") => (Group::Engine, 0),
             Self::Member(Group::Packages, name) if is_listed(ENGINES, &name) => (Group::Engine, 2),
-            Self::GpuNames | Self::GpuDriver => (Group::Packages, 0),
+            Self::Whole(Group::Gpu) | Self::GpuNames | Self::GpuDriver => (Group::Packages, 0),
             Self::Member(Group::Packages, name) if !is_listed(NUMERICS, &name) => (Group::Os, 0),
             Self::Member(group, _) | Self::Whole(group) => (group, 1),
             key => match key

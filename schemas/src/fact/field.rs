@@ -198,7 +198,9 @@ impl<'a> Field<'a> {
             }
             _ => key.ends(OUTPUT_TEXTS) || key.starts("predicted"),
         };
-        is_named || (self.is_within(RESULT_BLOCKS) && !key.is("name alias"))
+        // A row's `outputs` holds all that came back, counts and flags too, and not only marks.
+        let is_among_outputs = self.is_in_row && self.is_within("output outputs");
+        is_named || (self.is_within(RESULT_BLOCKS) && !is_among_outputs && !key.is("name alias"))
     }
 }
 

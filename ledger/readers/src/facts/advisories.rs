@@ -1,110 +1,107 @@
 //! What a run's facts, taken together, tell its owner.
 
-use ledger_schemas::{Facts, Finding};
+use ledger_schemas::{FactKey, FactPath, Facts, Finding, Group, Name};
 use serde_json::Value;
 
-use crate::name::Name;
 use crate::{json, phrase};
 
-pub(super) fn all(facts: &Facts) -> impl Iterator<Item = Finding> {
+/// The notes that follow from all of a run's facts.
+pub(crate) fn advisories(facts: &Facts) -> impl Iterator<Item = Finding> {
+    let keyed: Vec<(FactKey, &Value)> = facts.keyed().collect();
     [
-        resolved(facts),
+        resolved(facts, &keyed),
         resumed(facts),
-        dirty(facts),
-        unrepeatable(facts),
+        dirty(&keyed),
+        unrepeatable(facts, &keyed),
         cuda(facts),
     ]
     .into_iter()
     .flatten()
 }
 
-/// Each fact with the stage that it belongs to, if any, as a prefix.
-fn staged(facts: &Facts) -> impl Iterator<Item = (&str, &str, &Value)> {
-    facts.seen().map(|(path, value)| {
-        let start = path
-            .strip_prefix("stages.")
-            .and_then(|rest| rest.find('.'))
-            .map_or(0, |dot| "stages.".len() + dot + 1);
-        (&path[..start], &path[start..], value)
-    })
-}
-
 /// An engine may round or ignore what it is asked for, such as the sizes of CUDA graphs.
-fn resolved(facts: &Facts) -> Option<Finding> {
+fn resolved(facts: &Facts, keyed: &[(FactKey, &Value)]) -> Option<Finding> {
     let (mut kept, mut altered) = (Vec::new(), Vec::new());
-    for (stage, path, got) in
-        staged(facts).filter(|(_, path, _)| path.starts_with("settings.resolved."))
-    {
-        let key = path.rsplit('.').next().unwrap_or(path);
-        let asked = |key: &str| {
-            [stage, ""]
-                .iter()
-                .find_map(|stage| facts.value(&format!("{stage}settings.engine.{key}")))
+    for (key, got) in keyed {
+        let FactKey::Member(Group::Resolved, setting) = key.unstaged() else {
+            continue;
         };
-        match asked(key).filter(|asked| !asked.is_null()) {
-            Some(asked) if json::plain(asked) == json::plain(got) => kept.push(key),
-            Some(asked) => altered.push(format!("{key} {asked} became {got}")),
-            None if key == "mode"
-                && got == "NONE"
-                && asked("enforce_eager").is_some_and(|eager| eager == false) =>
+        let asked_for = |name: &str| {
+            let argument = Group::EngineArguments.key(name);
+            let in_stage = if let FactKey::Stage(stage, _) = key {
+                facts.value(argument.clone().in_stage(stage))
+            } else {
+                None
+            };
+            in_stage
+                .or(facts.value(argument))
+                .filter(|asked| !asked.is_null())
+        };
+        let name = setting.rsplit('.').next().unwrap_or(setting);
+        match asked_for(name) {
+            Some(asked) if json::plain(asked) == json::plain(got) => kept.push(name),
+            Some(asked) => altered.push(format!("{name} {asked} became {got}")),
+            None if name == "mode"
+                && *got == "NONE"
+                && asked_for("enforce_eager").is_some_and(|eager| eager == false) =>
             {
                 altered.push("CUDA graphs were asked for, and are off".into());
             }
             None => {}
         }
     }
-    if altered.is_empty() {
-        return kept.first().map(|_| {
-            Finding::note(
-                "resolved",
-                format!(
-                    "the engine kept what was asked for in {}",
-                    phrase::list(&kept)
-                ),
-            )
-        });
-    }
     altered.dedup();
+    if !altered.is_empty() {
+        let message = format!(
+            "the engine did not run as it was asked to: {}",
+            phrase::list(altered)
+        );
+        let advice = "other batch shapes use other kernels, and can move scores";
+        return Some(Finding::warning("resolved-differs", message).advise(advice));
+    }
     let message = format!(
-        "the engine did not run as it was asked to: {}",
-        phrase::list(altered)
+        "the engine kept what was asked for in {}",
+        phrase::list(&kept)
     );
-    Some(
-        Finding::warning("resolved-differs", message)
-            .advise("other batch shapes use other kernels, and can move scores"),
-    )
+    (!kept.is_empty()).then(|| Finding::note("resolved", message))
 }
 
 fn resumed(facts: &Facts) -> Option<Finding> {
-    let marks = facts.seen().filter_map(|(path, value)| {
+    let mut note = None;
+    for (path, value) in facts
+        .seen()
+        .filter(|(path, _)| !Group::Packages.covers(path))
+    {
         let key = path.rsplit('.').next()?;
         let name = Name::new(key);
-        let is_mark = name.has("resumed resume_from")
-            || (name.has("before previously already") && name.has("completed done"));
-        is_mark.then_some((key, value))
-    });
-    let is_set = |value: &Value| {
-        !(value.is_null() || value == false || value == "" || value.as_f64() == Some(0.0))
-    };
-    let (key, value) = marks.max_by_key(|(_, value)| is_set(value))?;
-    if !is_set(value) {
-        return Some(Finding::note(
-            "resumed",
-            format!(
-                "it was not resumed ({key} is {value}), so one environment made all its output"
-            ),
-        ));
+        if !(name.has("resumed resume_from")
+            || (name.has("before previously already") && name.has("completed done")))
+        {
+            continue;
+        }
+        let is_unset =
+            value.is_null() || value == false || value == "" || value.as_f64() == Some(0.0);
+        if !is_unset {
+            let message = format!(
+                "it was resumed ({key} is {value}), and this file describes only the last part"
+            );
+            return Some(
+                Finding::warning("resumed", message)
+                    .advise("verify it against the file of the earlier part"),
+            );
+        }
+        let message = format!(
+            "it was not resumed ({key} is {value}), so one environment made all its output"
+        );
+        note = Some(Finding::note("resumed", message));
     }
-    let message =
-        format!("it was resumed ({key} is {value}), and this file describes only the last part");
-    Some(
-        Finding::warning("resumed", message)
-            .advise("verify it against the file of the earlier part"),
-    )
+    note
 }
 
-fn dirty(facts: &Facts) -> Option<Finding> {
-    let is_dirty = staged(facts).any(|(_, path, value)| path == "git.dirty" && value == true);
+fn dirty(keyed: &[(FactKey, &Value)]) -> Option<Finding> {
+    let is_dirty = keyed
+        .iter()
+        .any(|(key, value)| *key.unstaged() == FactKey::GitDirty && *value == true);
     is_dirty.then(|| {
         Finding::note(
             "dirty",
@@ -114,33 +111,49 @@ fn dirty(facts: &Facts) -> Option<Finding> {
 }
 
 /// Only a file that describes a run's stack can be blamed for leaving part of it out.
-fn unrepeatable(facts: &Facts) -> Option<Finding> {
-    let has = |wanted: &str| {
-        staged(facts).any(|(_, path, value)| path.starts_with(wanted) && !value.is_null())
+fn unrepeatable(facts: &Facts, keyed: &[(FactKey, &Value)]) -> Option<Finding> {
+    let seen = || {
+        keyed
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, _)| key.unstaged())
     };
-    if !has("model.id") || !(has("packages.") || has("gpu.names") || has("git.commit")) {
+    let has = |wanted: FactKey| seen().any(|key| *key == wanted);
+    let has_any = |group: Group| seen().any(|key| group.covers(&key.path()));
+    if !has(FactKey::ModelId)
+        || !(has_any(Group::Packages) || has(FactKey::GpuNames) || has(FactKey::GitCommit))
+    {
         return None;
     }
     let temperature = facts
-        .value("settings.sampling.temperature")
+        .value(FactKey::Temperature)
         .and_then(Value::as_f64)
-        .filter(|&t| t > 0.0);
-    let gaps = [
-        temperature
-            .filter(|_| !has("settings.seed"))
-            .map(|t| format!("the seed (it sampled at temperature {t})")),
-        (!has("model.revision")).then(|| "the model's revision".into()),
-        (!has("git.commit") && !has("code.")).then(|| "the code".into()),
-        (!has("gpu.names") && !has("cpu.model")).then(|| "the hardware".into()),
-        (!has("packages.")).then(|| "the packages".into()),
+        .unwrap_or_default();
+    let seed = format!("the seed (it sampled at temperature {temperature})");
+    let parts = [
+        (temperature <= 0.0 || has(FactKey::Seed), seed.as_str()),
+        (has(FactKey::ModelRevision), "the model's revision"),
+        (has(FactKey::GitCommit) || has_any(Group::Code), "the code"),
+        (
+            has(FactKey::GpuNames) || has(FactKey::CpuModel),
+            "the hardware",
+        ),
+        (has_any(Group::Packages), "the packages"),
     ];
-    let gaps: Vec<String> = gaps.into_iter().flatten().collect();
-    gaps.first()
-        .map(|_| Finding::note("not-recorded", format!("not recorded: {}", gaps.join(", "))))
+    let gaps: Vec<&str> = parts
+        .into_iter()
+        .filter(|(is_recorded, _)| !is_recorded)
+        .map(|(_, what)| what)
+        .collect();
+    (!gaps.is_empty())
+        .then(|| Finding::note("not-recorded", format!("not recorded: {}", gaps.join(", "))))
 }
 
 fn cuda(facts: &Facts) -> Option<Finding> {
-    let (runtime, ceiling) = (facts.text("cuda.runtime")?, facts.text("cuda.driver")?);
+    let (runtime, ceiling) = (
+        facts.text(FactKey::CudaRuntime)?,
+        facts.text(FactKey::CudaDriver)?,
+    );
     let message = format!(
         "CUDA {runtime} is what ran; the {ceiling} in nvidia-smi is only the newest that the driver supports"
     );

@@ -1,255 +1,20 @@
-//! The facts that many harnesses record, under each spelling that they use.
+//! Which fields are facts that this project has a key for: the model, the GPU, a package, a sampling setting.
 
-use ledger_schemas::Precision;
+mod shapes;
+mod spellings;
+
+use ledger_schemas::{Class, ENVIRONMENT_BLOCKS, FactKey, Field, Group, Name, looks};
 use serde_json::Value;
 
-use super::leaves::{Leaf, is_package_list};
-use super::values::{self, is_blank, is_commit, is_version};
-use super::vocabulary::ENVIRONMENT_GROUPS;
+use self::shapes::Candidate;
+pub(super) use self::shapes::{Claim, Standing};
+use self::spellings::Shape;
+use super::values;
+use crate::json;
+use crate::leaves::{Leaf, PACKAGE_LISTS, is_version};
 use crate::locks::normalise;
-use crate::name::Name;
-use crate::{device, json};
 
-/// Ranks: the lower wins. A spelling adds its place in its row.
-const RESOLVED: usize = 0;
-const STATED: usize = 100;
-const REQUESTED: usize = 200;
-const INFERRED: usize = 300;
-pub(super) const OWN_NAME: usize = 400;
-
-/// What a field says about the fact at `path`: its value, or why that is unknown.
-pub(super) struct Claim {
-    pub path: String,
-    pub value: Result<Value, String>,
-    pub rank: usize,
-}
-
-impl Claim {
-    /// From a program's output or a command line, which a field of the harness's own outranks.
-    pub fn pasted((path, value): (String, Value)) -> Self {
-        Self {
-            path,
-            value: Ok(value),
-            rank: INFERRED,
-        }
-    }
-}
-
-/// What a value must look like to be the fact, and how it is spelt.
-#[derive(Clone, Copy, PartialEq)]
-enum Shape {
-    Any,
-    Text,
-    Count,
-    Model,
-    Revision,
-    Commit,
-    Version,
-    Dtype,
-    Gpus,
-    Platform,
-    Fingerprint,
-    Command,
-}
-
-use Shape::*;
-
-/// A fact, its shape, and its spellings from best to worst. A spelling is a key, or a parent's key and a key.
-const KNOWN: &[(&str, Shape, &str)] = &[
-    (
-        "model.id",
-        Model,
-        "model_id hf_id hf_model_id hf_model hf_repo repo_id model_repo model_name model_name_or_path \
-        name_or_path pretrained_model_name_or_path pretrained model served_model served_model_name model_version \
-        model_hub_id base_model base_model_name llm llm_name model_filename model_file model_alias model_path \
-        model_dir checkpoint checkpoint_path ckpt weights_repo",
-    ),
-    (
-        "model.revision",
-        Revision,
-        "model_sha model_commit model_commit_hash model_commit_sha commit_hash_model \
-        model_revision hf_revision hf_commit model_rev revision model_snapshot rev",
-    ),
-    (
-        "model.tokenizer.id",
-        Text,
-        "tokenizer tokenizer_id tokenizer_name tokenizer_name_or_path tokenizer_path",
-    ),
-    ("model.tokenizer.revision", Revision, "tokenizer_revision"),
-    (
-        "model.adapter.id",
-        Any,
-        "adapter adapter_id adapter_name adapter_path lora lora_adapter lora_name lora_path peft",
-    ),
-    (
-        "model.chat_template",
-        Text,
-        "chat_template chat_template_sha chat_template_sha256 chat_template_hash",
-    ),
-    (
-        "code.runner_sha256",
-        Text,
-        "runner_sha256 script_sha256 runner_hash script_hash",
-    ),
-    (
-        "git.commit",
-        Commit,
-        "git_commit git_sha git_hash git_rev git_revision git_head git_commit_hash git_commit_sha \
-        code_commit code_revision repo_commit repo_sha source_commit commit commit_sha commit_hash commit_id",
-    ),
-    ("git.dirty", Any, "git_dirty git_is_dirty dirty is_dirty"),
-    ("git.branch", Text, "git_branch branch"),
-    ("git.remote", Text, "git_remote git_url git_origin"),
-    (
-        "settings.command",
-        Command,
-        "command argv args cli_args cmd cmdline command_line launch_command",
-    ),
-    (
-        "settings.dtype",
-        Dtype,
-        "model_dtype compute_dtype dtype torch_dtype precision weight_dtype data_type",
-    ),
-    (
-        "settings.kv_cache_dtype",
-        Dtype,
-        "kv_cache_dtype cache_dtype kv_dtype type_k cache_type_k",
-    ),
-    (
-        "settings.quantization",
-        Text,
-        "quantization quantisation quant quant_method quantize quantization_level",
-    ),
-    (
-        "settings.attention",
-        Text,
-        "attn_implementation attention_backend attn_backend attention_impl attn_impl attention",
-    ),
-    (
-        "settings.seed",
-        Any,
-        "sampling_seed run_seed seed random_seed rng_seed",
-    ),
-    ("settings.batch_size", Any, "batch_size eval_batch_size bs"),
-    ("settings.sampling.temperature", Any, "temperature temp"),
-    ("settings.sampling.top_p", Any, "top_p"),
-    ("settings.sampling.top_k", Any, "top_k"),
-    ("settings.sampling.min_p", Any, "min_p"),
-    (
-        "settings.sampling.presence_penalty",
-        Any,
-        "presence_penalty",
-    ),
-    (
-        "settings.sampling.frequency_penalty",
-        Any,
-        "frequency_penalty",
-    ),
-    (
-        "settings.sampling.repetition_penalty",
-        Any,
-        "repetition_penalty repeat_penalty",
-    ),
-    ("settings.sampling.do_sample", Any, "do_sample"),
-    ("settings.sampling.greedy", Any, "greedy"),
-    (
-        "settings.sampling.max_tokens",
-        Any,
-        "max_tokens max_new_tokens max_completion_tokens max_output_tokens \
-        max_gen_toks n_predict num_predict",
-    ),
-    (
-        "settings.engine.max_model_len",
-        Any,
-        "max_model_len max_model_length context_length max_seq_len n_ctx num_ctx",
-    ),
-    (
-        "settings.engine.tensor_parallel_size",
-        Any,
-        "tensor_parallel_size tensor_parallel tp_size tp",
-    ),
-    (
-        "settings.engine.gpu_memory_utilization",
-        Any,
-        "gpu_memory_utilization",
-    ),
-    ("settings.engine.enforce_eager", Any, "enforce_eager"),
-    (
-        "settings.engine.enable_prefix_caching",
-        Any,
-        "enable_prefix_caching prefix_caching",
-    ),
-    ("settings.engine.max_num_seqs", Any, "max_num_seqs"),
-    (
-        "settings.engine.max_num_batched_tokens",
-        Any,
-        "max_num_batched_tokens",
-    ),
-    ("settings.engine.logprobs_mode", Text, "logprobs_mode"),
-    (
-        "engine.name",
-        Text,
-        "engine engine_name inference_engine backend backend_name framework",
-    ),
-    (
-        "engine.version",
-        Text,
-        "engine_version backend_version server_version",
-    ),
-    (
-        "engine.fingerprint",
-        Fingerprint,
-        "system_fingerprint build_info build_commit",
-    ),
-    (
-        "gpu.names",
-        Gpus,
-        "gpu_names gpus_name gpus_names gpu_name gpus gpu gpu_model gpus_model gpu_models gpu_type \
-        gpu_info gpu_info_name gpu_nvidia_name gpu_product_name gpu_device gpu_device_name gpu_0 cuda_device_name \
-        cuda_device cuda_devices cuda_devices_name gpu_devices_name",
-    ),
-    (
-        "gpu.count",
-        Count,
-        "gpu_count gpus_count num_gpus n_gpus n_gpu ngpus gpus device_count",
-    ),
-    (
-        "gpu.driver",
-        Version,
-        "driver_version gpu_driver_version nvidia_driver_version gpu_driver nvidia_driver driver",
-    ),
-    ("cuda.driver", Version, "cuda_driver cuda_driver_version"),
-    (
-        "cuda.toolkit",
-        Version,
-        "cuda_toolkit cuda_toolkit_version nvcc nvcc_version",
-    ),
-    (
-        "cuda.runtime",
-        Version,
-        "cuda_runtime cuda_runtime_version torch_cuda torch_cuda_version cuda_version cuda",
-    ),
-    ("cuda.cudnn", Version, "cudnn cudnn_version"),
-    ("rocm.version", Version, "rocm_version rocm hip_version hip"),
-    (
-        "python.version",
-        Version,
-        "python_version python py_version",
-    ),
-    (
-        "cpu.model",
-        Text,
-        "cpu_model cpu_name cpu_info cpu_brand cpu processor",
-    ),
-    ("os.name", Platform, "platform os os_name os_version"),
-    ("os.kernel", Text, "os_kernel kernel_version kernel_release"),
-    (
-        "container.image",
-        Text,
-        "container_image docker_image image_digest",
-    ),
-];
-
+const RESOLVED: &str = "resolved actual effective loaded";
 /// Keys that may name a GPU or anything else, so that the value must decide.
 const DEVICE_KEYS: &str = "device device_name devices_name device_names devices accelerator accelerator_name \
     accelerators_name accelerators hardware card cards_name";
@@ -258,7 +23,9 @@ const GPU_MARKS: &str = "nvidia geforce rtx gtx tesla quadro radeon instinct gau
 const GPU_MAKERS: &str = "nvidia geforce tesla radeon amd_instinct amd_radeon";
 /// Below these, a field is about something other than the run's own model.
 const OTHER_SUBJECTS: &str = "draft speculative judge grader scorer reward reference ref teacher embedding embedder \
-    baseline dataset datasets data tokenizer adapter lora variants default";
+    baseline dataset datasets data doc instance tokenizer variants per_variant default";
+/// The same, but an adapter's `model` is the model that it adapts.
+const ADAPTERS: &str = "adapter lora";
 const PACKAGES: &str = "torch pytorch transformers vllm sglang tokenizers numpy triton peft accelerate xformers \
     flash_attn flashinfer bitsandbytes safetensors datasets lm_eval jax tensorflow openai huggingface_hub mlx \
     llama_cpp llama_cpp_python tensorrt_llm onnxruntime deepspeed trl ollama";
@@ -267,372 +34,236 @@ const NOT_PACKAGES: &str = "schema format file config api dataset data prompt te
 /// The starts of variables that can change numerics.
 const VARIABLES: &str = "vllm sglang sgl cuda cublas cudnn nccl torch pytorch torchinductor omp mkl openblas onednn dnnl \
     triton hip rocm rocr hsa ggml llama ollama xla jax tf flash flashinfer nvidia_tf32_override pythonhashseed";
+const ENGINE_BLOCKS: &str = "engine engine_args engine_kwargs engine_config llm_args llm_kwargs vllm_args vllm_kwargs server_args";
+const SAMPLING_BLOCKS: &str = "sampling sampling_params sampling_config generation generation_config generation_kwargs \
+    generation_settings gen_kwargs generate_kwargs decoding decode";
 
 /// The known fact that `leaf` is, if any.
-pub(crate) fn known_path(leaf: &Leaf) -> Option<String> {
-    Some(claims(leaf, &leaf.names())?.into_iter().next()?.path)
+pub(crate) fn known_key(leaf: &Leaf) -> Option<FactKey> {
+    Some(claims(leaf)?.into_iter().next()?.key)
 }
 
-/// What `leaf`, whose keys are `names`, says about known facts. The fact that it is comes first.
-pub(super) fn claims(leaf: &Leaf, names: &[Name]) -> Option<Vec<Claim>> {
-    let (key, parents) = names.split_last()?;
-    let one = |path: String, value: Value| {
-        Some(vec![Claim {
-            path,
-            value: Ok(value),
-            rank: STATED,
-        }])
-    };
-    if let Some(path) = variable(leaf, key, parents) {
-        return one(
-            path,
-            if leaf.value.is_null() {
-                Value::Null
-            } else {
-                json::plain(&leaf.value).into()
-            },
-        );
+/// What `leaf` says about known facts. The fact that it is comes first.
+pub(super) fn claims(leaf: &Leaf) -> Option<Vec<Claim>> {
+    let stated = |(key, value): (FactKey, Value)| vec![Claim::new(key, value, Standing::Stated)];
+    if let Some(fact) = variable(leaf).or_else(|| listed_package(leaf)) {
+        return Some(stated(fact));
     }
-    let listed = parents.last().is_some_and(is_package_list)
-        && !key.is("python cuda cudnn driver rocm hip os platform gpu");
-    if listed && let Some(version) = listed_version(&leaf.value) {
-        return one(package_path(leaf.key()), version);
-    }
-    if let Some(claims) = by_spelling(leaf, key, parents) {
-        return Some(claims);
-    }
-    if let Some(package) = package(leaf, key, parents) {
-        return one(package_path(&package), leaf.value.clone());
-    }
-    let subject = parents
-        .last()
-        .map_or(key.clone(), |parent| parent.join(key));
-    if subject.has("lock lockfile") && key.ends("sha256") {
-        let name = if key.is("sha256") {
-            parents.last()?.as_str()
-        } else {
-            key.as_str().trim_end_matches("_sha256")
-        };
-        return one(format!("locks.{name}.sha256"), leaf.value.clone());
-    }
-    in_settings_group(leaf, names).and_then(|path| {
-        one(
-            path,
-            values::tidy(&leaf.value, ledger_schemas::Class::Settings),
-        )
+    let claims = by_spelling(leaf)
+        .or_else(|| device(leaf))
+        .or_else(|| named_package(leaf));
+    claims.or_else(|| {
+        lock_digest(leaf)
+            .or_else(|| in_settings_block(leaf))
+            .map(stated)
     })
 }
 
-fn by_spelling(leaf: &Leaf, key: &Name, parents: &[Name]) -> Option<Vec<Claim>> {
-    let stance = |list| key.starts(list) || parents.iter().any(|parent| parent.starts(list));
-    let rank = match (
-        stance("resolved actual effective loaded"),
-        stance("requested"),
-    ) {
-        (true, _) => RESOLVED,
-        (_, true) => REQUESTED,
-        _ => STATED,
-    };
-    let key = key
-        .without_start("resolved actual effective loaded requested")
-        .unwrap_or_else(|| key.clone());
-    let is_other = |names: &[Name]| {
-        names
-            .iter()
-            .any(|name| name.has(OTHER_SUBJECTS) || name.has("per_variant"))
-    };
-    let on_device = parents
+fn standing(leaf: &Leaf) -> Standing {
+    let is_marked = |marks| leaf.names.iter().any(|name| name.starts(marks));
+    match (is_marked(RESOLVED), is_marked("requested")) {
+        (true, _) => Standing::Resolved,
+        (_, true) => Standing::Requested,
+        _ => Standing::Stated,
+    }
+}
+
+fn is_on_device(leaf: &Leaf) -> bool {
+    leaf.parent_names()
         .iter()
-        .any(|parent| parent.has("gpu gpus device devices cpu hardware"));
-    let under_model = parents
-        .last()
-        .is_some_and(|parent| parent.is("model llm checkpoint weights model_info"));
-    let joined = parents
-        .split_last()
-        .filter(|(_, above)| !is_other(above))
-        .map(|(parent, _)| match under_model {
-            true => Name::new("model").join(&key),
-            false => parent.join(&key),
+        .any(|parent| parent.has("gpu gpus device devices cpu hardware"))
+}
+
+/// The names that `leaf` may go by: with its parent's, as `gpu: {name}` is `gpu_name`, and then alone.
+fn possible_names(leaf: &Leaf) -> Vec<Name> {
+    let own = leaf.name();
+    let key = own
+        .without_start(RESOLVED)
+        .or(own.without_start("requested"))
+        .unwrap_or(own.clone());
+    let is_other =
+        |parent: &Name| parent.has(OTHER_SUBJECTS) || (parent.has(ADAPTERS) && !key.is("model"));
+    let mut names = Vec::new();
+    if let Some((parent, above)) = leaf.parent_names().split_last()
+        && !above.iter().any(is_other)
+    {
+        let is_model = parent.is("model llm checkpoint weights model_info");
+        names.push(if is_model {
+            Name::new("model").join(&key)
+        } else {
+            parent.join(&key)
         });
-    let bare = Some(key.clone())
-        .filter(|key| !(is_other(parents) || on_device && key.is("temperature temp model")));
-    let found = joined.iter().chain(&bare).find_map(|name| {
-        let mut rows = KNOWN
-            .iter()
-            .filter_map(|(path, shape, spellings)| Some((path, shape, name.position(spellings)?)));
-        rows.find_map(|(path, shape, place)| read(path, *shape, &leaf.value, rank + place))
-    });
+    }
+    let is_of_device = is_on_device(leaf) && key.is("temperature temp model");
+    if !is_of_device && !leaf.parent_names().iter().any(is_other) {
+        names.push(key);
+    }
+    names
+}
+
+fn by_spelling(leaf: &Leaf) -> Option<Vec<Claim>> {
+    for name in possible_names(leaf) {
+        for known in spellings::of(&name) {
+            let candidate = Candidate {
+                key: &known.key,
+                shape: known.shape,
+                rank: (standing(leaf), known.place),
+            };
+            if let Some(claims) = candidate.read(&leaf.value) {
+                return Some(claims);
+            }
+        }
+    }
+    None
+}
+
+/// A field such as `device`, which is the GPU's name if it holds one.
+fn device(leaf: &Leaf) -> Option<Vec<Claim>> {
+    const LONGEST_NAME: usize = 60;
+    let text = leaf.value.as_str().unwrap_or_default();
     // A maker's name beside a number is a card, whatever the block around it is called.
-    let is_branded = leaf.value.as_str().is_some_and(|text| {
-        text.len() < 60
+    let is_branded = || {
+        text.len() < LONGEST_NAME
             && !text.contains('/')
             && text.contains(char::is_numeric)
             && Name::new(text).starts(GPU_MAKERS)
-    });
-    let is_card = key.ends("name model product type") && (on_device || is_branded);
-    let names_gpu = |value: &Value| Name::new(&json::plain(value)).has(GPU_MARKS);
-    match (found, leaf.value.as_str()) {
-        (Some(claims), _) => Some(claims),
-        _ if (joined.iter().any(|name| name.is(DEVICE_KEYS)) || key.is(DEVICE_KEYS) || is_card)
-            && names_gpu(&leaf.value) =>
-        {
-            read("gpu.names", Gpus, &leaf.value, REQUESTED)
-        }
-        (None, Some(_)) if key.is("device") && bare.is_some() => {
-            read("settings.device", Text, &leaf.value, rank)
-        }
-        _ => None,
-    }
-}
-
-/// The claims of a `value` of the right `shape`.
-fn read(path: &str, shape: Shape, value: &Value, rank: usize) -> Option<Vec<Claim>> {
-    let claim = |path: &str, value: Value| Claim {
-        path: path.to_owned(),
-        value: Ok(value),
-        rank,
     };
-    let also = |path: &str, value: &str| Claim::pasted((path.to_owned(), value.into()));
-    let unknown = |reason: String| {
-        Some(vec![Claim {
-            path: path.to_owned(),
-            value: Err(reason),
-            rank,
-        }])
+    let is_card =
+        leaf.name().ends("name model product type") && (is_on_device(leaf) || is_branded());
+    let names = possible_names(leaf);
+    let may_be_gpu =
+        is_card || leaf.name().is(DEVICE_KEYS) || names.iter().any(|name| name.is(DEVICE_KEYS));
+    let candidate = if may_be_gpu && Name::new(&json::plain(&leaf.value)).has(GPU_MARKS) {
+        Candidate {
+            key: &FactKey::GpuNames,
+            shape: Shape::Gpus,
+            rank: (Standing::Requested, 0),
+        }
+    } else if leaf.value.is_string() && names.iter().any(|name| name.is("device")) {
+        Candidate {
+            key: &FactKey::Device,
+            shape: Shape::Text,
+            rank: (standing(leaf), 0),
+        }
+    } else {
+        return None;
     };
-    let is_probe = matches!(shape, Model | Revision | Commit | Version | Gpus);
-    let text = match (shape, value) {
-        (Any, value) => return Some(vec![claim(path, value.clone())]),
-        (Count, value) => return Some(vec![claim(path, json::whole(value)?.into())]),
-        (Command, value) => return Some(command(path, values::command(value)?, rank)),
-        (_, Value::Null) if is_probe => return unknown("the file has null for it".into()),
-        (_, Value::Null) => return Some(vec![claim(path, Value::Null)]),
-        (_, Value::String(text)) if is_probe && is_blank(text) => {
-            return unknown(format!("the file has {text:?} for it"));
-        }
-        (_, Value::String(text)) => text.trim().to_owned(),
-        (Version, Value::Number(number)) => number.to_string(),
-        (Gpus, Value::Array(items)) if items.is_empty() => {
-            return Some(vec![claim(path, value.clone())]);
-        }
-        (Gpus, Value::Array(items)) => items
-            .iter()
-            .map(Value::as_str)
-            .collect::<Option<Vec<_>>>()?
-            .join("\n"),
-        // One value for each device.
-        (_, Value::Array(items)) if items.iter().all(|item| *item == items[0]) => {
-            return read(path, shape, items.first()?, rank);
-        }
-        (_, Value::Array(items)) if items.iter().all(Value::is_string) => {
-            return Some(vec![claim(path, value.clone())]);
-        }
-        _ => return None,
-    };
-    Some(match shape {
-        Model => match hub_cache(&text) {
-            Some((id, commit)) => vec![claim(path, id.into()), also("model.revision", commit)],
-            None if text.ends_with(".gguf") => vec![claim(path, values::file_name(&text).into())],
-            None => match text.split_once('@').filter(|(_, commit)| is_commit(commit)) {
-                Some((id, commit)) => vec![claim(path, id.into()), also("model.revision", commit)],
-                None => vec![claim(path, text.into())],
-            },
-        },
-        Revision if ["main", "master", "latest", "HEAD"].contains(&&*text) => {
-            return unknown(format!("the file names the branch {text:?}, which moves"));
-        }
-        Commit => match text.strip_suffix("-dirty") {
-            Some(commit) => vec![claim(path, commit.into()), claim("git.dirty", true.into())],
-            None => vec![claim(path, text.into())],
-        },
-        Version => vec![claim(
-            path,
-            text.split_whitespace()
-                .take(2)
-                .find(|word| is_version(word))?
-                .into(),
-        )],
-        Dtype if text == "auto" => vec![Claim {
-            rank: OWN_NAME,
-            ..claim(path, text.into())
-        }],
-        Dtype => vec![claim(
-            path,
-            text.parse::<Precision>()
-                .map_or(text, |known| known.to_string())
-                .into(),
-        )],
-        Gpus if text == "cpu" => return None,
-        Gpus if text.starts_with("cuda") => {
-            return read(
-                path,
-                shape,
-                &text.split_once('(')?.1.trim_end_matches(')').into(),
-                rank,
-            );
-        }
-        Gpus => {
-            let (names, driver) = device::gpu_line(&text);
-            names.first()?;
-            [claim(path, names.into())]
-                .into_iter()
-                .chain(driver.map(|driver| also("gpu.driver", &driver)))
-                .collect()
-        }
-        Platform => match text.strip_prefix("Linux-").or(text.strip_prefix("linux ")) {
-            Some(rest) => {
-                let (kernel, libc) = rest
-                    .split_once("-with-")
-                    .map_or((rest, None), |(a, b)| (a, Some(b)));
-                let kernel = kernel
-                    .trim_end_matches("-x86_64")
-                    .trim_end_matches("-aarch64");
-                let libc = libc.map(|libc| also("os.libc", &libc.replace("glibc", "glibc-")));
-                [claim("os.kernel", kernel.into())]
-                    .into_iter()
-                    .chain(libc)
-                    .collect()
-            }
-            None => vec![claim(path, text.into())],
-        },
-        Fingerprint => {
-            let version = text
-                .strip_prefix("vllm-")
-                .and_then(|rest| rest.split('-').next());
-            let engine = version
-                .map(|version| [also("engine.name", "vllm"), also("engine.version", version)]);
-            [claim(path, text.as_str().into())]
-                .into_iter()
-                .chain(engine.into_iter().flatten())
-                .collect()
-        }
-        _ => vec![claim(path, text.into())],
-    })
+    candidate.read(&leaf.value)
 }
 
-/// The command, and the known facts that its flags give.
-fn command(path: &str, words: Vec<String>, rank: usize) -> Vec<Claim> {
-    let mut all = vec![Claim {
-        path: path.to_owned(),
-        value: Ok(words.join(" ").into()),
-        rank,
-    }];
-    for (index, word) in words.iter().enumerate() {
-        let Some(flag) = word
-            .strip_prefix("--")
-            .or((word == "serve").then_some("model"))
-        else {
-            continue;
-        };
-        let next = || {
-            words
-                .get(index + 1)
-                .filter(|next| !next.starts_with("--"))
-                .map(|next| (flag, next.as_str()))
-        };
-        let Some((key, text)) = flag.split_once('=').or_else(next) else {
-            continue;
-        };
-        let value = json::parse(text)
-            .ok()
-            .filter(Value::is_number)
-            .unwrap_or(text.into());
-        let name = Name::new(key);
-        let row = KNOWN
-            .iter()
-            .find(|(_, shape, spellings)| *shape != Command && name.is(spellings));
-        all.extend(
-            row.and_then(|(path, shape, _)| read(path, *shape, &value, INFERRED))
-                .into_iter()
-                .flatten(),
-        );
-    }
-    all
-}
-
-/// The id and commit in a path such as `…/models--Qwen--Qwen3-4B/snapshots/851bf6e8…`.
-fn hub_cache(path: &str) -> Option<(String, &str)> {
-    let (id, rest) = path.split_once("models--")?.1.split_once("/snapshots/")?;
-    Some((id.replacen("--", "/", 1), rest.trim_end_matches('/')))
-        .filter(|(_, commit)| is_commit(commit))
-}
-
-fn variable(leaf: &Leaf, key: &Name, parents: &[Name]) -> Option<String> {
-    let is_upper =
-        !leaf.key().contains(char::is_lowercase) && leaf.key().contains(char::is_uppercase);
-    let in_environment = parents
+/// An environment variable that can change numerics.
+fn variable(leaf: &Leaf) -> Option<(FactKey, Value)> {
+    let (key, name) = (leaf.key(), leaf.name());
+    let is_upper_case = !key.contains(char::is_lowercase);
+    let in_environment = leaf
+        .parent_names()
         .iter()
         .any(|parent| parent.has("env environ environment runtime variables"));
-    let in_lower_case = in_environment
-        && key.starts("vllm nccl omp cublas")
-        && key.as_str().matches('_').count() > 1;
-    let is_variable = leaf.key().contains('_') && !key.ends("version") || key.is("pythonhashseed");
-    let is_place = key.ends("home path dir root port addr ip url ifname key token");
-    (key.starts(VARIABLES) && is_variable && !is_place && (is_upper || in_lower_case))
-        .then(|| format!("env.{}", leaf.key().to_uppercase()))
+    let is_lowered =
+        in_environment && name.starts("vllm nccl omp cublas") && name.words().count() > 2;
+    let is_variable = (key.contains('_') && !name.ends("version")) || name.is("pythonhashseed");
+    let is_place = name.ends("home path dir root port addr ip url ifname key token");
+    if !(is_variable && (is_upper_case || is_lowered) && name.starts(VARIABLES)) || is_place {
+        return None;
+    }
+    let value = if leaf.value.is_null() {
+        Value::Null
+    } else {
+        json::plain(&leaf.value).into()
+    };
+    Some((Group::Variables.key(key.to_uppercase()), value))
 }
 
-fn package_path(name: &str) -> String {
+fn package_key(name: &str) -> FactKey {
     let name = normalise(name);
     let name = name.strip_suffix("-version").unwrap_or(&name);
-    format!(
-        "packages.{}",
-        if name == "pytorch" { "torch" } else { name }
-    )
+    Group::Packages.key(if name == "pytorch" { "torch" } else { name })
 }
 
-fn listed_version(value: &Value) -> Option<Value> {
-    match value {
-        Value::String(text) if is_blank(text) || text == "not installed" => Some(Value::Null),
-        Value::Number(number) if number.is_f64() => Some(number.to_string().into()),
-        Value::Null | Value::String(_) | Value::Array(_) => Some(value.clone()),
-        _ => None,
+/// An entry of a list of packages. Most packages are minor, so the value must be a version.
+fn listed_package(leaf: &Leaf) -> Option<(FactKey, Value)> {
+    let is_listed = leaf.parent_names().last()?.is(PACKAGE_LISTS);
+    if !is_listed
+        || leaf
+            .name()
+            .is("python cuda cudnn driver rocm hip os platform gpu")
+    {
+        return None;
     }
+    let version = match &leaf.value {
+        Value::Null => Value::Null,
+        Value::String(text) if values::is_blank(text) || text == "not installed" => Value::Null,
+        Value::String(text) if is_version(text) || text.contains("://") || looks::is_hex(text) => {
+            leaf.value.clone()
+        }
+        _ if !leaf.name().is(PACKAGES) => return None,
+        Value::Number(number) => number.to_string().into(),
+        other => other.clone(),
+    };
+    Some((package_key(leaf.key()), version))
 }
 
-/// The package of `torch_version: "2.1"`, `torch: "2.1"` or `torch: {version: "2.1"}`.
-fn package(leaf: &Leaf, key: &Name, parents: &[Name]) -> Option<String> {
+/// `torch_version: "2.1"`, `torch: "2.1"` or `torch: {version: "2.1"}`.
+fn named_package(leaf: &Leaf) -> Option<Vec<Claim>> {
     let version = leaf
         .value
         .as_str()
         .filter(|text| is_version(text) && text.contains('.'))?;
+    let (key, parent) = (leaf.name(), leaf.parent_names().last());
+    let is_in_environment =
+        parent.is_some_and(|parent| parent.is(ENVIRONMENT_BLOCKS)) && !key.has("kernel release");
     let name = match key.as_str().strip_suffix("_version") {
         Some(name) => Name::new(name),
-        None if key.is("version") => parents.last().filter(|parent| parent.is(PACKAGES))?.clone(),
-        None if key.is(PACKAGES) => key.clone(),
-        None if version.matches('.').count() == 2
-            && parents.last()?.is(ENVIRONMENT_GROUPS)
-            && !key.has("kernel release") =>
-        {
+        None if key.is("version") => parent.filter(|parent| parent.is(PACKAGES))?.clone(),
+        None if key.is(PACKAGES) || (is_in_environment && version.matches('.').count() == 2) => {
             key.clone()
         }
         None => return None,
     };
-    (name.is(PACKAGES) || !name.has(NOT_PACKAGES)).then(|| name.as_str().to_owned())
-}
-
-/// The path of a field inside an engine's arguments, what it resolved them to, or the sampling settings.
-fn in_settings_group(leaf: &Leaf, names: &[Name]) -> Option<String> {
-    const ENGINE: &str = "engine engine_args engine_kwargs engine_config llm_args llm_kwargs vllm_args vllm_kwargs server_args";
-    const SAMPLING: &str = "sampling sampling_params sampling_config generation generation_config generation_kwargs \
-        generation_settings gen_kwargs generate_kwargs decoding decode";
-    if super::classify(names, &leaf.value) != ledger_schemas::Class::Settings {
+    if !name.is(PACKAGES) && name.has(NOT_PACKAGES) {
         return None;
     }
-    names[..names.len() - 1]
-        .iter()
-        .enumerate()
-        .find_map(|(at, name)| {
-            let group = match name.without_start("resolved") {
-                Some(rest) if rest.as_str().is_empty() => "resolved".to_owned(),
-                Some(rest) => format!("resolved.{}", rest.as_str()),
-                None if name.is(ENGINE) => "engine".to_owned(),
-                None if name.is(SAMPLING) => "sampling".to_owned(),
-                None => return None,
-            };
-            Some(format!(
-                "settings.{group}.{}",
-                leaf.path[at + 1..].join(".")
-            ))
-        })
+    let package = package_key(name.as_str());
+    let mut claims = Vec::new();
+    // A harness that gives a version a field of its own says that it matters, whatever the package.
+    if !package.class().is_material() && key.ends("version") {
+        claims.push(Claim::new(
+            Group::Environment.key(leaf.key()),
+            version,
+            Standing::Own,
+        ));
+    }
+    claims.insert(0, Claim::new(package, version, Standing::Stated));
+    Some(claims)
+}
+
+fn lock_digest(leaf: &Leaf) -> Option<(FactKey, Value)> {
+    let lock = match leaf.name().as_str().strip_suffix("_sha256") {
+        Some(lock) => Name::new(lock),
+        None if leaf.name().is("sha256") => leaf.parent_names().last()?.clone(),
+        None => return None,
+    };
+    lock.has("lock lockfile").then(|| {
+        (
+            Group::Locks.key(format!("{}.sha256", lock.as_str())),
+            leaf.value.clone(),
+        )
+    })
+}
+
+/// A field inside an engine's arguments, what it resolved them to, or the sampling settings.
+fn in_settings_block(leaf: &Leaf) -> Option<(FactKey, Value)> {
+    for (at, block) in leaf.parent_names().iter().enumerate() {
+        let rest = || leaf.path[at + 1..].join(".");
+        let key = match block.without_start("resolved") {
+            Some(part) if part.as_str().is_empty() => Group::Resolved.key(rest()),
+            Some(part) => Group::Resolved.key(format!("{}.{}", part.as_str(), rest())),
+            None if block.is(ENGINE_BLOCKS) => Group::EngineArguments.key(rest()),
+            None if block.is(SAMPLING_BLOCKS) => Group::Sampling.key(rest()),
+            None => continue,
+        };
+        let is_setting = Field::new(&leaf.names, &leaf.value).class() == Class::Settings;
+        return is_setting.then(|| (key, values::tidy(&leaf.value, Class::Settings)));
+    }
+    None
 }

@@ -2,167 +2,239 @@
 
 use serde_json::Value;
 
-use super::{Choice, Message, Object, error_text, ids_of, steps_of, take, text_of};
-use crate::{Problem, json};
+use super::message::{Choice, Message, Parsed, ToolCall, error_text};
+use crate::error::Problem;
+use crate::json;
+use crate::steps::{self, Step};
+use crate::tree::{Hidden, Object, Take};
 
+/// Servers draw long ids afresh for each reply. A shorter one was put there by a harness, and names the row.
 const SHORTEST_SERVER_ID: usize = 16;
 
-/// Chat and legacy completions, whole or as a chunk. The shape of `logprobs` does not follow from `object`.
-pub(super) fn completion(object: &mut Object) -> Result<Option<Message>, Problem> {
+fn is_completion(object: &Object) -> bool {
     // A multiple-choice question has `choices` too.
     let is_output = |choice: &Value| {
         let has = |key| choice.get(key).is_some();
-        choice["message"].is_object() || has("delta") || (has("text") && has("finish_reason"))
+        choice["message"].is_object()
+            || has("delta")
+            || (has("finish_reason") && (has("text") || has("token_ids")))
     };
     let Some(Value::Array(choices)) = object.get("choices") else {
-        return Ok(None);
+        return false;
     };
-    let kind = text_of(object.get("object"));
-    let is_named = kind
-        .as_deref()
+    let is_named = object
+        .get("object")
+        .and_then(Value::as_str)
         .is_some_and(|kind| kind.contains("completion"));
     let is_usage = choices.is_empty()
         && (object.contains_key("usage") || object.contains_key("prompt_filter_results"));
-    if !(is_named || is_usage || choices.iter().any(is_output)) {
-        return Ok(None);
-    }
-    let body = take(
-        object,
-        "choices object created prompt_token_ids prompt_logprobs prompt_text obfuscation error",
-    );
-    let choices = body["choices"].as_array().into_iter().flatten();
-    let unfinished = |choice: &Value| {
-        choice.get("delta").is_some() || choice.get("finish_reason") == Some(&Value::Null)
-    };
-    let partial = is_usage || choices.clone().any(unfinished);
-    // Servers draw long ids afresh for each reply. A short one was put there by a harness, and names the row.
-    let stream = text_of(object.get("id"));
-    if stream
-        .as_ref()
-        .is_some_and(|id| partial || id.len() >= SHORTEST_SERVER_ID)
-    {
-        object.remove("id");
-    }
-    let usage = |pointer| object.get("usage")?.pointer(pointer).and_then(json::whole);
-    let hidden = usage("/completion_tokens_details/reasoning_tokens").unwrap_or_default();
-    Ok(Some(Message {
-        stream,
-        partial,
-        choices: choices
-            .enumerate()
-            .map(|(index, choice)| output(choice, index, &body))
-            .collect::<Result<_, _>>()?,
-        prompt_tokens: usage("/prompt_tokens"),
-        completion_tokens: usage("/completion_tokens").map(|count| count.saturating_sub(hidden)),
-        error: error_text(&body["error"]),
-        cumulative: false,
-    }))
+    is_named || is_usage || choices.iter().any(is_output)
 }
 
-fn output(choice: &Value, position: usize, body: &Value) -> Result<Choice, Problem> {
-    let owner = |key: &str| if choice[key].is_null() { body } else { choice };
-    let prompt_ids = ids_of(owner("prompt_token_ids").get("prompt_token_ids"));
-    let token_ids = ids_of(choice.get("token_ids"));
+/// Chat and legacy completions, whole or as a chunk, and vLLM's route of tokens in and tokens out.
+pub(super) fn completion(object: &mut Object, hidden: &mut Hidden) -> Parsed {
+    if !is_completion(object) {
+        return Ok(None);
+    }
+    let usage = |pointer| object.get("usage")?.pointer(pointer).and_then(json::whole);
+    let reasoning_tokens = usage("/completion_tokens_details/reasoning_tokens").unwrap_or_default();
+    let mut message = Message {
+        stream: object.get("id").and_then(Value::as_str).map(str::to_owned),
+        prompt_tokens: usage("/prompt_tokens"),
+        completion_tokens: usage("/completion_tokens")
+            .map(|count| count.saturating_sub(reasoning_tokens)),
+        error: object.get("error").and_then(error_text),
+        ..Message::default()
+    };
+
+    // A chat reply gives the prompt once, and a legacy one in each choice.
+    let (prompt_ids, prompt_steps) = take_prompt(object, hidden)?;
+    for (position, choice) in object.objects_mut("choices").into_iter().enumerate() {
+        message.is_partial |=
+            choice.contains_key("delta") || choice.get("finish_reason") == Some(&Value::Null);
+        let mut output = take_choice(choice, position as u32, hidden)?;
+        if output.prompt_ids.is_empty() && output.prompt_steps.is_empty() {
+            (output.prompt_ids, output.prompt_steps) = (prompt_ids.clone(), prompt_steps.clone());
+        }
+        message.choices.push(output);
+    }
+    message.is_partial |= message.choices.is_empty();
+    if message
+        .stream
+        .as_ref()
+        .is_some_and(|id| message.is_partial || id.len() >= SHORTEST_SERVER_ID)
+    {
+        hidden.take(object, "id");
+    }
+    hidden.take(
+        object,
+        "object created prompt_text obfuscation service_tier error",
+    );
+    Ok(Some(message))
+}
+
+fn take_prompt(object: &mut Object, hidden: &mut Hidden) -> Result<(Vec<u32>, Vec<Step>), Problem> {
+    let ids = object
+        .get("prompt_token_ids")
+        .and_then(json::wholes)
+        .unwrap_or_default();
+    if !ids.is_empty() {
+        hidden.take(object, "prompt_token_ids");
+    }
+    let steps = steps::take(object, "prompt_logprobs", &ids, hidden)?;
+    Ok((ids, steps.unwrap_or_default()))
+}
+
+fn take_choice(choice: &mut Object, position: u32, hidden: &mut Hidden) -> Result<Choice, Problem> {
+    let (prompt_ids, prompt_steps) = take_prompt(choice, hidden)?;
+    hidden.put("token_ids", choice.get("token_ids").unwrap_or_default());
+    let token_ids = choice.take_ids("token_ids");
     let mut output = Choice {
-        index: json::whole(&choice["index"]).unwrap_or(position as u32),
-        steps: steps_of(choice, "logprobs", &token_ids)?,
-        prompt_steps: steps_of(owner("prompt_logprobs"), "prompt_logprobs", &prompt_ids)?
-            .unwrap_or_default(),
-        text: text_of(choice.get("text")),
-        finish: text_of(choice.get("finish_reason").or(choice.get("stop_reason"))),
-        may_echo: choice["logprobs"].get("token_logprobs").is_some(),
+        index: choice.take_whole("index").unwrap_or(position),
+        may_echo: choice
+            .get("logprobs")
+            .is_some_and(|logprobs| logprobs.get("token_logprobs").is_some()),
+        is_after_temperature: choice.contains_key("matched_stop"),
+        steps: steps::take(choice, "logprobs", &token_ids, hidden)?,
+        text: choice.take_text("text"),
+        // Inspect calls it `stop_reason`. Beside a `finish_reason`, that is the token or text that ended it.
+        finish: choice.take_text(if choice.contains_key("finish_reason") {
+            "finish_reason"
+        } else {
+            "stop_reason"
+        }),
         token_ids,
         prompt_ids,
+        prompt_steps,
         ..Choice::default()
     };
-    let message = choice.get("message").unwrap_or(&choice["delta"]);
-    output.append_text(
-        message["reasoning_content"]
-            .as_str()
-            .or(message["reasoning"].as_str()),
-    );
-    output.append_content(&message["content"]);
-    output.append_text(message["refusal"].as_str());
-    for call in message["tool_calls"].as_array().into_iter().flatten() {
-        ["name", "arguments"]
-            .into_iter()
-            .for_each(|key| output.append_text(call["function"][key].as_str()));
-    }
-    if message.is_object() {
-        output.text.get_or_insert_default();
+    hidden.take(choice, "stop_reason matched_stop");
+    let key = if choice.contains_key("message") {
+        "message"
+    } else {
+        "delta"
+    };
+    if let Some(message) = choice.object_mut(key) {
+        take_message(message, &mut output, hidden);
     }
     Ok(output)
 }
 
-/// The Responses API. Its last event holds the whole response again, which replaces the pieces.
-pub(super) fn response(object: &mut Object) -> Result<Option<Message>, Problem> {
-    let Some(event) = text_of(object.get("type")).filter(|kind| kind.starts_with("response."))
-    else {
-        let is_whole = object.get("object").is_some_and(|kind| kind == "response")
-            && object.contains_key("output");
-        return is_whole.then(|| whole_response(object)).transpose();
-    };
-    let mut body = Value::Object(std::mem::take(object));
-    if let (
-        "response.completed" | "response.incomplete" | "response.failed",
-        Value::Object(whole),
-    ) = (event.as_str(), body["response"].take())
-    {
-        *object = whole;
-        return Ok(Some(Message {
-            cumulative: true,
-            ..whole_response(object)?
-        }));
+fn take_message(message: &mut Object, output: &mut Choice, hidden: &mut Hidden) {
+    let reasoning = message.take_text("reasoning_content");
+    // vLLM gives the reasoning under both names.
+    if reasoning.is_some() {
+        hidden.take(message, "reasoning");
     }
-    let mut piece = Choice::default();
-    if event == "response.output_text.delta" {
-        piece.steps = steps_of(&body, "logprobs", &[])?;
-        piece.append_text(body["delta"].as_str());
-    }
-    Ok(Some(Message::of(piece)))
-}
-
-fn whole_response(object: &mut Object) -> Result<Message, Problem> {
-    let body = take(
-        object,
-        "output output_text object status error incomplete_details",
-    );
-    let mut output = Choice::default();
-    for item in body["output"].as_array().into_iter().flatten() {
-        ["name", "arguments"]
-            .into_iter()
-            .for_each(|key| output.append_text(item[key].as_str()));
-        for part in item["content"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|_| item["type"] == "message")
-        {
-            output.append_text(part["text"].as_str().or(part["refusal"].as_str()));
-            output
-                .steps
-                .get_or_insert_default()
-                .extend(steps_of(part, "logprobs", &[])?.unwrap_or_default());
+    output.append_text(reasoning.or_else(|| message.take_text("reasoning")));
+    output.take_content(message, "content", hidden);
+    output.append_text(message.take_text("refusal"));
+    output.text.get_or_insert_default();
+    for call in message.objects_mut("tool_calls") {
+        hidden.take(call, "id type index");
+        if let Some(function) = call.object_mut("function") {
+            let call = ToolCall::take(function, "arguments");
+            output.append_text(Some(format!("{}{}", call.name, call.arguments)));
+            output.tool_calls.push(call);
+        } else if let Some(custom) = call.object_mut("custom") {
+            output.tool_calls.push(ToolCall::take(custom, "input"));
+        } else if let Some(name) = call.take_text("function") {
+            // Inspect's own spelling.
+            output.tool_calls.push(ToolCall {
+                name,
+                ..ToolCall::take(call, "arguments")
+            });
         }
     }
-    let reason = body["incomplete_details"]["reason"]
-        .as_str()
-        .or(body["status"].as_str());
-    output.finish = Some(reason.unwrap_or("completed").to_owned());
-    Ok(Message {
-        error: error_text(&body["error"]),
-        ..Message::of(output)
-    })
+    if let Some(function) = message.object_mut("function_call") {
+        output
+            .tool_calls
+            .push(ToolCall::take(function, "arguments"));
+    }
+    hidden.take(message, "role id source");
 }
 
-impl Choice {
-    /// Adds a string, or the text of each part in a list.
-    pub(super) fn append_content(&mut self, content: &Value) {
-        self.append_text(content.as_str());
-        content
-            .as_array()
-            .into_iter()
-            .flatten()
-            .for_each(|part| self.append_text(part["text"].as_str()));
+/// The Responses API. Its last event holds the whole response again, which replaces the pieces.
+pub(super) fn response(object: &mut Object, hidden: &mut Hidden) -> Parsed {
+    let event = object
+        .get("type")
+        .and_then(Value::as_str)
+        .unwrap_or_default()
+        .to_owned();
+    if !event.starts_with("response.") {
+        let is_whole = object.get("object").is_some_and(|kind| kind == "response")
+            && object.contains_key("output");
+        return is_whole.then(|| whole_response(object, hidden)).transpose();
     }
+    let mut body = std::mem::take(object);
+    let mut message = Message::of(Choice::default());
+    let is_last = matches!(
+        event.as_str(),
+        "response.completed" | "response.incomplete" | "response.failed"
+    );
+    if is_last && let Some(whole) = body.object_mut("response") {
+        *object = std::mem::take(whole);
+        message = Message {
+            is_cumulative: true,
+            ..whole_response(object, hidden)?
+        };
+    }
+    let piece = Value::from(body);
+    if event == "response.output_text.delta" {
+        message.choices[0].steps = steps::read(&piece["logprobs"], &[]);
+        message.choices[0].append_text(piece["delta"].as_str().map(str::to_owned));
+    }
+    hidden.put("events", &piece);
+    Ok(Some(message))
+}
+
+fn whole_response(object: &mut Object, hidden: &mut Hidden) -> Result<Message, Problem> {
+    let mut output = Choice::default();
+    for item in object.objects_mut("output") {
+        hidden.take(item, "id call_id status role encrypted_content");
+        match item.take_text("type").unwrap_or_default().as_str() {
+            "message" => {
+                for part in item.objects_mut("content") {
+                    output
+                        .append_text(part.take_text("text").or_else(|| part.take_text("refusal")));
+                    let steps = steps::take(part, "logprobs", &[], hidden)?;
+                    output
+                        .steps
+                        .get_or_insert_default()
+                        .extend(steps.unwrap_or_default());
+                    hidden.take(part, "type");
+                }
+            }
+            "reasoning" => {}
+            _ if item.get("arguments").is_some_and(Value::is_string) => {
+                let call = ToolCall::take(item, "arguments");
+                output.append_text(Some(format!("{}{}", call.name, call.arguments)));
+                output.tool_calls.push(call);
+            }
+            // A custom, shell, patch or computer call: all that is left of it is what it asks for.
+            kind => {
+                output.append_text(item.get("name").and_then(Value::as_str).map(str::to_owned));
+                let arguments = json::plain(&std::mem::take(item).into());
+                output.tool_calls.push(ToolCall {
+                    name: kind.to_owned(),
+                    arguments,
+                });
+            }
+        }
+    }
+    let cut_by = object
+        .object_mut("incomplete_details")
+        .and_then(|details| details.take_text("reason"));
+    let status = object
+        .get("status")
+        .and_then(Value::as_str)
+        .unwrap_or("completed")
+        .to_owned();
+    output.finish = Some(cut_by.unwrap_or(status));
+    let error = object.get("error").and_then(error_text);
+    hidden.take(object, "object output_text status error service_tier");
+    Ok(Message {
+        error,
+        ..Message::of(output)
+    })
 }

@@ -87,6 +87,6 @@ fn yaml_cannot_exhaust_the_stack_or_the_memory() {
         "- ".repeat(50_000),
         format!("model: {}", "[".repeat(50_000)),
     ] {
-        assert!(refusal(text).contains("not a run record"));
+        assert!(refusal(text).contains("invalid YAML"));
     }
 }

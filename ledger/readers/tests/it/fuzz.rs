@@ -26,12 +26,12 @@ fn seeds(folder: &Path, found: &mut Vec<Vec<u8>>) {
 }
 
 fn fuzz<S: Strategy>(mutations: S, mutate: impl Fn(&[u8], S::Value) -> Vec<u8>) {
-    let mut files: Vec<Vec<u8>> = crate::wire::replies()
+    let mut files: Vec<Vec<u8>> = crate::samples::replies()
         .into_iter()
         .map(String::into_bytes)
         .collect();
     files.extend(
-        crate::rows::LAYOUTS
+        crate::samples::LAYOUTS
             .iter()
             .map(|layout| layout.as_bytes().to_vec()),
     );

@@ -6,13 +6,16 @@ mod facts;
 mod folders;
 mod fuzz;
 mod harnesses;
+mod layers;
 mod rows;
+mod samples;
+mod tables;
 mod wire;
 
 use std::path::{Path, PathBuf};
 
 use ledger_readers::{ReadError, read_runs};
-use ledger_schemas::{FieldHints, Level, Meaning, Run, Sequence, Silent};
+use ledger_schemas::{Class, FactKey, FieldHints, Level, Meaning, Run, Sequence, Silent};
 use serde_json::Value;
 
 fn fixture(name: &str) -> PathBuf {
@@ -55,6 +58,12 @@ fn fact(run: &Run, path: &str) -> Value {
         .value(path)
         .cloned()
         .unwrap_or_else(|| format!("no {path} in {:?}", run.manifest.facts).into())
+}
+
+/// The facts that a report shows without `--all`.
+fn shown_facts(run: &Run) -> Vec<(&str, &Value)> {
+    let is_shown = |(path, _): &(&str, &Value)| FactKey::parse(path).class() != Class::Incidental;
+    run.manifest.facts.seen().filter(is_shown).collect()
 }
 
 fn note<'a>(run: &'a Run, id: &str) -> Option<(Level, &'a str)> {

@@ -3,39 +3,8 @@
 use ledger_schemas::{FieldHints, Level, Meaning, Status, Token};
 use serde_json::json;
 
+use crate::samples::LAYOUTS;
 use crate::{assert_outlines, fact, note, outline, read, read_fixture, try_read_with};
-
-/// The same two sequences, as different people might write them.
-pub const LAYOUTS: &[&str] = &[
-    "{\"qid\":\"a\",\"token_logprobs\":[-0.5,-1.5]}\n{\"qid\":\"b\",\"token_logprobs\":[-2.5]}",
-    r#"[{"exampleId":"a","logProbs":["-0.5","-1.5"]},{"exampleId":"b","logProbs":["-2.5"]}]"#,
-    r#"{"model":"m","results":[{"name":"a","out":{"lp":[-0.5,-1.5]}},{"name":"b","out":{"lp":[-2.5]}}]}"#,
-    r#"{"id":"run-7","eval":{"items":[{"id":"a","nll":[0.5,1.5]},{"id":"b","nll":[2.5]}]}}"#,
-    r#"{"a":{"logprobs":[-0.5,-1.5]},"b":{"logprobs":[-2.5]}}"#,
-    r#"{"a":[-0.5,-1.5],"b":[-2.5]}"#,
-    r#"{"columns":["id","logprobs"],"index":[0,1],"data":[["a",[-0.5,-1.5]],["b",[-2.5]]]}"#,
-    r#"[{"id":"a","logprobs":"[-0.5, -1.5]"},{"id":"b","logprobs":"[-2.5]"}]"#,
-    r#"{"model":"m","logprobs":{"a":[-0.5,-1.5],"b":[-2.5]}}"#,
-    r#"{"model":"m","ids":["a","b"],"logprobs":[[-0.5,-1.5],[-2.5]]}"#,
-    r#"[{"id":"a","scores":[-0.5,-1.5]},{"id":"b","scores":[-2.5]}]"#,
-    r#"[{"id":"a","tokens":[["x",-0.5],["y",-1.5]]},{"id":"b","tokens":[["z",-2.5]]}]"#,
-    r#"[{"id":"a","logprobs":[[7,-0.5],[8,-1.5]]},{"id":"b","logprobs":[[9,-2.5]]}]"#,
-    r#"[{"id":"a","trace":[{"tok":"x","lp":-0.5},{"tok":"y","lp":-1.5}]},{"id":"b","trace":[{"tok":"z","lp":-2.5}]}]"#,
-    r#"[{"id":"a","tokens":[{"id":7,"text":"x","logprob":-0.5},{"id":8,"text":"y","logprob":-1.5}]},
-        {"id":"b","tokens":[{"id":9,"text":"z","logprob":-2.5}]}]"#,
-    r#"[{"request_id":"a","outputs":[{"token_ids":[7,8],"logprobs":[{"1":{"logprob":-0.1},"7":{"logprob":-0.5}},{"8":-1.5}]}]},
-        {"request_id":"b","outputs":[{"token_ids":[9],"logprobs":[{"9":{"logprob":-2.5}}]}]}]"#,
-    r#"[{"seq_id":"a","pos":1,"token_id":8,"logprob":-1.5},{"seq_id":"a","pos":0,"token_id":7,"logprob":-0.5},
-        {"seq_id":"b","pos":0,"token_id":9,"logprob":-2.5}]"#,
-    r#"{"model":"m","rows":[{"seq_id":"a","pos":0,"token":"x","logprob":-0.5},
-        {"seq_id":"a","pos":1,"token":"y","logprob":-1.5},{"seq_id":"b","pos":0,"token":"z","logprob":-2.5}]}"#,
-    "{\"model\":\"m\",\"seed\":1}\n{\"uid\":\"a\",\"logps\":[-0.5,-1.5]}\n{\"uid\":\"b\",\"logps\":[-2.5]}\n{\"elapsed\":3}",
-    "{\"event\":\"start\",\"model\":\"m\"}\n{\"event\":\"item\",\"data\":{\"id\":\"a\",\"logprobs\":[-0.5,-1.5]}}\n\
-        {\"event\":\"item\",\"data\":{\"id\":\"b\",\"logprobs\":[-2.5]}}",
-    "id,logprobs\na,\"[-0.5, -1.5]\"\nb,[-2.5]\n",
-    "prompt_id;position;token;logprob\na;0;x;-0,5\na;1;y;-1,5\nb;0;z;-2,5\n",
-    "model: m\nrows:\n  - {id: a, logprobs: [-0.5, -1.5]}\n  - {id: b, logprobs: [-2.5]}\n",
-];
 
 #[test]
 fn the_same_scores_are_found_in_any_layout() {

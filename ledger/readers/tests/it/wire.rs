@@ -4,56 +4,8 @@ use ledger_readers::read_reply;
 use ledger_schemas::{Origin, PRODUCER_REPLY, Token};
 use serde_json::json;
 
+use crate::samples::replies;
 use crate::{assert_outlines, fact, note, read, read_fixture};
-
-const HI: &str =
-    r#"{"token":"Hi","logprob":-0.25,"top_logprobs":[{"token":"Hi","logprob":-0.25}]}"#;
-const YOU: &str =
-    r#"{"token":" you","logprob":-1.5,"top_logprobs":[{"token":"!","logprob":-0.5}]}"#;
-
-/// Each server's way of saying "Hi you", whole and streamed.
-pub fn replies() -> Vec<String> {
-    let bodies = [
-        r#"{"choices":[{"message":{"content":"Hi you"},"logprobs":{"content":[$HI,$YOU]},"finish_reason":"stop"}]}"#,
-        r#"{"choices":[{"text":"Hi you","finish_reason":"stop","logprobs":{"tokens":["Hi"," you"],"token_logprobs":[-0.25,-1.5]}}]}"#,
-        r#": ping
-           data: {"id":"c","choices":[{"delta":{"content":"Hi"},"logprobs":{"content":[$HI]}}]}
-
-           data: {"id":"c","choices":[{"delta":{"content":" you"},
-           data: "logprobs":{"content":[$YOU]},"finish_reason":"stop"}]}
-
-           data: {"id":"c","choices":[],"usage":{"completion_tokens":2}}
-           data: [DONE]"#,
-        r#"{"object":"response","status":"completed","output":[{"type":"reasoning"},
-            {"type":"message","content":[{"text":"Hi you","logprobs":[$HI,$YOU]}]}]}"#,
-        r#"event: response.output_text.delta
-           data: {"type":"response.output_text.delta","delta":"Hi you","logprobs":[$HI,$YOU]}
-           data: {"type":"response.output_text.done","text":"Hi you","logprobs":[$HI,$YOU]}
-           data: {"type":"response.completed","response":{"output":[{"type":"message","content":[{"text":"Hi you","logprobs":[$HI,$YOU]}]}]}}"#,
-        r#"{"content":"Hi you","stop":true,"completion_probabilities":[$HI,$YOU]}"#,
-        r#"data: {"content":"Hi","stop":false,"completion_probabilities":[$HI]}
-           data: {"content":" you","stop":false,"completion_probabilities":[$YOU]}
-           data: {"content":"","stop":true}"#,
-        r#"{"text":"Hi you","meta_info":{"finish_reason":{"type":"stop"},"output_token_logprobs":[[-0.25,7,null],[-1.5,8,null]],
-            "output_top_logprobs":[null,[[-0.5,9,null]]]}}"#,
-        r#"data: {"text":"Hi","meta_info":{"id":"r","finish_reason":null,"completion_tokens":1,"output_token_logprobs":[[-0.25,7,null]]}}
-           data: {"text":"Hi you","meta_info":{"id":"r","finish_reason":{"type":"stop"},"completion_tokens":2,"output_token_logprobs":[[-0.25,7,null],[-1.5,8,null]]}}"#,
-        r#"{"model":"m","response":"Hi","done":false,"logprobs":[$HI]}
-           {"model":"m","response":" you","done":false,"logprobs":[$YOU]}
-           {"model":"m","response":"","done":true}"#,
-        r#"{"model":"m","message":{"content":"Hi you"},"done":true,"logprobs":[$HI,$YOU]}"#,
-        r#"{"generated_text":"Hi you","details":{"finish_reason":"length","prefill":[],
-            "tokens":[{"id":7,"text":"Hi","logprob":-0.25},{"id":8,"text":" you","logprob":-1.5}]}}"#,
-        r#"data:{"token":{"id":7,"text":"Hi","logprob":-0.25},"generated_text":null,"details":null}
-           data:{"token":{"id":8,"text":" you","logprob":-1.5},"generated_text":"Hi you","details":{"finish_reason":"length"}}"#,
-        r#"{"candidates":[{"finishReason":"STOP","content":{"parts":[{"text":"Hi you"}]},"logprobsResult":{"chosenCandidates":
-            [{"token":"Hi","logProbability":-0.25},{"token":" you","logProbability":-1.5}]}}]}"#,
-    ];
-    bodies
-        .iter()
-        .map(|body| body.replace("$HI", HI).replace("$YOU", YOU))
-        .collect()
-}
 
 #[test]
 fn every_server_gives_the_same_sequence() {
@@ -235,4 +187,55 @@ fn probabilities_become_logprobs() {
             r#"- [0.0] "x""#,
         ),
     ]);
+}
+
+#[test]
+fn every_server_gives_the_same_tool_call() {
+    for body in crate::samples::TOOL_CALLS {
+        let reply = read_reply(body.as_bytes(), None).unwrap();
+        assert_eq!(
+            reply.sequences[0].tool_calls(),
+            Some(&json!(r#"pay({"amount":10})"#)),
+            "{body}"
+        );
+        assert_eq!(reply.sequences[0].error, None, "{body}");
+    }
+    let shell = r#"{"object":"response","output":[{"type":"shell_call","id":"sh_1","action":{"commands":["ls"]}}]}"#;
+    let expected = json!(r#"shell_call({"action":{"commands":["ls"]}})"#);
+    assert_eq!(read(shell).sequences()[0].tool_calls(), Some(&expected));
+}
+
+#[test]
+fn named_tokens_come_before_the_likeliest_and_sglang_scales_by_temperature() {
+    let body = r#"{"text":"x","meta_info":{"finish_reason":{"type":"stop"},"output_token_logprobs":[[-0.5,7,null]],
+        "output_top_logprobs":[[[-0.5,7,null]]],"output_token_ids_logprobs":[[[-6.5,30,null]]]}}"#;
+    let request = json!({"text": "p", "sampling_params": {"temperature": 0.7}});
+    let sequence = read_reply(body.as_bytes(), Some(&request))
+        .unwrap()
+        .sequences
+        .remove(0);
+    assert_eq!(
+        sequence.alternatives,
+        Some(ledger_schemas::AlternativesKind::Named)
+    );
+    assert_eq!(
+        sequence.top_logprobs.unwrap().at(0).collect::<Vec<_>>(),
+        [(Token::Id(30), (-6.5).into())]
+    );
+    assert_eq!(sequence.meaning, Some(ledger_schemas::Meaning::Processed));
+}
+
+#[test]
+fn a_reply_of_token_ids_alone_is_read() {
+    let body =
+        r#"{"request_id":"r","choices":[{"index":0,"finish_reason":"length","token_ids":[7,8]}]}"#;
+    let request = json!({"token_ids": [1, 2], "sampling_params": {"temperature": 0}});
+    let sequence = read_reply(body.as_bytes(), Some(&request))
+        .unwrap()
+        .sequences
+        .remove(0);
+    assert_eq!(
+        (sequence.prompt_token_ids, sequence.token_ids),
+        (Some(vec![1, 2]), Some(vec![7, 8]))
+    );
 }

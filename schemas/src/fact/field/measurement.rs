@@ -115,9 +115,10 @@ impl Field<'_> {
 
     fn is_resource(&self, name: &Name, number: f64) -> bool {
         let subject = name.without(is_statistic);
-        // `chunk_bytes: 4096` was chosen. A size is measured if it is of memory, or is no round number.
-        let is_measured_size =
-            number.fract() != 0.0 || subject.is_made_of(&[SIZE_UNITS, RESOURCES, ACTIVITIES]);
+        // `chunk_bytes: 4096` was chosen. A size is measured if it is of memory, lies among results, or is no round number.
+        let is_measured_size = number.fract() != 0.0
+            || self.is_within(RESULT_BLOCKS)
+            || subject.is_made_of(&[SIZE_UNITS, RESOURCES, ACTIVITIES]);
         let is_heat = name.is("temperature temp") && self.mentions("gpu gpus cpu device hardware");
         (subject.ends(SIZE_UNITS) && is_measured_size)
             || self.has_loose_name(name, RESOURCES)
