@@ -3,6 +3,7 @@
 mod advice;
 mod attempts;
 mod baselines;
+mod dependencies;
 mod fingerprints;
 mod freshness;
 mod history;

@@ -185,3 +185,18 @@ fn a_shallow_clone_passes_only_what_it_can_tell() {
     team.shell("echo words > README.md; ci; ci");
     gate_clone("docs").exits(0);
 }
+
+#[test]
+fn a_run_that_only_the_base_has_can_be_accepted_after_a_merge() {
+    let team = Team::new("");
+    team.shift("-1.0");
+    team.commit("Edit");
+    team.branch("other");
+    team.change("-1.0");
+    team.change("0.0");
+    team.merge("other");
+    team.shell("git checkout -q work");
+    team.fails(&["drift"]);
+    assert_eq!(team.follow_advice(".")[0], "git merge main");
+    team.passes();
+}

@@ -329,10 +329,10 @@ impl Hearing<'_> {
             return "The run is stale, so see to that first.".to_owned();
         }
         let accept = baseline_command(self.judge.name, candidate.run.id.as_ref(), true);
-        if self.case.baselines.has_base_moved() {
+        if self.case.baselines.has_base_moved() || self.judge.is_only_in_base(&candidate.run) {
             let merge = self.judge.advisor.merge();
             return format!(
-                "The base has moved the baseline. Merge the base, {merge}; then undo the change, or accept it: {accept}"
+                "The base has moved on. Merge it, {merge}; then undo the change, or accept it: {accept}"
             );
         }
         format!("Undo the change, or accept it: {accept}")

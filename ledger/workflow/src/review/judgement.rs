@@ -114,6 +114,12 @@ impl Judge<'_> {
         add(gated, [Finding::note("not-watched", unwatched)]);
     }
 
+    pub fn is_only_in_base(&self, run: &Run) -> bool {
+        run.id
+            .as_ref()
+            .is_some_and(|id| self.snapshot.records.is_only_in_base(id))
+    }
+
     pub fn stale(&self, candidate: &Candidate) -> Finding {
         let message = format!(
             "the run is stale: since it was recorded, {}",
@@ -157,7 +163,7 @@ impl Judge<'_> {
             .run
             .id
             .as_ref()
-            .filter(|_| self.rules.allow_vouch())
+            .filter(|_| self.rules.allow_vouch() && !self.is_only_in_base(&candidate.run))
         {
             advice += &format!(
                 ". Only if the edit cannot move its numbers: `ledger vouch {} --reason \"why\"`",

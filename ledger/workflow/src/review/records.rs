@@ -116,11 +116,13 @@ impl<'a> MergedRecords<'a> {
             (Err(_), Some(base)) => base.entry(id)?,
             (entry, _) => entry?,
         };
-        Ok(self.with_patch(without_values(&entry)))
+        let mut run = without_values(&entry);
+        self.add_patch(&mut run);
+        Ok(run)
     }
 
     /// Adds the texts of `run` if it has submodules and a patch, which may have edited them.
-    pub fn with_patch(&self, mut run: Run) -> Run {
+    pub fn add_patch(&self, run: &mut Run) {
         let facts = &run.manifest.facts;
         if facts.value(FactKey::GitPatch).is_some()
             && facts.under(Group::Submodules).next().is_some()
@@ -128,7 +130,6 @@ impl<'a> MergedRecords<'a> {
         {
             run.texts = whole.texts;
         }
-        run
     }
 
     /// The content of each signature on the run `id`.
@@ -178,6 +179,10 @@ impl Records for MergedRecords<'_> {
 
     fn has(&self, id: &Digest) -> bool {
         self.store().contains(id) || self.base_with(id).is_some()
+    }
+
+    fn is_only_in_base(&self, id: &Digest) -> bool {
+        !self.store().contains(id) && self.base_with(id).is_some()
     }
 
     /// It is the base's copy if the branch has damaged the run, or parted before it was added.

@@ -75,6 +75,9 @@ pub(super) trait Records {
     /// Whether the run `id` is in the ledger.
     fn has(&self, id: &Digest) -> bool;
 
+    /// Whether the run `id` is one that the branch has yet to merge, so that no command there can name it.
+    fn is_only_in_base(&self, id: &Digest) -> bool;
+
     /// The run `id`, with its values.
     fn open(&self, id: &Digest) -> Result<Run, ReviewError>;
 

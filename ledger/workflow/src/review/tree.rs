@@ -5,18 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::PathBuf;
 
-use ledger_probe::{sha256_bytes, sha256_file};
 use ledger_schemas::Progress;
 
 use super::commit::{self, place_of};
-use super::git::{Repository, fields};
+use super::contents::{self, Lookup};
+use super::git::{Repository, fields, literal};
 use super::merge::Incoming;
 use super::paths;
-use super::snapshot::{Content, FileState, Files};
-
-const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1";
-/// A file up to this size is read whole, to see its line endings. A larger one is hashed through the cache of digests.
-const LARGEST_TEXT: u64 = 64 << 20;
+use super::snapshot::{FileState, Files};
 
 /// Reads each file once, when it is first asked about. Its own maps go by paths from the repository's top.
 pub(super) struct MergedTree<'a> {
@@ -39,17 +35,6 @@ struct Index {
     submodules: BTreeMap<String, String>,
     /// The object behind each file that a sparse checkout leaves out.
     left_out: BTreeMap<String, String>,
-}
-
-/// A state, or what is still to be asked of git to know it.
-enum Lookup {
-    Known(FileState),
-    Object(String),
-    /// A file with CRLF line endings, which git may or may not store as LF.
-    WithCrlf {
-        read: String,
-        with_lf: String,
-    },
 }
 
 impl<'a> MergedTree<'a> {
@@ -164,22 +149,11 @@ impl<'a> MergedTree<'a> {
                 None => Lookup::Known(FileState::Missing),
             };
         };
-        let looked_up = if metadata.is_dir() {
-            Ok(Lookup::Known(FileState::Folder))
-        } else if !metadata.is_file() {
-            Ok(Lookup::Known(FileState::Unreadable))
-        } else if metadata.len() > LARGEST_TEXT {
-            sha256_file(&file, self.progress).map(|digest| Lookup::Known(present(digest)))
-        } else {
-            fs::read(&file).map(|bytes| match str::from_utf8(&bytes) {
-                Ok(text) if text.contains("\r\n") => Lookup::WithCrlf {
-                    read: digest_of(&bytes),
-                    with_lf: digest_of(text.replace("\r\n", "\n").as_bytes()),
-                },
-                _ => Lookup::Known(present(digest_of(&bytes))),
-            })
-        };
-        looked_up.unwrap_or(Lookup::Known(FileState::Unreadable))
+        if metadata.is_dir() {
+            return Lookup::Known(FileState::Folder);
+        }
+        Lookup::of_file(&file, &metadata, self.progress)
+            .unwrap_or(Lookup::Known(FileState::Unreadable))
     }
 
     fn submodule_of<'p>(&self, path: &'p str) -> Option<(&'p str, &str)> {
@@ -196,7 +170,7 @@ impl<'a> MergedTree<'a> {
             let within = if within.is_empty() {
                 ".".to_owned()
             } else {
-                super::git::literal(&within)
+                literal(&within)
             };
             if checkout
                 .ask(["diff-tree", "-r", "--quiet", pinned, "HEAD", "--", &within])
@@ -226,79 +200,6 @@ impl<'a> MergedTree<'a> {
 
     fn is_deleted(&self, path: &str) -> bool {
         self.incoming.get(path) == Some(&Incoming::Deleted)
-    }
-
-    /// Whether git would change each of the files at `paths` as it stores them.
-    fn are_converted(&self, paths: &[&str]) -> Vec<bool> {
-        if paths.is_empty() {
-            return Vec::new();
-        }
-        let quoted = |path: &&str| {
-            format!(
-                "\"{}\"\n",
-                path.replace('\\', "\\\\")
-                    .replace('"', "\\\"")
-                    .replace('\n', "\\n")
-            )
-        };
-        let names: String = paths.iter().map(quoted).collect();
-        let objects = |flags: &[&str]| {
-            let printed = self
-                .repository
-                .ask_with(&[&["hash-object", "--stdin-paths"], flags].concat(), &names);
-            String::from_utf8_lossy(&printed.unwrap_or_default()).into_owned()
-        };
-        let (stored, as_they_are) = (objects(&[]), objects(&["--no-filters"]));
-        let differs = stored.lines().zip(as_they_are.lines()).map(|(a, b)| a != b);
-        differs
-            .chain(std::iter::repeat(false))
-            .take(paths.len())
-            .collect()
-    }
-
-    /// Looks up `paths`, with one round of questions to git for them all.
-    fn learn(&self, paths: &[&str]) {
-        let mut states = HashMap::new();
-        let (mut in_git, mut objects) = (Vec::new(), Vec::new());
-        let (mut with_crlf, mut digests) = (Vec::new(), Vec::new());
-        for &path in paths {
-            match self.look_up(path) {
-                Lookup::Known(state) => _ = states.insert(path.to_owned(), state),
-                Lookup::Object(object) => {
-                    in_git.push(path);
-                    objects.push(object);
-                }
-                Lookup::WithCrlf { read, with_lf } => {
-                    with_crlf.push(path);
-                    digests.push((read, with_lf));
-                }
-            }
-        }
-
-        let objects: Vec<&str> = objects.iter().map(String::as_str).collect();
-        let mut contents = self
-            .repository
-            .contents(&objects)
-            .unwrap_or_default()
-            .into_iter();
-        for path in in_git {
-            let state = match contents.next().flatten() {
-                Some(bytes) => present(digest_of(&bytes)),
-                None => FileState::Unreadable,
-            };
-            states.insert(path.to_owned(), state);
-        }
-        let converted = self.are_converted(&with_crlf);
-        for ((path, (read, with_lf)), is_converted) in
-            with_crlf.into_iter().zip(digests).zip(converted)
-        {
-            let stored = if is_converted { with_lf } else { read.clone() };
-            states.insert(
-                path.to_owned(),
-                FileState::Present(Content { read, stored }),
-            );
-        }
-        self.states.borrow_mut().extend(states);
     }
 
     /// Notes for each of `paths` whether git carries it.
@@ -381,14 +282,15 @@ impl Files for MergedTree<'_> {
             .iter()
             .map(|path| self.repository.path_of(path))
             .collect();
-        let is_new = |path: &&str| !self.states.borrow().contains_key(*path);
-        self.learn(
-            &paths
-                .iter()
-                .map(String::as_str)
-                .filter(is_new)
-                .collect::<Vec<_>>(),
-        );
+        let unseen = paths
+            .iter()
+            .filter(|path| !self.states.borrow().contains_key(*path));
+        let lookups = unseen
+            .map(|path| (path.as_str(), self.look_up(path)))
+            .collect();
+        self.states
+            .borrow_mut()
+            .extend(contents::finish(self.repository, lookups));
         paths
             .iter()
             .map(|path| self.states.borrow()[path].clone())
@@ -462,23 +364,4 @@ fn entries_below<'m, T>(
     };
     map.range(start.clone()..)
         .take_while(move |(path, _)| path.starts_with(&start))
-}
-
-fn present(digest: String) -> FileState {
-    FileState::Present(Content {
-        read: digest.clone(),
-        stored: digest,
-    })
-}
-
-/// The digest of a file that holds `bytes`. CI often has only the pointers of large files, and a pointer holds the digest.
-fn digest_of(bytes: &[u8]) -> String {
-    if bytes.starts_with(LFS_POINTER.as_bytes())
-        && let Some(digest) = String::from_utf8_lossy(bytes)
-            .lines()
-            .find_map(|line| line.strip_prefix("oid sha256:"))
-    {
-        return digest.to_owned();
-    }
-    sha256_bytes(bytes)
 }

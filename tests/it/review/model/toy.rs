@@ -29,7 +29,7 @@ with open(os.environ["LEDGER_READOUTS"], "a") as out:
 pub enum Language {
     /// Its files are declared.
     Shell,
-    /// Its code is found by the hook.
+    /// Its files are found by the hook.
     Python,
 }
 
@@ -65,7 +65,7 @@ impl Toy {
             Language::Shell => {
                 "ledger record --name eval --input lib.sh --input data -- sh eval.sh"
             }
-            Language::Python => "ledger record --name eval --input data -- python3 -B eval.py",
+            Language::Python => "ledger record --name eval -- python3 -B eval.py",
         }
     }
 
