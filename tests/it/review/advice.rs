@@ -13,7 +13,12 @@ fn recording_again_repeats_the_flags_the_folder_and_the_arguments() {
         ledger baseline 'my eval' @; ci; git checkout -qb work; echo '# note' >> ../eval.py"#,
     );
     let before = team.json("show @", 0)["recipe"].clone();
+    let text = team.gate().stdout;
     let commands = team.follow_advice(".");
+    assert!(
+        text.contains(&commands[0]),
+        "the command is not whole in\n{text}"
+    );
     assert_eq!(team.json("show @", 0)["recipe"], before);
     assert_eq!(team.json("log", 0)["runs"].as_array().unwrap().len(), 4);
     assert_eq!(
@@ -53,4 +58,27 @@ fn a_deleted_record_or_baseline_is_restored_from_any_folder() {
     team.follow_advice("below");
     team.follow_advice("below");
     team.passes();
+}
+
+#[test]
+fn a_run_of_the_engine_is_made_again_with_its_own_flags() {
+    let team = Team::empty();
+    let tiny = crate::project::fixture("tiny");
+    team.write(
+        "data/prompts.jsonl",
+        "{\"id\": \"a\", \"prompt_token_ids\": [5, 6]}\n",
+    );
+    team.shell(&format!(
+        "cp -R '{tiny}/llama' model; ci
+        ledger generate --name eval --model model data/prompts.jsonl --seed 7 --top-p 0.9 --presence-penalty -0.5 -n 2 --max-tokens 4 --logprobs 2
+        ledger baseline eval @; ci; git checkout -qb work; echo >> data/prompts.jsonl"
+    ));
+    team.follow_advice("data");
+    let comparison = &team.passes()["runs"][0]["comparison"];
+    assert_eq!(comparison["verdict"], "identical");
+    let changes = comparison["changes"].as_array().unwrap();
+    assert!(
+        changes.iter().all(|change| change["class"] != "settings"),
+        "{changes:#?}"
+    );
 }

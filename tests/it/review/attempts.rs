@@ -167,3 +167,12 @@ fn samplings_that_decide_nothing_alone_are_pooled() {
     (2..6).for_each(|seed| drop(team.shell(&sample(seed, 117))));
     team.gate().exits(1).says("accuracy");
 }
+
+#[test]
+fn a_rerun_is_an_attempt_too() {
+    let team = Team::without_baseline("");
+    team.shift("float(open(__import__('os').path.expanduser('~/luck')).read())");
+    team.shell("echo 0 > ~/luck; ci; rec; ledger baseline eval @; ci; git checkout -qb work");
+    team.shell("echo -1 > ~/luck; rec; ci; echo 0 > ~/luck; ledger rerun @ --yes || true");
+    team.fails(&["attempts"]);
+}

@@ -154,3 +154,28 @@ fn a_vouch_is_no_dirt_and_no_input_of_the_next_run() {
     team.shell("echo '# note' >> eval.py; ci; ledger vouch eval --reason comment; ledger redact eval --reason private; rec");
     assert_eq!(team.json("show @", 0)["facts"]["git.dirty"], false);
 }
+
+#[test]
+fn a_package_does_not_shadow_a_script_that_is_started_by_its_path() {
+    let team = Team::without_baseline("");
+    team.write("prepare.py", "")
+        .write("prepare/__init__.py", "");
+    team.write(
+        "run.sh",
+        "# scoring.py has the settings\npython3 -B prepare.py\npython3 -B eval.py\n",
+    );
+    team.shell("ledger record --name eval -- sh run.sh");
+    team.passes();
+    team.write("scoring/__init__.py", "");
+    team.fails(&["stale"]);
+}
+
+#[test]
+fn the_folders_of_outputs_and_of_the_ledger_are_no_part_of_a_listing() {
+    let team = depending_on(
+        "mkdir out runs; touch out/old runs/events",
+        "0 * len(os.listdir('.')); open('out/new', 'w').close()",
+    );
+    team.write("out/later", "").write("runs/more-events", "");
+    team.passes();
+}

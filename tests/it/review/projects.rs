@@ -99,3 +99,18 @@ fn a_baseline_whose_values_stay_out_of_git_gets_a_warning() {
     team.run("baseline eval @").exits(0).says("stay out of git");
     team.gate().exits(0).says("stay out of git");
 }
+
+#[test]
+fn a_policy_or_baseline_above_the_project_is_named_as_unused() {
+    let team = Team::new("[runs.eval]\nrows = 999\n");
+    team.shell(
+        "mkdir proj; cp eval.py scoring.py prompts.txt proj; touch proj/ledger.toml; cd proj; rec",
+    );
+    team.try_shell(GATE)
+        .exits(0)
+        .says("did not use ../runs/baselines/eval.baseline");
+    team.shell("rm proj/ledger.toml");
+    team.try_shell(GATE)
+        .exits(0)
+        .says("did not use ../ledger.toml");
+}

@@ -1,6 +1,11 @@
 //! The commands that the gate advises. Each stands between backticks, and can be pasted where the gate was run.
 
-use ledger_schemas::{Class, Digest, Group, Mode, PRODUCER_ENGINE, Recipe, Relation, Run};
+use std::path::Path;
+
+use ledger_schemas::{
+    Class, Digest, FactKey, Facts, Group, Mode, PRODUCER_ENGINE, Recipe, Relation, Run,
+};
+use serde_json::Value;
 
 use super::paths;
 use super::wording::word;
@@ -34,6 +39,9 @@ impl Advisor {
 
     /// A path from the project's root, as the user would type it.
     pub fn path(&self, from_root: &str) -> String {
+        if from_root.starts_with('/') {
+            return word(from_root);
+        }
         match paths::relative(&self.folder, from_root).as_str() {
             "" => ".".to_owned(),
             path if path.starts_with('-') => word(&format!("./{path}")),
@@ -56,12 +64,15 @@ impl Advisor {
         let name = option("--name", name);
         let Some((run, recipe)) = like.and_then(|run| Some((run, run.manifest.recipe.as_ref()?)))
         else {
-            return match like.map(|run| &run.manifest) {
-                Some(manifest) if manifest.imported => format!("`ledger import FILE {name}`"),
-                Some(manifest) if manifest.producer == PRODUCER_ENGINE => {
-                    format!("`ledger score` or `ledger generate` as before, with `{name}`")
+            let on_engine = like
+                .filter(|run| run.manifest.producer == PRODUCER_ENGINE)
+                .and_then(|run| self.engine_command(&run.manifest.facts));
+            return match (on_engine, like) {
+                (Some(command), _) => format!("`{command} {name}`"),
+                (None, Some(run)) if run.manifest.imported => {
+                    format!("`ledger import FILE {name}`")
                 }
-                _ => format!("`ledger record {name} -- COMMAND`"),
+                (None, _) => format!("`ledger record {name} -- COMMAND`"),
             };
         };
         let mut words = self.variables(recipe);
@@ -80,6 +91,65 @@ impl Advisor {
         } else {
             format!("`(cd {} && {command})`", self.path(&recipe.folder))
         }
+    }
+
+    /// The `score` or `generate` that gave a run with `facts`, unless it read its input from a pipe.
+    fn engine_command(&self, facts: &Facts) -> Option<String> {
+        let (input, _) = facts.under(Group::InputFiles).next()?;
+        let is_generation = facts.value(FactKey::MaxTokens).is_some();
+        let mut words = vec![
+            format!(
+                "ledger {}",
+                if is_generation { "generate" } else { "score" }
+            ),
+            self.path(input),
+        ];
+        for (flag, id, place) in [
+            ("--model", FactKey::ModelId, FactKey::ModelPath),
+            ("--adapter", FactKey::AdapterId, FactKey::AdapterPath),
+        ] {
+            let Some(id) = facts.text(id) else {
+                continue;
+            };
+            let is_local = facts
+                .text(place)
+                .is_some_and(|place| Path::new(place).ends_with(id));
+            words.push(if is_local {
+                format!("{flag} {}", self.path(id))
+            } else {
+                option(flag, id)
+            });
+        }
+        words.extend(
+            facts
+                .text(FactKey::ModelRevision)
+                .map(|revision| option("--revision", revision)),
+        );
+        words.extend(
+            facts
+                .value(Group::EngineArguments.key("logprobs"))
+                .map(|count| option("--logprobs", &count.to_string())),
+        );
+        for (name, value) in facts.under(Group::EngineArguments.key("template")) {
+            words.push(option("--template-arg", &format!("{name}={value}")));
+        }
+        for (name, value) in facts.under(Group::Sampling) {
+            words.push(match (name, value) {
+                // The list already holds the model's own end tokens, if they were in use.
+                ("stop_token_ids", Value::Array(ids)) => {
+                    ids.iter().fold("--ignore-eos".to_owned(), |flags, id| {
+                        format!("{flags} {}", option("--stop-id", &id.to_string()))
+                    })
+                }
+                ("n", count) => option("--samples", &count.to_string()),
+                (name, Value::String(text)) => option(&word(&format!("--{name}")), text),
+                (name, number) => option(
+                    &word(&format!("--{}", name.replace('_', "-"))),
+                    &number.to_string(),
+                ),
+            });
+        }
+        Some(words.join(" "))
     }
 
     /// The recorded variables that decide what runs. Those that pick a device or a library belong to the machine.

@@ -177,10 +177,13 @@ impl Dependencies {
         self.imports = names.split_whitespace().map(str::to_owned).collect();
         // Python takes a package before a module of the same name.
         for (path, _) in facts.under(Group::CodeFiles) {
-            if let Some(module) = path
-                .strip_suffix(".py")
-                .filter(|_| Some(path) != facts.text(FactKey::Runner))
-            {
+            let Some(module) = path.strip_suffix(".py") else {
+                continue;
+            };
+            let (folder, name) = paths::split(module);
+            let has_namesake =
+                files.covers(path) && files.names_in(folder).iter().any(|found| found == name);
+            if !has_namesake || !is_started_by_path(facts, path, files) {
                 self.absent.insert(format!("{module}/__init__.py"));
             }
         }
@@ -216,6 +219,17 @@ impl Dependencies {
 
     pub fn is_output(&self, path: &str) -> bool {
         paths::ancestors(path).any(|above| self.outputs.contains(above))
+    }
+
+    /// Whether `path` is an output, or a folder that got outputs and gave no input. A listing leaves those out.
+    pub fn is_for_output(&self, path: &str) -> bool {
+        let is_below = |other: &String| paths::is_within(path, other);
+        let has_output = self
+            .outputs
+            .range(format!("{path}/")..)
+            .next()
+            .is_some_and(is_below);
+        self.is_output(path) || has_output && !self.hashed.keys().any(is_below)
     }
 
     /// Whether `path`, or a folder above it, was hashed.
@@ -325,6 +339,37 @@ fn is_script(facts: &Facts, runner: &str) -> bool {
     let name = paths::split(runner).1;
     strings(facts.value(FactKey::Command)).any(|word| paths::split(&word).1 == name)
         && facts.value(Group::CodeFiles.key(runner)).is_some()
+}
+
+/// Whether the Python file at `path` is started as a script and not imported, so that no package can take its place.
+fn is_started_by_path(facts: &Facts, path: &str, files: &dyn Files) -> bool {
+    let name = paths::split(path).1;
+    let is_word_of = |line: &str| {
+        line.split(|c: char| c.is_whitespace() || "/\"';&|()".contains(c))
+            .any(|word| word == name)
+    };
+    let starts_it = |(source, _): (&str, _)| {
+        let text = files
+            .covers(source)
+            .then(|| files.text(source))
+            .flatten()
+            .unwrap_or_default();
+        let mut code = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'));
+        // In Python, only a string that ends in the name can start it. A docstring may well mention it.
+        let ends_string = |line: &str| {
+            ['"', '\'']
+                .iter()
+                .any(|quote| line.contains(&format!("{name}{quote}")))
+        };
+        code.any(|line| is_word_of(line) && (!source.ends_with(".py") || ends_string(line)))
+    };
+    strings(facts.value(FactKey::Command)).any(|argument| is_word_of(&argument))
+        || facts
+            .under(Group::CodeFiles)
+            .filter(|(source, _)| *source != path)
+            .any(starts_it)
 }
 
 fn listing((path, found): (&str, &Value)) -> Option<Listing> {

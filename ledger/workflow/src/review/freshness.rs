@@ -6,7 +6,7 @@ use std::path::Path;
 
 use ledger_probe::{is_lock_name, sha256_bytes};
 use ledger_schemas::{FactKey, FactPath, Group, Run};
-use ledger_store::Vouch;
+use ledger_store::{FOLDER, Vouch};
 
 use super::dependencies::{Dependencies, Listing, Names, is_unwatched};
 use super::paths;
@@ -215,6 +215,9 @@ impl Comparison<'_> {
             listing.matches(name) && ![".git", "__pycache__"].contains(&name.as_str())
         });
         let path_of = |name: &String| paths::join(folder, name);
+        names.retain(|name| {
+            path_of(name) != FOLDER && !self.dependencies.is_for_output(&path_of(name))
+        });
         if listing.is_of_folders() {
             names.retain(|name| self.files.states(&[&path_of(name)]) == [FileState::Folder]);
         }
@@ -226,7 +229,9 @@ impl Comparison<'_> {
                     .filter(|name| names.binary_search(name).is_err())
                     .map(path_of);
                 let is_open = |path: &String| {
-                    !is_unwatched(self.unwatched, path) && !self.dependencies.is_hashed(path)
+                    !is_unwatched(self.unwatched, path)
+                        && !self.dependencies.is_hashed(path)
+                        && !self.dependencies.is_for_output(path)
                 };
                 let gone = gone.filter(is_open).collect();
                 self.note_gone(gone);
@@ -237,7 +242,6 @@ impl Comparison<'_> {
                 self.note_new(new.collect());
             }
             Names::Digest(then) => {
-                names.retain(|name| !self.dependencies.is_output(&path_of(name)));
                 let lines: String = names.iter().map(|name| format!("{name}\n")).collect();
                 let now = sha256_bytes(lines.as_bytes());
                 let pattern = paths::join(folder, &listing.pattern);

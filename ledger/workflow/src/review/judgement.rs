@@ -58,7 +58,10 @@ impl Judge<'_> {
     /// Judges what `run` is by itself: its outcome, its scores, its facts and its signatures.
     pub fn alone(&self, run: &Run) -> Result<GatedRun, ReviewError> {
         let mut gated = self.validity(run);
-        add(&mut gated, rules::absolute(run, &self.rules));
+        add(
+            &mut gated,
+            rules::absolute(run, &self.rules, &self.advisor.record(self.name, Some(run))),
+        );
         if let Some(signers) = self
             .rules
             .signers
@@ -157,8 +160,11 @@ impl Judge<'_> {
                 "Check out the pinned commit, `git submodule update --init`; then record it again, and commit runs/: {record}"
             );
         }
-        let mut advice =
-            format!("Record it again, and commit runs/ with the files that it used: {record}");
+        let mut advice = if self.rules.clean_tree == Some(true) {
+            format!("Commit your changes; then record it again, and commit runs/: {record}")
+        } else {
+            format!("Record it again, and commit runs/ with the files that it used: {record}")
+        };
         if let Some(id) = candidate
             .run
             .id

@@ -14,18 +14,18 @@ const SHORTEST_REVISION: usize = 7;
 
 const MEND_OR_RELAX: &str = "Find what moved it, or first merge a new limit in ledger.toml.";
 
-/// The rules that concern `run` alone.
-pub(super) fn absolute(run: &Run, rules: &Rules) -> Vec<Finding> {
+/// The rules that concern `run` alone. `again` is the command that records it anew.
+pub(super) fn absolute(run: &Run, rules: &Rules, again: &str) -> Vec<Finding> {
     let mut findings = Vec::new();
     findings.extend(rows(run, rules));
     if rules.clean_tree == Some(true) {
-        findings.extend(clean_tree(run));
+        findings.extend(clean_tree(run, again));
     }
     if let Some(revision) = &rules.model_revision {
         findings.extend(model_revision(run, revision));
     }
     for lock in rules.locks.iter().flatten() {
-        findings.extend(lock_agreement(run, lock));
+        findings.extend(lock_agreement(run, lock, again));
     }
     for (path, bounds) in &rules.limits {
         findings.extend(limit(run, path, bounds));
@@ -119,7 +119,7 @@ fn rows(run: &Run, rules: &Rules) -> Option<Finding> {
     )
 }
 
-fn clean_tree(run: &Run) -> Option<Finding> {
+fn clean_tree(run: &Run, again: &str) -> Option<Finding> {
     let facts = &run.manifest.facts;
     let untracked: Vec<String> = strings(facts.value(FactKey::GitUntracked)).collect();
     let problem = match facts.value(FactKey::GitDirty).and_then(Value::as_bool) {
@@ -131,10 +131,9 @@ fn clean_tree(run: &Run) -> Option<Finding> {
         None => format!("{} {}", FactKey::GitDirty, describe(run, FactKey::GitDirty)),
     };
     let message = format!("the policy asks for a clean tree, and {problem}");
-    Some(
-        Finding::failure("dirty-tree", message)
-            .advise("Commit or ignore your changes, and then record the run again."),
-    )
+    Some(Finding::failure("dirty-tree", message).advise(format!(
+        "Commit or ignore your changes, and then record the run again: {again}"
+    )))
 }
 
 fn model_revision(run: &Run, wanted: &str) -> Option<Finding> {
@@ -160,7 +159,7 @@ fn model_revision(run: &Run, wanted: &str) -> Option<Finding> {
     Some(Finding::failure("model-revision", message).advise(advice))
 }
 
-fn lock_agreement(run: &Run, lock: &str) -> Option<Finding> {
+fn lock_agreement(run: &Run, lock: &str, again: &str) -> Option<Finding> {
     let key = Group::Locks.key(format!("{}.mismatches", lock.trim_start_matches("./")));
     let message = match run.manifest.facts.value(&key) {
         Some(Value::Array(mismatches)) if mismatches.is_empty() => return None,
@@ -176,10 +175,9 @@ fn lock_agreement(run: &Run, lock: &str) -> Option<Finding> {
             describe(run, &key)
         ),
     };
-    Some(
-        Finding::failure("lock-mismatch", message)
-            .advise("Install from the lock, and then record the run again."),
-    )
+    Some(Finding::failure("lock-mismatch", message).advise(format!(
+        "Install from the lock, and then record the run again: {again}"
+    )))
 }
 
 fn number(run: &Run, path: &str) -> Option<f64> {

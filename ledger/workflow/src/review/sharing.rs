@@ -68,43 +68,57 @@ pub(super) fn warnings(repository: &Repository, runs: &[&Run]) -> Vec<Finding> {
     findings
 }
 
-/// A note that names the repository's other projects, each of which needs a gate of its own.
-pub(super) fn other_projects(repository: &Repository, base: &Commit) -> Option<Finding> {
-    let markers = [
-        format!(":(glob)**/{POLICY_FILE}"),
-        format!(":(glob)**/{FOLDER}/baselines/*.baseline"),
-    ];
+/// Names the projects below and above this one, which could be taken for a part of it. Each needs a gate of its own.
+pub(super) fn other_projects(repository: &Repository, base: &Commit) -> Vec<Finding> {
+    let policies = format!(":(glob)**/{POLICY_FILE}");
+    let baselines = format!(":(glob)**/{FOLDER}/baselines/*.baseline");
     let found = repository
-        .ask(["ls-files", "-z", "--", &markers[0], &markers[1]])
-        .ok()?;
-    let mut roots = BTreeSet::new();
+        .ask(["ls-files", "-z", "--", &policies, &baselines])
+        .unwrap_or_default();
+    let has_policy = repository
+        .top
+        .join(repository.path_of(POLICY_FILE))
+        .exists();
+    let is_new = base.places().next().is_none();
+
+    let (mut below, mut above) = (BTreeSet::new(), BTreeSet::new());
     for marker in fields(&found) {
-        let depth = if marker.ends_with(POLICY_FILE) { 1 } else { 3 };
-        roots.extend(
-            paths::ancestors(marker)
-                .nth(depth)
-                .filter(|root| *root != repository.prefix),
+        let is_policy = marker.ends_with(POLICY_FILE);
+        let root = paths::ancestors(marker)
+            .nth(if is_policy { 1 } else { 3 })
+            .unwrap_or_default();
+        if root == repository.prefix {
+            continue;
+        }
+        if paths::is_within(&repository.prefix, root) {
+            below.insert(format!("{}/", repository.project_path(root)));
+        } else if paths::is_within(root, &repository.prefix)
+            && if is_policy { !has_policy } else { is_new }
+        {
+            above.insert(repository.project_path(marker));
+        }
+    }
+
+    let mut findings = Vec::new();
+    if !below.is_empty() {
+        let message = format!(
+            "not judged, being projects of their own, with their own {POLICY_FILE} or ledger: {}",
+            some_of(&Vec::from_iter(below))
+        );
+        findings.push(
+            Finding::note("other-projects", message)
+                .advise("Run the gate in each of those folders too."),
         );
     }
-    // Those beside this one are plain to see. One below or above it could be taken for a part of it.
-    let is_new = base.places().next().is_none();
-    roots.retain(|root| {
-        paths::is_within(&repository.prefix, root)
-            || is_new && paths::is_within(root, &repository.prefix)
-    });
-    let roots: Vec<String> = roots
-        .iter()
-        .map(|root| format!("{}/", repository.project_path(root)))
-        .collect();
-    if roots.is_empty() {
-        return None;
+    if !above.is_empty() {
+        let message = format!(
+            "this folder is a project of its own, so the gate did not use {}",
+            some_of(&Vec::from_iter(above))
+        );
+        let advice = format!(
+            "Gate that project too, from its own folder. Rules for this one go in its own {POLICY_FILE}."
+        );
+        findings.push(Finding::warning("other-projects", message).advise(advice));
     }
-    let message = format!(
-        "not judged, being projects of their own, with their own {POLICY_FILE} or ledger: {}",
-        some_of(&roots)
-    );
-    Some(
-        Finding::note("other-projects", message)
-            .advise("Run the gate in each of those folders too."),
-    )
+    findings
 }

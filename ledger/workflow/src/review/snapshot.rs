@@ -54,6 +54,9 @@ pub(super) trait Files {
     /// What lies at each of `paths`.
     fn states(&self, paths: &[&str]) -> Vec<FileState>;
 
+    /// The text of the file at `path`, as far as it is at hand.
+    fn text(&self, path: &str) -> Option<String>;
+
     /// The names in `folder`, ignored ones included.
     fn names_in(&self, folder: &str) -> Vec<String>;
 

@@ -297,6 +297,18 @@ impl Files for MergedTree<'_> {
             .collect()
     }
 
+    fn text(&self, path: &str) -> Option<String> {
+        let path = self.repository.path_of(path);
+        let bytes = match self.look_up(&path) {
+            Lookup::Object(object) => self.repository.contents(&[&object]).ok()?.pop()??,
+            Lookup::Known(FileState::Present(_)) | Lookup::WithCrlf { .. } => {
+                fs::read(self.on_disk(&path)).ok()?
+            }
+            Lookup::Known(_) => return None,
+        };
+        String::from_utf8(bytes).ok()
+    }
+
     fn names_in(&self, folder: &str) -> Vec<String> {
         let mut listings = self.listings.borrow_mut();
         let names = listings.entry(self.repository.path_of(folder));
