@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """The exact engine's peak memory: against the size of a Qwen3.5-4B, and against the length of the context.
 
-The weights are random. The first part needs 9 GB of disk under $TMPDIR, and 10 GB of memory.
+The weights are random. The first part needs 9 GB of disk under $TMPDIR, and 10 GB of memory. With --model,
+that checkpoint is measured instead: with no cap, and under a cap of a third of its size.
 """
 
 import argparse
@@ -26,10 +27,10 @@ SMALL = {
 }
 
 
-def peak_bytes(ledger: Path, folder: Path, tokens: int) -> int:
+def peak_bytes(ledger: Path, folder: Path, tokens: int, *options: str) -> int:
     """Scores one sequence on the model in `folder`."""
     (folder / "in.jsonl").write_text(json.dumps({"token_ids": [n * 7919 % 40_000 for n in range(tokens)]}))
-    command: list[str | Path] = [ledger, "score", "--model", "model", "in.jsonl", "--device", "cpu"]
+    command: list[str | Path] = [ledger, "score", "--model", "model", "in.jsonl", "--device", "cpu", *options]
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, stderr=log)
     _, status, usage = os.wait4(process.pid, 0)
@@ -38,14 +39,33 @@ def peak_bytes(ledger: Path, folder: Path, tokens: int) -> int:
     return usage.ru_maxrss * 1024
 
 
+def compare_with_cap(ledger: Path, folder: Path, model: Path) -> None:
+    files = [model] if model.is_file() else list(model.glob("*.safetensors"))
+    size = sum(file.stat().st_size for file in files)
+    (folder / "model").symlink_to(model)
+    peak = peak_bytes(ledger, folder, 1024)
+    digest = (folder / "log").read_text().split("the digest ")[1][:64]
+    print(f"{model.name}, 1,024 tokens: {peak / 1e6:.0f} MB, {peak / size:.2f} times its {size / 1e6:.0f} MB file")
+    peak = peak_bytes(ledger, folder, 1024, "--max-memory", str(size // 3))
+    if digest not in (folder / "log").read_text():
+        sys.exit("the digest differs under the cap")
+    print(
+        f"under a cap of {size / 3e6:.0f} MB: the same digest in {peak / 1e6:.0f} MB, {3 * peak / size:.2f} of the cap"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ledger", type=Path)
     parser.add_argument("--only", choices=["size", "context"])
+    parser.add_argument("--model", type=Path, help="a folder or GGUF file")
     arguments = parser.parse_args()
     ledger = arguments.ledger.resolve()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        if arguments.model:
+            compare_with_cap(ledger, folder, arguments.model.resolve())
+            return
         if arguments.only != "context":
             subprocess.run([sys.executable, MAKE, "--preset", "qwen3.5-4b", "--out", folder / "model"], check=True)
             size, peak = (folder / "model/model.safetensors").stat().st_size, peak_bytes(ledger, folder, 400)
