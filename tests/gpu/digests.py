@@ -6,7 +6,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import TINY, Failure, Ledger
+from harness import MODELS, TINY, Failure, Ledger
 
 BATCH_SIZES = [1, 2, 5]
 # One sequence is scored past the first block of 256 keys, and one is generated across it.
@@ -52,6 +52,42 @@ def check_architectures(ledger: Ledger) -> None:
             print(line)
 
 
+def check_pinned(ledger: Ledger) -> None:
+    """Every other family and each quantised format, against the digest that is pinned for the CPU."""
+
+    def check(line: str) -> None:
+        pinned, *words = line.split()
+        arguments = [str(MODELS.parent / word) if word.startswith("models/") else word for word in words]
+        found = ledger.run([*arguments, str(TINY / "input.jsonl"), "--device", "cuda"]).digest
+        if found != pinned:
+            raise Failure(f"{' '.join(words)}: CUDA gives {found}, not the pinned {pinned}")
+
+    lines = (MODELS / "digests.txt").read_text().splitlines()
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        list(pool.map(check, lines))
+    print(f"The {len(lines)} digests of fixtures/models hold on CUDA.")
+
+
+def check_small_gpus(stand_in: Ledger) -> None:
+    """A GPU that the work does not fit at once still does it, and each rank takes its own."""
+    work = workloads(stand_in, TINY / "llama")
+    prompt = stand_in.sequences(TINY / "llama", [(250, 0)])
+    long = ["generate", "--model", str(TINY / "llama"), prompt, "--max-tokens", "3", "--ignore-eos"]
+    print("Small GPUs, on the stand-in:")
+    for what, workload, memory, words in [
+        ("one layer at a time", work["score"], 620_000, "one layer at a time"),
+        ("sequences admitted by memory", work["generate"], 1_000_000, ""),
+        ("a long prompt in small trips", long, 900_000, ""),
+    ]:
+        outcome = stand_in.given(CUDA_STAND_IN_MEMORY=str(memory)).run([*workload, "--device", "cuda"])
+        if outcome.digest != stand_in.run([*workload, "--device", "cpu"]).digest or words not in outcome.messages:
+            raise Failure(f"{what}: {outcome}")
+        print(f"  {what}: the CPU's digest")
+    ranked = stand_in.given(CUDA_STAND_IN_DEVICES="2", LOCAL_RANK="3", CUDA_STAND_IN_UUID="0").run(long)
+    if ranked.gpu != 1:
+        raise Failure(f"local rank 3 of a machine with two GPUs used GPU {ranked.gpu}")
+
+
 def check_planted_faults(stand_in: Ledger) -> None:
     """The comparison itself must catch them, so the self-test is passed first, with sound kernels."""
     workload = workloads(stand_in, TINY / "llama")["score"]
@@ -85,11 +121,7 @@ def check_unusable_gpus(stand_in: Ledger) -> None:
         (stand_in.given(CUDA_VISIBLE_DEVICES=""), "sees no GPU", False),
         (stand_in.given(CUDA_STAND_IN_VERSION="11080"), "driver 525 or newer", True),
         (stand_in.given(CUDA_STAND_IN_MEMORY="4096"), "too little memory", True),
-        (
-            stand_in.given(CUDA_STAND_IN_MEMORY="200000"),
-            "too little memory",
-            True,
-        ),  # The weights fit; the work does not.
+        (stand_in.given(CUDA_STAND_IN_STUB="1"), "toolkit's stub", True),
         (stand_in.untested().given(CUDA_STAND_IN_PLANT="summation-order:linear"), "failed the self-test", True),
     ]:
         forced, automatic = ledger.attempt([*workload, "--device", "cuda"]), ledger.run(workload)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TINY = ROOT / "fixtures/tiny"
+MODELS = ROOT / "fixtures/models"
 STAND_IN_NAME = "PTX stand-in (not a GPU)"
 
 
@@ -29,6 +30,7 @@ class Outcome:
     device: str = ""
     device_name: str = ""
     tokens_per_second: float = 0.0
+    gpu: int | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,9 @@ class Ledger:
         run = json.loads((folder / "run.json").read_text())
         if run["readouts"]["non_finite"] or not run["readouts"]["logprobs"]:
             raise Failure(f"{' '.join(arguments)} gave no finite scores to compare")
-        facts = [run["facts"][path] for path in ["settings.device", "host.engine_unit", "measurement.tokens_per_s"]]
-        return Outcome(0, messages, run["readouts"]["digest"], *facts)
+        facts = run["facts"]
+        device, name, rate = facts["settings.device"], facts["host.engine_unit"], facts["measurement.tokens_per_s"]
+        return Outcome(0, messages, run["readouts"]["digest"], device, name, rate, facts.get("host.engine_gpu"))
 
     def run(self, arguments: list[str]) -> Outcome:
         outcome = self.attempt(arguments)

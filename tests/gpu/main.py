@@ -1,6 +1,7 @@
 """Compare the CPU's and CUDA's digests for every architecture, scoring and generating.
 
-Uses a real GPU if there is one, and then times it beside PyTorch. Otherwise uses the stand-in driver.
+Uses a real GPU if there is one, and then also compares real sizes, and times it beside PyTorch. Otherwise uses the
+stand-in driver, unless --require-gpu is given.
 Given built files, it needs no network and no Rust toolchain.
 """
 
@@ -16,6 +17,7 @@ import time
 from pathlib import Path
 
 import digests
+import real_sizes
 import speed
 from harness import ROOT, STAND_IN_NAME, TINY, Failure, Ledger
 
@@ -35,12 +37,12 @@ def built(given: Path | None, name: str, package: str, profile: str) -> Path | N
     return path if path.is_file() else None
 
 
-def find_gpu(ledger: Ledger) -> str | None:
+def find_gpu(ledger: Ledger, required: bool) -> str | None:
     """The GPU's name. One that is present but cannot be used is a failure, and no reason to use the stand-in."""
     outcome = ledger.attempt([*digests.workloads(ledger, TINY / "llama")["score"], "--device", "cuda"])
     if outcome.code == 0:
         return outcome.device_name
-    if "no NVIDIA driver" in outcome.messages or "sees no GPU" in outcome.messages:
+    if not required and ("no NVIDIA driver" in outcome.messages or "sees no GPU" in outcome.messages):
         return None
     raise Failure(outcome.messages)
 
@@ -51,7 +53,7 @@ def check(arguments: argparse.Namespace, scratch: Path) -> str:
     if not binary:
         raise Failure("there is no ledger binary, and no cargo to build one: pass --ledger")
     ledger = Ledger(binary, scratch).untested()
-    gpu = find_gpu(ledger)
+    gpu = find_gpu(ledger, arguments.require_gpu)
     if gpu and STAND_IN_NAME in gpu:
         raise Failure("the stand-in is on the library path, where it would pass for a GPU: name it with --stand-in")
     library = built(arguments.stand_in, STAND_IN_FILE, "cuda-stand-in", "debug")
@@ -62,14 +64,20 @@ def check(arguments: argparse.Namespace, scratch: Path) -> str:
 
     print(f"Device: {gpu or 'no GPU was found, so this is the stand-in driver, which interprets PTX on the CPU'}")
     digests.check_architectures(device)
+    digests.check_pinned(device)
+    real_sizes.check(device, real_sizes.REAL if gpu else real_sizes.SMALL)
     if stand_in:
         digests.check_planted_faults(stand_in)
         digests.check_unusable_gpus(stand_in)
+        digests.check_small_gpus(stand_in)
     else:
         print("Not run, for want of --stand-in: the planted faults and the unusable GPUs.")
     if gpu and not arguments.no_speed:
         print("Speed, on a random model of Qwen3.5-4B's dimensions:")
-        report = speed.measure(ledger, speed.make_large_model(scratch / "4b"), speed.Load(64, 1024, 256), "cuda")
+        large = speed.make_large_model(scratch / "4b")
+        whole = ["score", "--model", str(large), ledger.sequences(large, [(200, 100), (3, 5)])]
+        print(f"  Its digest on both devices: {digests.compare(ledger, whole, [2])}")
+        report = speed.measure(ledger, large, speed.Load(64, 1024, 256), "cuda")
         print("\n".join(f"  {line}" for line in report))
     elif not arguments.no_speed:
         speed.measure(device, TINY / "qwen3_5", speed.Load(4, 64, 16), "cpu")
@@ -81,6 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/gpu/run", description=__doc__)
     parser.add_argument("--ledger", type=Path, default=os.environ.get("LEDGER"), help="the binary; default $LEDGER")
     parser.add_argument("--stand-in", type=Path, help=f"a built {STAND_IN_FILE}")
+    parser.add_argument("--require-gpu", action="store_true", help="fail if there is no real GPU")
     parser.add_argument("--no-speed", action="store_true", help="time nothing (timing a GPU takes 9 GB in $TMPDIR)")
     arguments, start = parser.parse_args(), time.perf_counter()
     with tempfile.TemporaryDirectory(prefix="ledger-gpu-") as scratch:
