@@ -151,9 +151,9 @@ fn an_instruction_set_can_be_forced_but_not_invented() {
 #[test]
 fn a_cap_on_memory_changes_no_bit_or_is_refused() {
     let project = project();
-    let line = "score --model models/llama.gguf in.jsonl --device cpu";
-    let refusal = project.run(&format!("{line} --max-memory 20K")).exits(2);
-    let refusal = refusal.says("--max-memory 20K is too small: one layer's weights take");
+    let line = "score --model models/gemma2 in.jsonl --device cpu";
+    let refusal = project.run(&format!("{line} --max-memory 2K")).exits(2);
+    let refusal = refusal.says("--max-memory 2K is too small: one layer's weights take");
     let least = refusal.stderr.split_once("the least is ").unwrap().1.trim();
     let capped = project
         .run(&format!("{line} --max-memory {least}"))

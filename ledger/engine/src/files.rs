@@ -1,8 +1,10 @@
 //! Finds the tensors that a [`Spec`] names, in a checkpoint and its adapter. Nothing here touches a device.
 
-use ledger_kernels::{Dtype, Weights, exponentiate};
+use std::sync::Arc;
 
-use crate::adapter::Adapter;
+use ledger_kernels::{Dtype, Encoding, Weights, exponentiate};
+
+use crate::adapter::{Adapter, Update};
 use crate::checkpoint::{Checkpoint, released_with};
 use crate::encodings::{Quantisation, StoredLayer};
 use crate::error::{EngineError, Result};
@@ -120,8 +122,8 @@ impl Files {
 impl<'a> Reader<'a> {
     fn rounded(self, weights: Weights<'a>) -> Weights<'a> {
         match self.rounding {
+            None | Some(Dtype::F32) => weights,
             Some(dtype) => weights.rounded(dtype),
-            None => weights,
         }
     }
 
@@ -284,20 +286,60 @@ impl<'a> Reader<'a> {
         let Some(adapter) = &self.files.adapter else {
             return Ok(None);
         };
-        let Some((rank, scale)) = adapter.update(&layer.name) else {
+        let factor = |module: &str, name: &str, shape: [usize; 2]| {
+            adapter
+                .tensors
+                .take(&format!("{module}.{name}.weight"), &shape)?
+                .matrix(shape)
+        };
+        let (a, b, scale) = if let Some(Update {
+            module,
+            rank,
+            scale,
+        }) = adapter.update(&layer.name)
+        {
+            let a = factor(&module, "lora_A", [rank, layer.inputs])?;
+            (a, factor(&module, "lora_B", [layer.outputs, rank])?, scale)
+        } else if let Storage::Stacked(stack) = &layer.storage
+            && let Some(Update {
+                module,
+                rank,
+                scale,
+            }) = adapter.update_of_stack(stack, layer.inputs)
+        {
+            // A is (experts, rank, inputs), and B is (outputs, rank, experts).
+            let &Stack {
+                experts,
+                expert,
+                outputs,
+                first,
+                step,
+                ..
+            } = stack;
+            let all_a = factor(&module, "lora_A", [experts * rank, layer.inputs])?;
+            let all_b = factor(&module, "lora_B", [outputs, rank * experts])?;
+            let release = Arc::clone(&all_b.release);
+            let b = Weights::new(
+                [layer.outputs, rank],
+                Encoding::Plain(Dtype::F32),
+                move |output, row| {
+                    let own = all_b
+                        .values(first + output * step)
+                        .into_iter()
+                        .skip(expert)
+                        .step_by(experts);
+                    row.bytes = Dtype::F32.encode(own);
+                },
+            );
+            (
+                all_a.select(rank, move |row| expert * rank + row),
+                Weights { release, ..b },
+                scale,
+            )
+        } else {
             return Ok(None);
         };
-        let factor = |name: &str, shape: [usize; 2]| -> Result<_> {
-            let tensor = adapter
-                .tensors
-                .take(&format!("{}.{name}.weight", layer.name), &shape)?;
-            Ok(self.rounded(tensor.matrix(shape)?))
-        };
-        let factors = [
-            factor("lora_A", [rank, layer.inputs])?,
-            factor("lora_B", [layer.outputs, rank])?,
-        ];
-        Ok(Some((factors, scale)))
+        Ok(Some(([self.rounded(a), self.rounded(b)], scale)))
     }
 
     /// The values of a small tensor, in rows of its length.

@@ -140,6 +140,15 @@ impl<'a> Footprint<'a> {
         Ok(footprint)
     }
 
+    /// The same on a GPU, where the head is there twice while it is laid out.
+    pub fn on_gpu(self) -> Self {
+        Self {
+            head: 2 * self.head,
+            loading: self.loading.max(self.head),
+            ..self
+        }
+    }
+
     /// One row of logits, with the residual that gave it.
     fn logit_row(&self, jobs: &[&Job]) -> usize {
         let copies = if jobs.iter().any(|job| job.has_sampler()) {
@@ -239,7 +248,7 @@ impl<'a> Footprint<'a> {
             return Some((beside_whole_head.min(usual.logit_rows), vocabulary));
         }
         // The head is then read again for each batch of logits, so those get most of the room.
-        let rows = (room / 4 * 3 / logit_row).clamp(1, usual.rows);
+        let rows = (room / 4 * 3 / logit_row).min(usual.rows).max(FEWEST_ROWS);
         let each_output = self.head.div_ceil(vocabulary) + SLACK * rows * FLOAT;
         let outputs =
             room.checked_sub(rows * logit_row)? / each_output / FEWEST_OUTPUTS * FEWEST_OUTPUTS;

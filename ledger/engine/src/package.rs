@@ -159,9 +159,11 @@ impl Package {
 
     /// The tokenizer and chat template.
     pub fn text(&self) -> Result<Text> {
-        self.gguf_tokenizer
-            .as_ref()
-            .map_or_else(|| Text::from_folder(&self.path), Text::from_gguf)
+        if self.gguf_tokenizer.is_some() {
+            Text::from_gguf(&gguf::whole_tokenizer(&self.path)?)
+        } else {
+            Text::from_folder(&self.path, &self.config.need::<String>("model_type")?)
+        }
     }
 
     /// The tokens with which the model ends its answer.

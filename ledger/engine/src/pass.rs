@@ -94,8 +94,13 @@ pub struct Ops<B> {
 
 impl<B: Backend> Ops<B> {
     pub fn round(&self, x: &mut B::Tensor) -> Result<()> {
-        self.rounding
-            .map_or(Ok(()), |dtype| self.backend.round(x, dtype))
+        match self.rounding {
+            None => Ok(()),
+            // Another float32 engine sums in another order. Moving each value by its last bit imitates that, since
+            // every later rounding then falls otherwise.
+            Some(Dtype::F32) => self.backend.scale(x, 1.0f32.next_up()),
+            Some(dtype) => self.backend.round(x, dtype),
+        }
     }
 
     pub fn rounded(&self, mut x: B::Tensor) -> Result<B::Tensor> {

@@ -147,7 +147,7 @@ pub struct Attention {
 #[derive(Clone, Debug)]
 pub enum Projections {
     Separate {
-        qkv: [Linear; 3],
+        qkv: Box<[Linear; 3]>,
         /// Whether each head's query is followed by a gate for that head's output.
         gated: bool,
     },
@@ -307,7 +307,7 @@ impl<'a> Tensors<'a> {
 
     fn add_attention(&mut self, attention: &'a Attention) {
         match &attention.projections {
-            Projections::Separate { qkv, .. } => self.linears.extend(qkv),
+            Projections::Separate { qkv, .. } => self.linears.extend(qkv.iter()),
             Projections::Fused { qkv, .. } => self.linears.push(qkv),
             Projections::Latent(latent) => {
                 if let Some((down, norm)) = &latent.q_down {

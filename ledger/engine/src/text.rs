@@ -24,6 +24,9 @@ pub(crate) const FILES: [&str; 4] = [TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS
 /// The special tokens that a template can name.
 const ROLES: [&str; 4] = ["bos_token", "eos_token", "pad_token", "unk_token"];
 
+/// The families for which transformers takes `tokenizer.json` as it is, whatever class their options name.
+const KEEP_THEIR_FILE: [&str; 4] = ["mistral", "mixtral", "olmo2", "phi3"];
+
 /// A model's tokenizer and chat template.
 pub struct Text {
     path: PathBuf,
@@ -97,7 +100,7 @@ fn add_listed_tokens(tokenizer: &mut Tokenizer, config: &Config) -> Result<()> {
 }
 
 impl Text {
-    pub(crate) fn from_folder(folder: &Path) -> Result<Self> {
+    pub(crate) fn from_folder(folder: &Path, model_type: &str) -> Result<Self> {
         let path = folder.join(TOKENIZER);
         if !path.exists() {
             return Err(EngineError::file(
@@ -112,7 +115,9 @@ impl Text {
             .at(&path)?;
 
         let config = Config::read_if_present(&folder.join(TOKENIZER_CONFIG))?;
-        split_as_transformers(&mut tokenizer, &config)?;
+        if !KEEP_THEIR_FILE.contains(&model_type) {
+            split_as_transformers(&mut tokenizer, &config)?;
+        }
         add_listed_tokens(&mut tokenizer, &config)?;
         let older = Config::read_if_present(&folder.join(SPECIAL_TOKENS))?;
         let mut special_tokens = Map::new();

@@ -5,6 +5,7 @@ mod header;
 use std::path::Path;
 
 use ledger_kernels::{Dtype, ggml};
+use memmap2::Mmap;
 use serde_json::{Map, Value, json};
 
 use self::header::{Header, TensorInfo};
@@ -56,6 +57,14 @@ const MODULES: [(&str, &str); 19] = [
     ("ffn_down_exps", "mlp.experts.*.down_proj"),
 ];
 
+/// The keys that hold an item for each token. They take tens of megabytes, so they are read only for text.
+const VOCABULARY: [&str; 4] = [
+    "tokenizer.ggml.tokens",
+    "tokenizer.ggml.merges",
+    "tokenizer.ggml.token_type",
+    "tokenizer.ggml.scores",
+];
+
 /// The most experts in a stacked tensor.
 const MOST_EXPERTS: usize = 1 << 12;
 
@@ -66,28 +75,40 @@ const ROPE_FACTORS: &str = "rope_freqs.weight";
 pub struct Gguf {
     pub checkpoint: Checkpoint,
     pub config: Config,
-    /// The keys that start with `tokenizer.`, without that.
+    /// The keys that start with `tokenizer.`, without that, and without the [`VOCABULARY`].
     pub tokenizer: Config,
+}
+
+fn read_header(path: &Path, map: &Mmap, is_wanted: impl Fn(&str) -> bool) -> Result<Header> {
+    let header =
+        Header::read(map, is_wanted).map_err(|cause| format!("cannot be read as GGUF: {cause}"));
+    release(map, &(0..map.len()));
+    header.at(path)
+}
+
+/// Takes the keys that start with `prefix` out of `keys`.
+fn take_keys(path: &Path, keys: &mut Map<String, Value>, prefix: &str) -> Config {
+    let mut under = Map::new();
+    for (key, value) in std::mem::take(keys) {
+        match key.strip_prefix(prefix) {
+            Some(short) => under.insert(short.to_owned(), value),
+            None => keys.insert(key, value),
+        };
+    }
+    under.sort_keys();
+    Config::new(path, under).within(prefix)
+}
+
+/// All the keys that start with `tokenizer.`, without that.
+pub fn whole_tokenizer(path: &Path) -> Result<Config> {
+    let mut header = read_header(path, &map(path)?, |_| true)?;
+    Ok(take_keys(path, &mut header.keys, "tokenizer."))
 }
 
 pub fn open(path: &Path) -> Result<Gguf> {
     let map = map(path)?;
-    let mut header = Header::read(&map)
-        .map_err(|cause| format!("cannot be read as GGUF: {cause}"))
-        .at(path)?;
-    release(&map, &(0..map.len()));
-    let mut take_under = |prefix: &str| {
-        let (mut under, mut rest) = (Map::new(), Map::new());
-        for (key, value) in std::mem::take(&mut header.keys) {
-            match key.strip_prefix(prefix) {
-                Some(short) => under.insert(short.to_owned(), value),
-                None => rest.insert(key, value),
-            };
-        }
-        header.keys = rest;
-        under.sort_keys();
-        Config::new(path, under).within(prefix)
-    };
+    let mut header = read_header(path, &map, |key| !VOCABULARY.contains(&key))?;
+    let mut take_under = |prefix: &str| take_keys(path, &mut header.keys, prefix);
     let general = take_under("general.");
     let architecture: String = general.need("architecture")?;
     let Some(&(_, model_type)) = ARCHITECTURES

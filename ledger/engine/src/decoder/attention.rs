@@ -6,6 +6,9 @@ use super::Step;
 use crate::pass::{Batch, LayerState};
 use crate::spec::{Attention, Latent, Projections};
 
+/// The queries, keys and values, and any gate of the output.
+type Projected<Tensor> = ([Tensor; 3], Option<Tensor>);
+
 /// Pairs of columns, from and to, that copy values within each of `heads`. The lengths of a head are those in the
 /// source and in the result; a source of 0 is shared by all.
 fn by_head(
@@ -63,12 +66,7 @@ impl<B: Backend> Step<'_, B> {
         self.linear(&attention.output, &mixed)
     }
 
-    /// The queries, keys and values, and any gate of the output.
-    fn project(
-        &self,
-        attention: &Attention,
-        x: &B::Tensor,
-    ) -> Result<([B::Tensor; 3], Option<B::Tensor>)> {
+    fn project(&self, attention: &Attention, x: &B::Tensor) -> Result<Projected<B::Tensor>> {
         let shape = &attention.shape;
         let dim = shape.head_dim;
         Ok(match &attention.projections {

@@ -238,7 +238,14 @@ impl<'a> Parts<'a> {
         let output = self
             .linear(layer, "self_attn.o_proj", self.hidden, queries)
             .with_bias(o_bias);
-        Attention::new(shape, Projections::Separate { qkv, gated: false }, output)
+        Attention::new(
+            shape,
+            Projections::Separate {
+                qkv: Box::new(qkv),
+                gated: false,
+            },
+            output,
+        )
     }
 
     /// `q_norm` and `k_norm`, of these lengths.

@@ -67,12 +67,8 @@ fn gated_attention(
 ) -> Attention {
     let mut attention = parts.attention(layer, shape, [has_bias; 2]);
     attention.norms = parts.qk_norms(layer, [shape.head_dim; 2]);
-    if let Projections::Separate {
-        qkv: [q, ..],
-        gated,
-    } = &mut attention.projections
-    {
-        q.outputs *= 2;
+    if let Projections::Separate { qkv, gated } = &mut attention.projections {
+        qkv[0].outputs *= 2;
         *gated = true;
     }
     attention

@@ -26,7 +26,7 @@ impl<B: Backend> Resident<B> {
     pub fn load(decoder: Decoder<B>, progress: &dyn Progress) -> Result<Self> {
         let (backend, reader, spec) = (&decoder.ops.backend, decoder.reader(), decoder.spec());
         progress.start(
-            "loading the model's layers",
+            "loading layers",
             Some(spec.layers.len() as u64),
             Unit::Items,
         );

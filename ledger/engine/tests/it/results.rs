@@ -31,7 +31,7 @@ fn references() -> Vec<(String, Vec<f64>)> {
             ));
         }
     }
-    assert_eq!(all.len(), 33);
+    assert!(all.len() >= 33);
     all
 }
 
@@ -312,6 +312,8 @@ fn imitating_a_coarser_precision_moves_the_values_more() {
             .sum::<f64>()
             / exact.len() as f64
     };
+    let single = mean_error(Dtype::F32);
+    assert!((1e-7..1e-5).contains(&single), "{single}");
     let (half, brain) = (mean_error(Dtype::F16), mean_error(Dtype::Bf16));
     assert!(
         half > 1e-4 && (3.0 * half..0.2).contains(&brain),
@@ -362,5 +364,24 @@ fn a_rounded_pass_keeps_its_bits() {
     assert_eq!(
         &blake3::hash(all.as_bytes()).to_hex()[..16],
         "937484d5d6a4a61a"
+    );
+}
+
+/// The same for the later families and the quantised formats.
+#[test]
+fn every_family_and_format_keeps_its_bits() {
+    let mut all = String::new();
+    // Fixtures that are added later come after these.
+    for (name, _) in &references()[MODELS.len()..33] {
+        all += &bits(&run(
+            &*load(name, Cpu::new(2), None),
+            &inputs()[..3],
+            Batching::CPU,
+        ))
+        .concat();
+    }
+    assert_eq!(
+        &blake3::hash(all.as_bytes()).to_hex()[..16],
+        "32fb9347805e4499"
     );
 }

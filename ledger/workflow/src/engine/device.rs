@@ -25,6 +25,8 @@ const BYTES_PER_ALTERNATIVE: usize = 24;
 /// The most logits that the CPU holds at once, unless that would leave it less than two tiles of rows.
 const CPU_LOGITS: usize = 4 << 20;
 const CPU_TILE: usize = 12;
+/// An expert gets only a few of a trip's rows, so a model with many has longer trips.
+const ROWS_PER_EXPERT: usize = 6;
 
 /// Where the engine should work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,13 +93,8 @@ impl Loader<'_> {
         let cpu = cpu(self.threads())?;
         let logit_rows = (CPU_LOGITS / self.package.vocabulary() / CPU_TILE * CPU_TILE)
             .clamp(2 * CPU_TILE, Batching::CPU.logit_rows);
-        // Each expert gets only a few of the rows.
-        let rows = Batching::CPU.rows
-            * if self.package.experts().is_some() {
-                2
-            } else {
-                1
-            };
+        let for_experts = self.package.experts().unwrap_or(0) * ROWS_PER_EXPERT;
+        let rows = for_experts.clamp(Batching::CPU.rows, 4 * Batching::CPU.rows);
         let usual = self.sized(Batching {
             rows,
             logit_rows,
@@ -118,7 +115,7 @@ impl Loader<'_> {
             .find_map(|name| std::env::var(name).ok()?.parse().ok());
         let cuda = Cuda::open(rank.unwrap_or(0))?;
         let (footprint, usual) = (
-            self.package.footprint(self.rounding)?,
+            self.package.footprint(self.rounding)?.on_gpu(),
             self.sized(Batching::GPU),
         );
         let (free, total) = cuda.memory()?;

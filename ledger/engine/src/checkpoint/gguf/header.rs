@@ -8,6 +8,8 @@ use serde_json::{Map, Value, json};
 const DEEPEST_ARRAY: usize = 4;
 const MOST_DIMENSIONS: u32 = 4;
 const DEFAULT_ALIGNMENT: u64 = 32;
+/// The type of a value that is an array.
+const ARRAY: u32 = 9;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -68,7 +70,7 @@ impl Reader<'_> {
             6 => json!(f32::from_le_bytes(self.bytes()?)),
             7 => json!(self.bytes()? != [0]),
             8 => Value::String(self.text()?),
-            9 if depth < DEEPEST_ARRAY => {
+            ARRAY if depth < DEEPEST_ARRAY => {
                 let (item_type, count) = (self.u32()?, self.size()?);
                 if count > self.0.len() {
                     return Err(format!("an array of {count} items does not fit in it"));
@@ -77,7 +79,7 @@ impl Reader<'_> {
                     .map(|_| self.value(item_type, depth + 1))
                     .collect::<Result<_>>()?
             }
-            9 => {
+            ARRAY => {
                 return Err(format!(
                     "its arrays are nested more than {DEEPEST_ARRAY} deep"
                 ));
@@ -87,6 +89,15 @@ impl Reader<'_> {
             12 => json!(f64::from_le_bytes(self.bytes()?)),
             _ => return Err(format!("a key has the unknown type {type_id}")),
         })
+    }
+
+    /// Goes past a value. Of an array, only one item is in memory at a time.
+    fn skip(&mut self, type_id: u32) -> Result<()> {
+        let (item_type, count) = match type_id {
+            ARRAY => (self.u32()?, self.size()?),
+            _ => (type_id, 1),
+        };
+        (0..count).try_for_each(|_| self.value(item_type, 1).map(drop))
     }
 
     fn tensor(&mut self) -> Result<TensorInfo> {
@@ -108,7 +119,8 @@ impl Reader<'_> {
 }
 
 impl Header {
-    pub fn read(file: &[u8]) -> Result<Self> {
+    /// The keys that `is_wanted` refuses are read past, and not kept.
+    pub fn read(file: &[u8], is_wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let mut reader = Reader(file);
         if &reader.bytes()? != b"GGUF" {
             return Err("it does not start with GGUF".to_owned());
@@ -123,7 +135,11 @@ impl Header {
         let mut keys = Map::new();
         for _ in 0..key_count {
             let (key, type_id) = (reader.text()?, reader.u32()?);
-            keys.insert(key, reader.value(type_id, 0)?);
+            if is_wanted(&key) {
+                keys.insert(key, reader.value(type_id, 0)?);
+            } else {
+                reader.skip(type_id)?;
+            }
         }
         let tensors = (0..tensor_count)
             .map(|_| reader.tensor())
