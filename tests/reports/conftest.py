@@ -59,14 +59,37 @@ def readouts(tmp_path):
     return write
 
 
-@pytest.fixture(params=["comparison", "gate", "group"])
-def hostile(request, readouts):
+@pytest.fixture
+def graded(tmp_path):
+    """Writes 200 graded rows, of which the first `broken` are wrong, and returns the file's name."""
+
+    def write(name, *, broken=0, text="word"):
+        rows = [
+            {
+                "id": f"{text}{index}",
+                "output": f"{text} is {'wrong' if index < broken else 'right'}",
+                "correct": broken <= index < 150,
+            }
+            for index in range(200)
+        ]
+        accuracy = sum(row["correct"] for row in rows) / len(rows)
+        summary = {"temperature": 0.7, "results": {text: accuracy}, "rows": rows}
+        (tmp_path / name).write_text(json.dumps(summary))
+        return name
+
+    return write
+
+
+@pytest.fixture(params=["comparison", "gate", "group", "results"])
+def hostile(request, readouts, graded):
     """The arguments of a command that fails, on runs whose ids, tokens and facts all hold `HOSTILE`."""
 
     def run(name, scale):
         facts = {"model": HOSTILE, "packages": {"torch": f"{scale}{HOSTILE}"}, HOSTILE: f"{HOSTILE}\n{scale}"}
         return readouts(name, scale=scale, text=HOSTILE, last=f"{scale}{HOSTILE}", facts=facts)
 
+    if request.param == "results":
+        return ["verify", graded("a.json", text=HOSTILE), graded("b.json", broken=50, text=HOSTILE)]
     if request.param == "gate":
         return ["gate", run("a.jsonl", 1.0), run("nan.jsonl", float("nan"))]
     others = [run("c.jsonl", 1.0)] if request.param == "group" else []

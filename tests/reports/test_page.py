@@ -1,5 +1,6 @@
 """The HTML report in Chromium, which is found on PATH."""
 
+import json
 import re
 import shutil
 
@@ -80,8 +81,49 @@ def test_the_page_has_the_verdict_plots_tokens_and_diffs(show, drift):
     assert page.locator(".changes .added mark").first.inner_text() == "human"
 
 
-def test_it_reads_in_light_and_dark_at_any_width(show, drift):
-    page = show(drift)
+@pytest.fixture
+def results(ledger, graded):
+    return ledger("verify", graded("a.json"), graded("b.json", broken=50), "--margin=0.05", "--format=html", code=1)
+
+
+@pytest.fixture
+def speed(ledger, tmp_path):
+    for name, factor in [("a.jsonl", 1.0), ("b.jsonl", 1.6)]:
+        calls = [
+            {"prompt_id": prompt, "total_duration_ms": (200 + repeat) * (factor if prompt == "short" else 1)}
+            for prompt in ("short", "long")
+            for repeat in range(20)
+        ]
+        (tmp_path / name).write_text("".join(json.dumps(call) + "\n" for call in calls))
+    return ledger("verify", "a.jsonl", "b.jsonl", "--max-slowdown=1.2", "--format=html", code=1)
+
+
+def edges(row, shape):
+    box = row.locator(shape).bounding_box()
+    return box["x"], box["x"] + box["width"]
+
+
+def test_results_come_first_with_their_intervals_and_both_outputs_of_each_flip(show, results):
+    page = show(results)
+    assert page.locator("main > section h2").first.inner_text() == "Results"
+    row = page.locator(".results tr.bad").first
+    assert row.locator("td").all_inner_texts()[1:4] == ["0.75", "0.50", "moved"]
+    interval, point, margin = (edges(row, shape) for shape in (".interval", "circle", "rect"))
+    assert interval[0] < point[0] < point[1] < interval[1] < margin[0] < edges(row, ".origin")[0] < margin[1]
+    flips = page.locator(".flips li")
+    assert flips.count() == 50
+    assert flips.first.locator(".removed, .added").all_inner_texts() == ["word is right", "word is wrong"]
+
+
+def test_a_slow_group_is_drawn_past_the_bound(show, speed):
+    row = show(speed).locator(".speed tr.bad").first
+    assert "short" in row.inner_text()
+    assert edges(row, "rect")[1] < edges(row, ".interval")[0]
+
+
+@pytest.mark.parametrize("report", ["drift", "results", "speed"])
+def test_it_reads_in_light_and_dark_at_any_width(show, request, report):
+    page = show(request.getfixturevalue(report))
     unfold(page)
     backgrounds = set()
     for scheme in ("light", "dark"):

@@ -72,7 +72,13 @@ pub fn judge(a: &Run, b: &Run, context: &Context<'_>) -> Judgement {
     }
 
     let moved = reason(&all, MetricFinding::Moved);
-    let undecided = reason(&all, MetricFinding::Undecided);
+    let mut undecided = reason(&all, MetricFinding::Undecided);
+    if let Some(reason) = undecided
+        .as_mut()
+        .filter(|_| case.values == Values::Resampled && context.margin.is_none())
+    {
+        reason.push_str("; two samplings pass only within a --margin");
+    }
     let mut margins = all.iter().filter_map(|judged| judged.inside_margin);
     let all_inside = margins.clone().next().is_some() && margins.all(|inside| inside);
     Judgement {

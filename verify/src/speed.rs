@@ -21,10 +21,12 @@ use series::Series;
 
 /// With no bound, a change of less than this factor is not called one. Two processes on one machine differ as much.
 const NOTABLE_FACTOR: f64 = 1.05;
-/// With no bound, `same` needs an interval that rules out a slowdown by this factor.
+/// `same` needs an interval that rules out a change by this factor.
 const WIDEST_SAME: f64 = 1.25;
-/// The name of the group that pools the others.
-const ALL_CALLS: &str = "all calls";
+/// A slowdown is sure if chance gives it less often than this. Five calls a side can just show one.
+const SURE_ERROR: f64 = 0.005;
+/// Among many groups, chance gives a sure slowdown in any of them less often than this.
+const SURE_ERROR_OF_ALL: f64 = 0.05;
 /// A group joins the pool if each run has this many calls in it. The median of fewer is no yardstick.
 const FEWEST_POOLED_CALLS: usize = 4;
 /// This many groups give an interval by themselves, however few calls each has.
@@ -47,8 +49,12 @@ pub fn judge(a: &Run, b: &Run, max_slowdown: Option<f64>) -> Judgement {
     let mut speed = Vec::new();
     for of_one_field in all.chunk_by(|x, y| x.name == y.name) {
         let shared: Vec<&Series> = of_one_field.iter().filter(|one| one.is_shared()).collect();
+        let tested = shared
+            .iter()
+            .filter(|one| one.fewest_calls() >= FEWEST_POOLED_CALLS);
+        let sure_error = SURE_ERROR.min(SURE_ERROR_OF_ALL / tested.count() as f64);
         for series in &shared {
-            for estimate in ranks::compare(&series.costs) {
+            for estimate in ranks::compare(&series.costs, sure_error) {
                 speed.push(entry(series, estimate, max_slowdown));
             }
         }
@@ -62,7 +68,7 @@ pub fn judge(a: &Run, b: &Run, max_slowdown: Option<f64>) -> Judgement {
             let finding = notable.then_some(one.finding);
             (
                 Reverse((objection, finding)),
-                one.group == ALL_CALLS,
+                one.group == Speed::ALL_CALLS,
                 one.statistic,
             )
         };
@@ -101,7 +107,7 @@ fn pooled(groups: &[&Series], bound: Option<f64>) -> Vec<Speed> {
         return Vec::new();
     };
     let mut pool = Series {
-        group: ALL_CALLS,
+        group: Speed::ALL_CALLS,
         costs: Default::default(),
         ..**first
     };
@@ -116,12 +122,12 @@ fn pooled(groups: &[&Series], bound: Option<f64>) -> Vec<Speed> {
                 pooled.extend(costs.iter().map(|cost| cost / yardstick));
             }
         }
-        estimates = ranks::compare(&pool.costs);
+        estimates = ranks::compare(&pool.costs, SURE_ERROR);
         estimates.retain(|one| matches!(one.statistic, Statistic::Tail | Statistic::P99));
     }
     if groups.len() >= FEWEST_PAIRED_GROUPS {
         let ratio = |one: &&Series| ranks::median(&one.costs[1]) / ranks::median(&one.costs[0]);
-        let mut estimate = ranks::middle_ratio(groups.iter().map(ratio).collect());
+        let mut estimate = ranks::middle_ratio(groups.iter().map(ratio).collect(), SURE_ERROR);
         estimate.calls = [0, 1].map(|side| groups.iter().map(|one| one.costs[side].len()).sum());
         estimates.push(estimate);
     }
@@ -144,11 +150,14 @@ fn entry(series: &Series, estimate: Estimate, bound: Option<f64>) -> Speed {
         None if slowdown <= bound => None,
         _ => Some(Decision::Unchecked),
     });
+    let gains_little = estimate
+        .interval
+        .is_some_and(|[least, _]| least >= 1.0 / WIDEST_SAME);
     let finding = if surely_over(NOTABLE_FACTOR) || decision == Some(Decision::Fail) {
         SpeedFinding::Slower
     } else if estimate.sure[1].is_some_and(|most| most < 1.0 / NOTABLE_FACTOR) {
         SpeedFinding::Faster
-    } else if within(bound.map_or(WIDEST_SAME, |bound| bound.min(WIDEST_SAME))) {
+    } else if within(bound.map_or(WIDEST_SAME, |bound| bound.min(WIDEST_SAME))) && gains_little {
         SpeedFinding::Same
     } else {
         SpeedFinding::Undecided

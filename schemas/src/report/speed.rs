@@ -9,7 +9,7 @@ use crate::Decision;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SpeedFinding {
-    /// The interval rules out a slowdown that matters, and shows no gain.
+    /// The interval rules out a change that matters.
     Same,
     /// Surely faster.
     Faster,
@@ -85,4 +85,9 @@ pub struct Speed {
     pub bound: Option<f64>,
     /// Whether it keeps within the bound. `null` if there is none, or if it is within it on too few calls to tell.
     pub decision: Option<Decision>,
+}
+
+impl Speed {
+    /// The name of the group that pools the others.
+    pub const ALL_CALLS: &str = "all calls";
 }

@@ -34,6 +34,13 @@ pub(super) struct Line {
 }
 
 impl Line {
+    pub fn new(kind: Kind, text: impl Into<Safe>) -> Self {
+        Self {
+            kind,
+            text: text.into(),
+        }
+    }
+
     pub fn is_change(&self) -> bool {
         matches!(self.kind, Kind::Removed | Kind::Added)
     }
@@ -60,10 +67,7 @@ pub(super) fn parse(diff: &str) -> Vec<Line> {
                     Some((" ", text)) => (Kind::Context, text),
                     _ => (Kind::Header, *line),
                 };
-                lines.push(Line {
-                    kind,
-                    text: text.replace('\t', "→   ").into(),
-                });
+                lines.push(Line::new(kind, text.replace('\t', "→   ")));
                 later
             }
         };
@@ -73,42 +77,40 @@ pub(super) fn parse(diff: &str) -> Vec<Line> {
 /// Two values as a diff of two lines.
 pub(super) fn of_values(a: &Safe, b: &Safe) -> Vec<Line> {
     vec![
-        Line {
-            kind: Kind::Removed,
-            text: a.clone(),
-        },
-        Line {
-            kind: Kind::Added,
-            text: b.clone(),
-        },
+        Line::new(Kind::Removed, a.clone()),
+        Line::new(Kind::Added, b.clone()),
     ]
 }
 
 /// At most `height` lines of `width` characters. Context goes first, and a long line keeps the part that changed.
 pub(super) fn excerpt(lines: &[Line], height: usize, width: usize) -> Vec<Line> {
     let partners = partners(lines);
-    let mut shown: Vec<usize> = (0..lines.len())
-        .filter(|&at| lines.len() <= height || lines[at].is_change())
-        .collect();
+    let mut shown: Vec<usize> = (0..lines.len()).collect();
+    if shown.len() > height {
+        shown.retain(|&at| lines[at].is_change());
+    }
     let mut left_out = 0;
     if shown.len() > height {
         // Taking lines in pairs shows both sides of a long replacement.
-        shown.sort_by_key(|&at| partners[at].map_or(at, |partner| partner.min(at)));
+        shown.sort_by_key(|&at| partners[at].unwrap_or(at).min(at));
         left_out = shown.split_off(height - 1).len();
         shown.sort_unstable();
     }
-    let narrow = |at: usize| {
+    let mut excerpt = Vec::new();
+    for at in shown {
         let other = partners[at].map_or("", |partner| &lines[partner].text);
-        Line {
-            kind: lines[at].kind,
-            text: focus(&lines[at].text, other, width).into(),
-        }
-    };
-    let rest = (left_out > 0).then(|| Line {
-        kind: Kind::Header,
-        text: format!("… {left_out} more changed lines").into(),
-    });
-    shown.into_iter().map(narrow).chain(rest).collect()
+        excerpt.push(Line::new(
+            lines[at].kind,
+            focus(&lines[at].text, other, width),
+        ));
+    }
+    if left_out > 0 {
+        excerpt.push(Line::new(
+            Kind::Header,
+            format!("… {left_out} more changed lines"),
+        ));
+    }
+    excerpt
 }
 
 /// Writes each line as its kind and three parts: before, within and after the part that its partner lacks.
@@ -116,19 +118,22 @@ pub(super) fn serialize_marked<S: Serializer>(
     lines: &[Line],
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    fn shared(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
-        a.zip(b)
-            .take_while(|(a, b)| a == b)
-            .map(|(c, _)| c.len_utf8())
-            .sum()
-    }
-    serializer.collect_seq(lines.iter().zip(partners(lines)).map(|(line, partner)| {
+    let mut marked = Vec::new();
+    for (line, partner) in lines.iter().zip(partners(lines)) {
         let other: &str = partner.map_or(&line.text, |partner| &lines[partner].text);
-        let (before, rest) = line.text.split_at(shared(line.text.chars(), other.chars()));
-        let (within, after) = rest
-            .split_at(rest.len() - shared(rest.chars().rev(), other[before.len()..].chars().rev()));
-        (line.kind, before, within, after)
-    }))
+        let head = common_bytes(line.text.chars(), other.chars());
+        let (before, rest) = line.text.split_at(head);
+        let tail = common_bytes(rest.chars().rev(), other[head..].chars().rev());
+        let (within, after) = rest.split_at(rest.len() - tail);
+        marked.push((line.kind, before, within, after));
+    }
+    serializer.collect_seq(marked)
+}
+
+/// How many bytes two texts have in common before they first differ.
+fn common_bytes(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
+    let common = a.zip(b).take_while(|(a, b)| a == b);
+    common.map(|(character, _)| character.len_utf8()).sum()
 }
 
 /// For each line, the one that it replaces or is replaced by.
@@ -157,27 +162,24 @@ pub(super) fn focus(text: &str, other: &str, width: usize) -> String {
     if length.max(other.chars().count()) <= width {
         return text.to_owned();
     }
-    let shared = text
+    let common = text[..common_bytes(text.chars(), other.chars())]
         .chars()
-        .zip(other.chars())
-        .take_while(|(a, b)| a == b)
         .count();
-    let start = if shared < width / 2 {
+    // A difference in the first half is in view anyway. A later one gets a quarter of the width before it.
+    let start = if common < width / 2 {
         0
     } else {
-        shared - width / 4
+        common - width / 4
     };
     let lead = if start > 0 { "…" } else { "" };
     let room = width - usize::from(start > 0);
-    let (kept, end) = if length - start > room {
+    let (length, end) = if length - start > room {
         (room - 1, "…")
     } else {
         (room, "")
     };
-    format!(
-        "{lead}{}{end}",
-        text.chars().skip(start).take(kept).collect::<String>()
-    )
+    let kept: String = text.chars().skip(start).take(length).collect();
+    format!("{lead}{kept}{end}")
 }
 
 #[cfg(test)]

@@ -8,8 +8,6 @@ use statrs::distribution::{Binomial, Discrete, Hypergeometric};
 /// Each end of an interval is passed by chance less often than this, which makes it a 90% interval.
 /// Three calls a side reach exactly 1 in 20, and are too few.
 const INTERVAL_ERROR: f64 = 0.0499;
-/// A slowdown is sure if chance gives it less often than this. Five calls a side can just show one.
-const SURE_ERROR: f64 = 0.005;
 /// A tail is judged by at least this many of the slowest calls of both runs. Fewer can never be sure.
 const FEWEST_IN_TAIL: usize = 8;
 /// Up to this many pairs of calls, the middle is judged by every pair, which needs fewer calls.
@@ -34,6 +32,7 @@ impl Estimate {
         statistic: Statistic,
         calls: [usize; 2],
         costs: [f64; 2],
+        sure_error: f64,
         ends: impl Fn(f64) -> [Option<f64>; 2],
     ) -> Self {
         let ratio = costs[1] / costs[0];
@@ -45,26 +44,28 @@ impl Estimate {
             interval: low
                 .zip(high)
                 .map(|(low, high)| [low.min(ratio), high.max(ratio)]),
-            sure: ends(SURE_ERROR),
+            sure: ends(sure_error),
         }
     }
 }
 
 /// Compares the middle of two sets of costs, and as much of the tail as they can show. Neither set is empty.
-pub(super) fn compare(costs: &[Vec<f64>; 2]) -> Vec<Estimate> {
+///
+/// A bound is sure if chance passes it less often than `sure_error`.
+pub(super) fn compare(costs: &[Vec<f64>; 2], sure_error: f64) -> Vec<Estimate> {
     let [a, b] = costs.each_ref().map(|costs| slowest_first(costs));
     let calls = [a.len(), b.len()];
     let total = a.len() + b.len();
     let at_quantile = |statistic, slowest: usize| {
         let costs = [&a, &b].map(|sorted| quantile(sorted, slowest as f64 / total as f64));
-        Estimate::new(statistic, calls, costs, |error| {
+        Estimate::new(statistic, calls, costs, sure_error, |error| {
             let most = least_ratio(&b, &a, slowest, error).map(f64::recip);
             [least_ratio(&a, &b, slowest, error), most]
         })
     };
 
     let mut estimates = vec![if a.len() * b.len() <= MOST_PAIRS {
-        by_every_pair(&a, &b)
+        by_every_pair(&a, &b, sure_error)
     } else {
         Estimate {
             costs: [median(&a), median(&b)],
@@ -79,6 +80,7 @@ pub(super) fn compare(costs: &[Vec<f64>; 2]) -> Vec<Estimate> {
             Statistic::Slowest,
             calls,
             [a[0], b[0]],
+            sure_error,
             |_| [None; 2],
         ));
     }
@@ -101,37 +103,47 @@ fn least_ratio(a: &[f64], b: &[f64], slowest: usize, error: f64) -> Option<f64> 
 }
 
 /// The interval of Hodges and Lehmann, from the ratio of each call of B to each call of A.
-fn by_every_pair(a: &[f64], b: &[f64]) -> Estimate {
+fn by_every_pair(a: &[f64], b: &[f64], sure_error: f64) -> Estimate {
     let mut ratios = Vec::new();
     for cost_a in a {
         ratios.extend(b.iter().map(|cost_b| cost_b / cost_a));
     }
     let chances = mann_whitney(a.len(), b.len());
     let calls = [a.len(), b.len()];
-    by_order(ratios, &chances, calls, [median(a), median(b)])
+    by_order(ratios, &chances, calls, [median(a), median(b)], sure_error)
 }
 
 /// The median of the ratios of many groups, with the interval of the sign test.
-pub(super) fn middle_ratio(ratios: Vec<f64>) -> Estimate {
+pub(super) fn middle_ratio(ratios: Vec<f64>, sure_error: f64) -> Estimate {
     let count = ratios.len();
     let coin = Binomial::new(0.5, count as u64).expect("a half is a probability");
     let chances: Vec<f64> = (0..count as u64).map(|below| coin.pmf(below)).collect();
     let costs = [1.0, median(&ratios)];
-    by_order(ratios, &chances, [count; 2], costs)
+    by_order(ratios, &chances, [count; 2], costs, sure_error)
 }
 
 /// `chances[k]` is the chance that exactly `k` of `ratios` lie below the true ratio.
-fn by_order(mut ratios: Vec<f64>, chances: &[f64], calls: [usize; 2], costs: [f64; 2]) -> Estimate {
+fn by_order(
+    mut ratios: Vec<f64>,
+    chances: &[f64],
+    calls: [usize; 2],
+    costs: [f64; 2],
+    sure_error: f64,
+) -> Estimate {
     ratios.sort_by(f64::total_cmp);
-    Estimate::new(Statistic::Median, calls, costs, |error| {
-        match rarest(chances.iter().copied(), error) {
+    Estimate::new(
+        Statistic::Median,
+        calls,
+        costs,
+        sure_error,
+        |error| match rarest(chances.iter().copied(), error) {
             Some(skipped) => [
                 Some(ratios[skipped]),
                 Some(ratios[ratios.len() - 1 - skipped]),
             ],
             None => [None; 2],
-        }
-    })
+        },
+    )
 }
 
 /// The last index up to which `chances` sum to no more than `error`.

@@ -68,7 +68,8 @@ fn honest_repeats_pass() {
 fn one_slow_prompt_fails_and_is_named() {
     for found in simulate(40, |prompt, _| if prompt == "short" { 1.6 } else { 1.0 }) {
         assert!(found.too_slow.unwrap().contains(" of short is 1."));
-        let slower = |one: &&Speed| one.finding == SpeedFinding::Slower && one.group != ALL_CALLS;
+        let slower =
+            |one: &&Speed| one.finding == SpeedFinding::Slower && one.group != Speed::ALL_CALLS;
         assert!(
             found
                 .speed
@@ -161,7 +162,7 @@ fn many_prompts_with_one_call_each_are_paired() {
         judge(&log(1.0), &log(1.5), Some(1.2))
             .too_slow
             .unwrap()
-            .contains(ALL_CALLS)
+            .contains(Speed::ALL_CALLS)
     );
 }
 
@@ -169,12 +170,18 @@ fn many_prompts_with_one_call_each_are_paired() {
 fn five_calls_a_side_get_the_interval_of_hodges_and_lehmann() {
     // The critical U for 5 and 5 at 5% is 4, so the ends are the fifth ratio from each side.
     let costs = [vec![1.0; 5], vec![1.0, 2.0, 3.0, 4.0, 5.0]];
-    assert_eq!(ranks::compare(&costs)[0].interval, Some([1.0, 5.0]));
+    assert_eq!(
+        ranks::compare(&costs, SURE_ERROR)[0].interval,
+        Some([1.0, 5.0])
+    );
     let costs = [
         vec![1.0, 2.0, 4.0, 8.0, 16.0],
         vec![1.0, 2.0, 4.0, 8.0, 16.0],
     ];
-    assert_eq!(ranks::compare(&costs)[0].interval, Some([0.25, 4.0]));
+    assert_eq!(
+        ranks::compare(&costs, SURE_ERROR)[0].interval,
+        Some([0.25, 4.0])
+    );
 }
 
 #[test]

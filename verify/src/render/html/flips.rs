@@ -56,10 +56,7 @@ fn row(flip: &Flip) -> FlippedRow {
     let (output_a, output_b) = (shown(&flip.output_a), shown(&flip.output_b));
     let same_output = flip.output_a.is_some() && flip.output_a == flip.output_b;
     let outputs = if same_output {
-        vec![diff::Line {
-            kind: diff::Kind::Context,
-            text: output_a,
-        }]
+        vec![diff::Line::new(diff::Kind::Context, output_a)]
     } else if flip.output_a == flip.output_b {
         Vec::new()
     } else {

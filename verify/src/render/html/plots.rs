@@ -13,6 +13,9 @@ const RIGHT: f64 = 326.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 172.0;
 
+/// A sequence's id is cut to this many characters in a tooltip.
+const LONGEST_ID: usize = 60;
+
 /// An axis has no more steps between labels than this.
 const MOST_STEPS: f64 = 5.0;
 
@@ -203,6 +206,12 @@ fn sizes(report: &Report) -> Option<Plot> {
     Some(plot)
 }
 
+/// A level stroke of an SVG path.
+fn step(joins_previous: bool, from: f64, to: f64, height: f64) -> String {
+    let pen = if joins_previous { 'L' } else { 'M' };
+    format!("{pen}{from} {height}H{to}")
+}
+
 fn by_position(report: &Report) -> Option<Plot> {
     let bands: Vec<_> = report
         .detail
@@ -219,31 +228,24 @@ fn by_position(report: &Report) -> Option<Plot> {
 
     // A step for each band, with a gap where no value was scored.
     let steps = |size: fn(&Band) -> f64| {
-        let step = |(index, band): (usize, &&Band)| {
-            let pen = if index > 0 && bands[index - 1].to == band.from {
-                'L'
-            } else {
-                'M'
-            };
-            format!(
-                "{pen}{} {}H{}",
-                x.at(band.from as f64),
-                y.at(size(band)),
-                x.at(band.to as f64)
-            )
-        };
-        bands.iter().enumerate().map(step).collect()
+        let mut path = String::new();
+        for (index, band) in bands.iter().enumerate() {
+            let joins_previous = index > 0 && bands[index - 1].to == band.from;
+            let [from, to] = [band.from, band.to].map(|position| x.at(position as f64));
+            path += &step(joins_previous, from, to, y.at(size(band)));
+        }
+        path
     };
     let mut plot = Plot::new("By position", "position in the context", &x, &y);
     plot.draw("largest", "largest", steps(|band| band.max_abs_delta));
     plot.draw("mean", "mean", steps(|band| band.mean_abs_delta));
-    plot.draw(
-        "limit",
-        "limit on the mean",
-        limit
-            .map(|limit| format!("M{LEFT} {}H{RIGHT}", y.at(limit)))
-            .unwrap_or_default(),
-    );
+    if let Some(limit) = limit {
+        plot.draw(
+            "limit",
+            "limit on the mean",
+            step(false, LEFT, RIGHT, y.at(limit)),
+        );
+    }
     Some(plot)
 }
 
@@ -265,14 +267,10 @@ fn by_sequence(report: &Report) -> Option<Plot> {
     for (index, sequence) in sequences.iter().enumerate() {
         let (left, size) = (index as f64, sequence.mean_abs_delta);
         if let Some(limit) = sequence.limit {
-            let pen = if index > 0 && sequences[index - 1].limit.is_some() {
-                'L'
-            } else {
-                'M'
-            };
-            limits += &format!("{pen}{} {}H{}", x.at(left), y.at(limit), x.at(left + 1.0));
+            let joins_previous = index > 0 && sequences[index - 1].limit.is_some();
+            limits += &step(joins_previous, x.at(left), x.at(left + 1.0), y.at(limit));
         }
-        let name = diff::focus(&sequence.sequence, "", 60);
+        let name = diff::focus(&sequence.sequence, "", LONGEST_ID);
         plot.dots.push(Dot {
             class: if sequence.limit.is_some_and(|limit| size > limit) {
                 "over"

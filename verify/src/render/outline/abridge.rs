@@ -5,6 +5,9 @@ use crate::render::diff;
 use crate::render::printable::Safe;
 use crate::render::wording::shortened;
 
+/// A comparison has no more sections than this.
+const MOST_OWN_SECTIONS: usize = 20;
+
 /// The most that is kept of each kind of thing.
 #[derive(Clone, Copy)]
 pub(in crate::render) struct Bounds {
@@ -25,7 +28,7 @@ impl Outline<'_> {
         cut(&mut self.reason, bounds.sentence);
         self.omitted += keep(&mut self.parts, bounds.parts);
         // A group has a section for each of its stacks.
-        self.omitted += keep(&mut self.sections, bounds.parts + 16);
+        self.omitted += keep(&mut self.sections, bounds.parts + MOST_OWN_SECTIONS);
         self.sections
             .iter_mut()
             .for_each(|section| section.abridge(bounds));

@@ -1,7 +1,8 @@
 //! The outline of a comparison of two runs.
 
 use ledger_schemas::{
-    Cause, Decision, Finding, Level, Limit, LimitKind, LimitTest, Numbers, Report, Side, Verdict,
+    Cause, Decision, Finding, Level, Limit, LimitKind, LimitTest, Metric, Numbers, Report, Side,
+    Verdict,
 };
 
 use super::{
@@ -54,9 +55,13 @@ pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
         speed::section(&report.speed),
         numbers(&report.numbers),
     ];
-    // A limit that decided nothing would only mislead.
-    let limit_matters = !matches!(report.verdict, Verdict::Identical | Verdict::Invalid);
-    sections.extend(report.limit.as_ref().filter(|_| limit_matters).map(limit));
+    sections.extend(
+        report
+            .limit
+            .as_ref()
+            .filter(|limit| had_a_say(limit, report))
+            .map(limit),
+    );
     sections.extend([
         Section::new(
             Topic::Causes,
@@ -74,6 +79,20 @@ pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
         of_level(Level::Note),
     ]);
     sections
+}
+
+/// Whether the limit bears on the verdict. One that decided nothing would only mislead.
+fn had_a_say(limit: &Limit, report: &Report) -> bool {
+    if matches!(report.verdict, Verdict::Identical | Verdict::Invalid) {
+        return false;
+    }
+    let has_diverged = report.numbers.sequences.forked > 0;
+    if limit.tests.is_empty() {
+        // Outputs that were sampled afresh need not be equal: their results are judged instead.
+        let was_tested = |metric: &Metric| metric.p_value.is_some();
+        return has_diverged && !report.metrics.iter().any(was_tested);
+    }
+    has_diverged || limit.tests.iter().any(|test| test.value != 0.0)
 }
 
 fn runs(a: &Side, b: &Side) -> Section {

@@ -43,55 +43,47 @@ fn part<'a>(pair: &'a Report, group: &GroupReport) -> Outline<'a> {
             .iter()
             .position(|stack| stack.runs.contains(&side.label))
     };
-    if let (Some(0), Some(index @ 1..)) = (stack_of(&pair.a), stack_of(&pair.b)) {
-        let own = facts::material(
-            pair.changes
-                .iter()
-                .filter(|change| !group.stacks[index].changes.contains(change)),
-        );
-        let caption = format!("{}, beside those of stack {}", own.caption, index + 1);
-        if let Some(section) = outline
-            .sections
-            .iter_mut()
-            .find(|section| section.topic == Topic::Changes)
-        {
-            *section = own.captioned(caption);
-        }
-        outline.sections.retain(|section| section.body.items() > 0);
+    let (Some(0), Some(index @ 1..)) = (stack_of(&pair.a), stack_of(&pair.b)) else {
+        return outline;
+    };
+    let of_stack = &group.stacks[index].changes;
+    let own = facts::material(
+        pair.changes
+            .iter()
+            .filter(|change| !of_stack.contains(change)),
+    );
+    let caption = format!("{}, beside those of stack {}", own.caption, index + 1);
+    let mut sections = outline.sections.iter_mut();
+    if let Some(section) = sections.find(|section| section.topic == Topic::Changes) {
+        *section = own.captioned(caption);
     }
+    outline.sections.retain(|section| section.body.items() > 0);
     outline
 }
 
 fn stacks(report: &GroupReport) -> Section {
-    let lists = report.stacks.iter().enumerate().map(|(index, stack)| {
-        let is_odd = stack
-            .runs
+    let mut lists = Vec::new();
+    for (index, stack) in report.stacks.iter().enumerate() {
+        let runs = &stack.runs;
+        let is_odd = runs
             .first()
             .is_some_and(|run| report.odd_ones_out.contains(run));
-        let runs = counted(
-            stack.runs.len() as u64,
-            if is_odd { "odd run" } else { "run" },
-        );
-        let folder = if stack.runs.len() > 1 {
-            shared_folder(&stack.runs)
+        let noun = if is_odd { "odd run" } else { "run" };
+        let mut label = format!("stack {}, {}", index + 1, counted(runs.len() as u64, noun));
+        let folder = if runs.len() > 1 {
+            shared_folder(runs)
         } else {
             ""
         };
-        let place = if folder.is_empty() {
-            String::new()
-        } else {
-            format!(" in {folder}")
-        };
-        List {
-            label: format!("stack {}, {runs}{place}", index + 1).into(),
-            items: stack
-                .runs
-                .iter()
-                .map(|run| run[folder.len()..].into())
-                .collect(),
+        if !folder.is_empty() {
+            label += &format!(" in {folder}");
         }
-    });
-    Section::new(Topic::Stacks, "Stacks", Body::Lists(lists.collect()))
+        lists.push(List {
+            label: label.into(),
+            items: runs.iter().map(|run| run[folder.len()..].into()).collect(),
+        });
+    }
+    Section::new(Topic::Stacks, "Stacks", Body::Lists(lists))
 }
 
 /// The two labels, with what they share given once or not at all.

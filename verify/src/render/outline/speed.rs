@@ -18,11 +18,10 @@ pub(super) fn section(speed: &[Speed]) -> Section {
         speed.iter().partition(|one| is_notable(one));
     let mut rows: Vec<Row> = notable.iter().map(|one| row(one, axis)).collect();
 
+    let is_own_median =
+        |one: &&&Speed| one.statistic == Statistic::Median && one.group != Speed::ALL_CALLS;
     let mut medians_of: BTreeMap<&str, Vec<&Speed>> = BTreeMap::new();
-    for one in plain
-        .iter()
-        .filter(|one| one.statistic == Statistic::Median)
-    {
+    for one in plain.iter().filter(is_own_median) {
         medians_of.entry(&one.name).or_default().push(one);
     }
     // With few groups, each is as quickly read as their summary.
@@ -31,7 +30,16 @@ pub(super) fn section(speed: &[Speed]) -> Section {
     rows.extend(medians_of.values().map(|medians| summary(medians)));
 
     let mut plain = plain;
-    plain.sort_by_key(|one| (one.interval.is_none(), one.statistic, &one.name, &one.group));
+    plain.sort_by_key(|one| {
+        let is_pooled = one.group == Speed::ALL_CALLS;
+        (
+            !is_pooled,
+            one.interval.is_none(),
+            one.statistic,
+            &one.name,
+            &one.group,
+        )
+    });
     rows.extend(plain.iter().map(|one| row(one, axis)));
 
     let mut caption = "B as a multiple of A, with its 90% interval".to_owned();

@@ -126,7 +126,7 @@ fn flips_get_mcnemars_test_and_the_interval_of_bonett_and_price() {
     assert_eq!(
         found.undecided.unwrap(),
         "correct 0.700 → 0.681, 15 broke, 5 fixed: no shift was found, but 504 questions can show only a \
-         difference of 0.0363 or more"
+         difference of 0.0363 or more; two samplings pass only within a --margin"
     );
 }
 
