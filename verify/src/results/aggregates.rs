@@ -78,6 +78,7 @@ struct Evidence<'a> {
     differing: usize,
     /// How many aggregates end in each name.
     namesakes: HashMap<&'a str, usize>,
+    task_sizes: HashMap<&'a str, u64>,
 }
 
 impl<'a> Evidence<'a> {
@@ -92,6 +93,7 @@ impl<'a> Evidence<'a> {
             sources: Vec::new(),
             differing: 0,
             namesakes: HashMap::new(),
+            task_sizes: gather::task_sizes(case.runs[0]),
         };
         for aggregate in aggregates {
             *evidence
@@ -180,6 +182,9 @@ impl<'a> Evidence<'a> {
             Values::Equal if self.case.hides_logprobs_of(&aggregate.name) => {
                 judged.moved("the outputs are equal, but the logprobs behind it were not recorded")
             }
+            Values::Equal if self.unseen_questions(&aggregate.name).is_some() => {
+                judged.moved("the values are equal, but they are of only some of the tasks")
+            }
             Values::Equal => judged.rescored("the model's values are equal"),
             Values::Drifted => judged.moved("the model's values drifted too"),
             Values::WithinNoise => self.under_noise(judged, stated),
@@ -188,6 +193,22 @@ impl<'a> Evidence<'a> {
             Values::Resampled if self.is_bare_summary() => judged.moved(NOTHING_TO_ACCOUNT),
             Values::Absent | Values::Resampled | Values::Unseen => self.by_test(judged, aggregate),
         }
+    }
+
+    /// How many questions the aggregate `name` is over, if a harness's folder lacks the samples of some tasks.
+    ///
+    /// A group's aggregate may be that of its smallest task.
+    fn unseen_questions(&self, name: &str) -> Option<u64> {
+        let smallest = *self.task_sizes.values().min()?;
+        let all: u64 = self
+            .task_sizes
+            .values()
+            .fold(0, |sum, size| sum.saturating_add(*size));
+        // Two questions with one prompt count once, so a few may be missing from the count.
+        let is_partial =
+            self.case.rows_name_sequences() && self.case.reach().questions as u64 <= all - smallest;
+        let task = name.rsplit_once('.').map_or("", |(task, _)| task);
+        is_partial.then(|| self.task_sizes.get(task).copied().unwrap_or(smallest))
     }
 
     fn rows_are_equal(&self) -> bool {
@@ -318,6 +339,7 @@ impl<'a> Evidence<'a> {
             namesakes: self.namesakes[last_name(name)],
             differing: self.differing,
             rows_are_equal: self.rows_are_equal(),
+            unseen_questions: self.unseen_questions(name),
         };
         let bounds = subject.bounds(reach);
         let distance = (stated[1] - stated[0]).abs();

@@ -11,6 +11,8 @@ use crate::results::reach::Reach;
 const DEVIATIONS: f64 = 3.5;
 /// Noise may tip the last printed digit of a number that has this many. With fewer, that digit is the result.
 const FEWEST_DIGITS_TO_TIP: usize = 3;
+/// However many generations diverge, honest noise seldom changes the grade of more than this fraction of them all.
+const MOST_REGRADED: f64 = 0.25;
 /// Words for an aggregate that one row can move by any amount.
 const ORDER_STATISTICS: &str =
     "min max minimum maximum median std stddev p50 p90 p95 p99 longest shortest";
@@ -33,15 +35,25 @@ pub(super) struct Subject<'a> {
     pub differing: usize,
     /// Whether the runs have graded rows, none of which changed.
     pub rows_are_equal: bool,
+    /// How many questions it is over, if their values may be missing from the runs.
+    pub unseen_questions: Option<u64>,
 }
 
 impl Subject<'_> {
     pub fn bounds(&self, reach: &Reach) -> Bounds {
         let (by_grades, by_logprobs) = (self.by_regrading(reach), self.by_logprobs(reach));
-        Bounds {
+        let mut bounds = Bounds {
             likely: by_grades.likely + by_logprobs.likely,
             possible: by_grades.possible + by_logprobs.possible,
+        };
+        if let Some(questions) = self.unseen_questions {
+            // Noise that regrades questions among those that we see may well regrade one that we do not.
+            if by_grades.possible > 0.0 && self.size() <= 1.0 {
+                bounds.likely = bounds.likely.max(1.0 / questions as f64);
+            }
+            bounds.possible = f64::INFINITY;
         }
+        bounds
     }
 
     fn size(&self) -> f64 {
@@ -65,6 +77,7 @@ impl Subject<'_> {
         } else {
             most_regraded
         };
+        let regraded = regraded.min((MOST_REGRADED * reach.questions as f64).max(1.0));
         let parts = self.namesakes as f64;
         let net_regraded = (DEVIATIONS * (regraded / parts).sqrt()).min(regraded);
 

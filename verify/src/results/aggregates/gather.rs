@@ -68,6 +68,18 @@ pub(super) fn gather<'a>(runs: [&'a Run; 2], classes: &Classes) -> Vec<Aggregate
     attach_standard_errors(all)
 }
 
+/// How many questions each task of a harness has, where the run says.
+pub(super) fn task_sizes(run: &Run) -> HashMap<&str, u64> {
+    let mut sizes = HashMap::new();
+    for (path, value) in run.manifest.facts.under(Group::Input) {
+        let task = path
+            .strip_prefix("tasks.")
+            .and_then(|rest| rest.strip_suffix(".samples.effective"));
+        sizes.extend(task.zip(value.as_u64().filter(|&size| size > 0)));
+    }
+    sizes
+}
+
 /// Whether the fact at `path` is a result that a run's own code stated. The digests of output files are not.
 fn is_result(path: &str, classes: &Classes) -> bool {
     let key = FactKey::parse(path);

@@ -141,6 +141,38 @@ fn equal_text_does_not_blame_the_scoring_for_a_perplexity() {
 }
 
 #[test]
+fn a_task_whose_samples_are_missing_may_move_by_one_row_and_is_never_blamed_on_the_scoring() {
+    let run = |f1: f64| {
+        let mut run = summary("story.f1", f1);
+        for task in ["choice", "story"] {
+            run.manifest
+                .facts
+                .set(format!("input.tasks.{task}.samples.effective"), 20);
+        }
+        stating(
+            Run {
+                results: correct(20, 0..9).results,
+                ..run
+            },
+            "choice.acc",
+            0.45,
+        )
+    };
+    let bfloat16 = noisy(20, Origin::Forced, 0.05);
+    assert_eq!(bfloat16.finds(&run(0.252), &run(0.24)), (Noise, false));
+    assert_eq!(bfloat16.finds(&run(0.252), &run(0.1)), (Undecided, false));
+    assert_eq!(
+        noisy(20, Origin::Forced, 1e-6).finds(&run(0.252), &run(0.24)),
+        (Undecided, false)
+    );
+    let equal = Known {
+        values: Values::Equal,
+        ..noisy(20, Origin::Forced, 0.0)
+    };
+    assert_eq!(equal.finds(&run(0.252), &run(0.24)), (Moved, false));
+}
+
+#[test]
 fn a_bare_summary_that_changed_has_moved_unless_the_policy_allows_it() {
     let (a, b) = (summary("navigate", 0.82), summary("navigate", 0.11));
     for values in [Values::Absent, Values::Resampled] {
