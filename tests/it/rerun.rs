@@ -114,3 +114,24 @@ fn verify_says_of_the_saved_pair_what_rerun_said() {
         assert_eq!(project.json("verify a.json b.json", code), said);
     }
 }
+
+#[test]
+fn the_variables_that_the_script_read_are_restored() {
+    let mut project = project();
+    project.write(
+        "shift.py",
+        "import os\nSHIFT = -float(os.environ['LEVEL']) - float(os.environ.get('EXTRA', 0))\n",
+    );
+    project
+        .set("LEVEL", "1")
+        .run("record -- python3 eval.py")
+        .exits(0);
+    let rerun = project
+        .set("LEVEL", "5")
+        .set("EXTRA", "5")
+        .run("rerun @ --format json");
+    assert_eq!(
+        rerun.exits(0).says("LEVEL=1").json()["verdict"],
+        "identical"
+    );
+}

@@ -33,7 +33,7 @@ pub enum RerunError {
     #[error("{run} held secrets, which were not stored; set {} and try again", .names.join(", "))]
     NeedsSecrets { run: String, names: Vec<String> },
     #[error(
-        "{run} was made in a dirty tree, and its patch is not here: it is private or large, and was kept out of git"
+        "{run} was made in a dirty tree, and its patch is not here: it was redacted, or kept out of git for being private or large"
     )]
     PatchWithheld { run: String },
     #[error("{run} names the working folder {folder:?}, which is outside its project")]
@@ -121,7 +121,7 @@ impl<'a> Plan<'a> {
             .stored
             .variables
             .iter()
-            .filter(|(name, _)| is_restored(name));
+            .filter(|(name, _)| is_restored(self.original, name));
         let variables = variables.map(|(name, value)| format!("{}={}", quote(name), quote(value)));
         variables
             .chain(self.stored.command.iter().map(|word| quote(word)))
@@ -214,13 +214,16 @@ impl<'a> Plan<'a> {
             .into_keys()
             .map(|name| (name, None))
             .collect();
+        for name in ledger_probe::variables_read(&self.original.manifest.facts) {
+            variables.insert(name.to_owned(), None);
+        }
         variables.extend(
             self.recipe
                 .variables
                 .iter()
                 .map(|(name, value)| (name.clone(), Some(moved(value)))),
         );
-        variables.retain(|name, _| is_restored(name));
+        variables.retain(|name, _| is_restored(self.original, name));
         let python_path = variables
             .get("PYTHONPATH")
             .cloned()
@@ -247,8 +250,11 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn is_restored(variable: &str) -> bool {
-    ledger_probe::is_recorded_variable(variable) && !OF_THE_MACHINE.contains(&variable)
+/// Whether a rerun gives a variable its recorded value: it can change numerics, or the run's own code read it.
+fn is_restored(original: &Run, variable: &str) -> bool {
+    let was_read = || ledger_probe::variables_read(&original.manifest.facts).contains(&variable);
+    (ledger_probe::is_recorded_variable(variable) || was_read())
+        && !OF_THE_MACHINE.contains(&variable)
 }
 
 /// `text` with every path into the recorded project turned into the same path in the restored tree.
@@ -271,7 +277,8 @@ fn move_paths(text: &str, recorded_root: &str, tree: &Path) -> String {
 /// The probes see the variables and paths of this process, and the command was given the recorded ones.
 fn carry_over(original: &Run, run: &mut Run) {
     let (recorded, facts) = (&original.manifest.facts, &mut run.manifest.facts);
-    let restored = |(name, _): (&str, _)| is_restored(name).then(|| Group::Variables.key(name));
+    let restored =
+        |(name, _): (&str, _)| is_restored(original, name).then(|| Group::Variables.key(name));
     let keys: Vec<FactKey> = facts
         .under(Group::Variables)
         .chain(recorded.under(Group::Variables))

@@ -101,9 +101,10 @@ impl ReplayEvidence {
         if let (Some(ours), Some(theirs)) = (&mut self.engine, other.engine) {
             ours.rows.extend(theirs.rows);
             ours.rows.sort_by_key(|row| row.index);
-            ours.rounded_as = ours
-                .rounded_as
-                .filter(|_| ours.rounded_as == theirs.rounded_as);
+            ours.rounded_as = match (ours.rounded_as, theirs.rounded_as) {
+                (Some(a), Some(b)) if a != b => None,
+                (a, b) => a.or(b),
+            };
             ours.largest_rounding_error = ours
                 .largest_rounding_error
                 .max(theirs.largest_rounding_error);

@@ -335,3 +335,42 @@ fn logprobs_that_sglang_took_after_a_temperature_are_not_compared_as_raw() {
         "processed",
     );
 }
+
+#[test]
+fn the_checkpoint_says_whether_to_allow_for_experts_or_quantised_activations() {
+    let project = project();
+    let report = |model: &str, noise: f64, code| {
+        project
+            .run(&format!(
+                "score --model {model} in.jsonl --logprobs 0 --out a.json"
+            ))
+            .exits(0);
+        let mut rows = readouts(&project, "a.json");
+        for row in &mut rows {
+            for (position, logprob) in row["logprobs"]
+                .as_array_mut()
+                .unwrap()
+                .iter_mut()
+                .enumerate()
+            {
+                let sign = if position % 2 == 0 { 1.0 } else { -1.0 };
+                *logprob = json!(logprob.as_f64().unwrap() * (1.0 + sign * noise));
+            }
+        }
+        project.write("noisy.jsonl", jsonl(&rows));
+        replay(
+            &project,
+            "noisy.jsonl",
+            &format!("--model {model} --dtype float32"),
+            code,
+        )
+    };
+    let reason = report("models/fp8_block", 0.02, 3)["reason"].to_string();
+    assert!(
+        reason.contains("fp8") && reason.contains("cannot judge"),
+        "{reason}"
+    );
+    assert_eq!(report("models/awq", 0.02, 1)["verdict"], "drift");
+    let why = report("models/mixtral", 0.0005, 0)["limit"]["why"].to_string();
+    assert!(why.contains("mixture of experts"), "{why}");
+}

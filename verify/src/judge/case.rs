@@ -1,6 +1,6 @@
 //! All that is known about two runs, before any verdict.
 
-use ledger_schemas::{Change, FactKey, Finding, Group, PRODUCER_LOCK, Readouts, Run};
+use ledger_schemas::{Change, FactKey, Finding, Group, PRODUCER_LOCK, Readouts, Run, Sequence};
 
 use super::gate::gap;
 use super::options::Options;
@@ -201,8 +201,14 @@ impl<'a> Case<'a> {
             FactKey::Member(Group::Tokenizer, _) => true,
             _ => change.path.contains("chat_template"),
         };
-        !joined.only_a.is_empty()
-            && !joined.only_b.is_empty()
-            && self.material_changes().any(rewrites)
+        let both_give = |has: fn(&Sequence) -> bool| {
+            let [a, b] = self.runs.map(Run::sequences);
+            joined.only_a.iter().any(|&row| has(&a[row]))
+                && joined.only_b.iter().any(|&row| has(&b[row]))
+        };
+        // Ids on one side and text on the other could not have matched, whatever the template.
+        let in_one_form = both_give(|row| row.prompt_token_ids.is_some())
+            || both_give(|row| row.prompt.is_some());
+        in_one_form && self.material_changes().any(rewrites)
     }
 }

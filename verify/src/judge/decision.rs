@@ -1,6 +1,6 @@
 //! The verdict in the light of the flags, which gives the exit code.
 
-use ledger_schemas::{Class, Decision, UnknownFact, Verdict};
+use ledger_schemas::{Class, Decision, UnknownFact, Verdict, recorders_differ_on};
 
 use super::case::Case;
 use crate::results::Values;
@@ -98,8 +98,14 @@ fn strict(case: &Case<'_>) -> Option<(Decision, String)> {
 /// Whether one side knows a material fact that the other does not. What neither could see is no sign of a change.
 fn may_have_changed(case: &Case<'_>, fact: &UnknownFact) -> bool {
     let is_known_to_one = !fact.a.is_null() || !fact.b.is_null();
+    // The first release did not look for some facts, and its baselines must still pass.
+    let is_new = recorders_differ_on(&case.runs[0].manifest, &case.runs[1].manifest, &fact.path);
     // A lock lists the packages of other platforms too.
-    is_known_to_one && fact.class.is_material() && fact.class != Class::Result && !case.has_lock
+    is_known_to_one
+        && !is_new
+        && fact.class.is_material()
+        && fact.class != Class::Result
+        && !case.has_lock
 }
 
 fn exact(case: &Case<'_>, verdict: Verdict) -> Option<(Decision, String)> {

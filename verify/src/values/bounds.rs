@@ -130,6 +130,16 @@ impl Bounds {
         Some(bounds)
     }
 
+    /// These bounds, or the derived ones where those are wider.
+    pub fn no_tighter_than_derived(self) -> Self {
+        Self {
+            scored_scale: self.scored_scale.max(1.0),
+            gap_scale: self.gap_scale.max(1.0),
+            unmeasured: 1.0,
+            ..self
+        }
+    }
+
     /// How many times the model's noise these bounds allow.
     pub fn scale(&self) -> f64 {
         self.gap_scale

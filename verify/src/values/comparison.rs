@@ -26,7 +26,7 @@ use super::wording::count;
 /// A hosted model may be quantised, or a mixture of experts. Two replies of gpt-4o-mini show 1.3 times the model's noise.
 const UNKNOWN_SERVER_MARGIN: f64 = 1.5;
 
-/// An exact pass, and a pass on the same tokens that rounds as a half precision does.
+/// An exact pass, and a pass on the same tokens that rounds as another engine would in some precision.
 #[derive(Clone, Copy)]
 pub(crate) struct Calibration<'a> {
     pub exact: &'a Run,
@@ -170,7 +170,8 @@ impl<'a> ValueComparison<'a> {
         this.limit = this.apply_limit(measurement, experts);
         if this.exceeded().next().is_some() {
             this.coarser_precision = this.find_coarser_precision();
-            let (doubt, note) = this.question_limit();
+            // A calibration takes the precision for granted, as a derived limit does.
+            let (doubt, note) = this.question_limit(calibration.is_some() && this.choice.assumed);
             this.doubt = doubt;
             this.findings.extend(note);
         }
@@ -290,12 +291,16 @@ impl<'a> ValueComparison<'a> {
     }
 
     /// Why a derived limit may be too tight: surely enough to withhold the verdict, or only enough for a note.
-    fn question_limit(&self) -> (Option<String>, Option<Finding>) {
-        if self
-            .limit
-            .as_ref()
-            .is_none_or(|limit| limit.kind != LimitKind::Derived)
-        {
+    fn question_limit(&self, even_if_measured: bool) -> (Option<String>, Option<Finding>) {
+        let is_open = match self.limit.as_ref().map(|limit| limit.kind) {
+            Some(LimitKind::Derived) => true,
+            Some(LimitKind::Measured) => {
+                even_if_measured
+                    || self.conditions.experts && self.choice.precision <= Precision::Float32
+            }
+            _ => false,
+        };
+        if !is_open {
             return (None, None);
         }
         let doubts = Doubts {

@@ -45,7 +45,11 @@ impl Gauge<'_> {
             self.conditions.precision,
             figure(sample.total.scored.mean())
         );
-        let bounds = Bounds::measured(self.model, &[sample], CALIBRATION_MARGIN)?;
+        let mut bounds = Bounds::measured(self.model, &[sample], CALIBRATION_MARGIN)?;
+        // Float32 engines differ mostly in the order of their sums, which a calibration pass does not vary.
+        if self.conditions.precision <= Precision::Float32 {
+            bounds = bounds.no_tighter_than_derived();
+        }
         Some(Measurement { bounds, why })
     }
 

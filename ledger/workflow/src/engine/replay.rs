@@ -87,9 +87,15 @@ pub fn replay(
     for row in &mut rows {
         note_choices(row, original, &choices, &exact);
     }
+    let quantised = parts
+        .iter()
+        .find_map(|part| limits::quantised_activations(original, &part.model.package));
     let engine = EngineEvidence {
         exact: is_own,
-        quantised_activations: limits::quantised_by_settings(original).filter(|_| !is_own),
+        experts: parts
+            .iter()
+            .any(|part| part.model.package.experts().is_some()),
+        quantised_activations: quantised.filter(|_| !is_own),
         sampling_may_be_partial: choices.may_be_partial,
         rows,
         ..EngineEvidence::default()
@@ -105,7 +111,7 @@ pub fn replay(
         calibration: Run::default(),
     }));
     if !is_own && request.flags.tolerance.is_none() {
-        calibrate(&mut work, &mut parts, original, &mut run)?;
+        calibrate(project, &mut work, &mut parts, original, &mut run)?;
     }
 
     // Scoring is other work than the original did, so their speeds must not be compared.
@@ -159,6 +165,9 @@ fn parts(
     let mut parts = Vec::new();
     for (number, rows) in rows_by_model {
         let model = finder.model(number)?;
+        if !is_own {
+            limits::check_undisputed(original, &model.package)?;
+        }
         // Other engines hold back the end of a sequence without recording that they did.
         let maybe_banned = if is_own {
             Vec::new()
@@ -217,8 +226,17 @@ fn note_choices(row: &mut ReplayedRow, original: &Run, choices: &Choices, exact:
     }
 }
 
-/// If the original is of a half precision, scores its tokens once more, rounding as that does, to measure its noise.
+fn is_past_limit(report: &Report) -> bool {
+    report
+        .limit
+        .iter()
+        .flat_map(|limit| &limit.tests)
+        .any(|test| test.exceeded)
+}
+
+/// Scores the tokens once more, rounding as the original's precision does, to measure its noise.
 fn calibrate(
+    project: &Project,
     work: &mut Work<'_>,
     parts: &mut [Part],
     original: &Run,
@@ -228,6 +246,10 @@ fn calibrate(
     let dtype = match precision {
         Some(Precision::Bfloat16) => Dtype::Bf16,
         Some(Precision::Float16) => Dtype::F16,
+        // The derived limit suits most models in float32. Those with very large logits are noisier.
+        Some(_) if is_past_limit(&compare(original, run, &project.verify_options(false))) => {
+            Dtype::F32
+        }
         _ => return Ok(()),
     };
     // The choices have been checked, and doing so is slow.

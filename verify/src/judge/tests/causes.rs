@@ -156,6 +156,16 @@ fn a_changed_tokenisation_is_told_from_a_changed_prompt() {
 
 #[test]
 fn prompts_that_a_new_template_rewrote_are_drift_and_not_missing() {
+    let as_text = with_facts(
+        parse(json!([{"id": "a", "prompt": "hi", "logprobs": [-1.0]}])),
+        &[("model.chat_template", "aa")],
+    );
+    let as_ids = with_facts(
+        parse(json!([{"id": "b", "prompt_token_ids": [1], "logprobs": [-1.0]}])),
+        &[("model.chat_template", "bb")],
+    );
+    expect(&verify(&as_text, &as_ids), "inconclusive", "only A");
+
     let run = |token: u32, template| {
         let rows = parse(json!([{"prompt_token_ids": [token], "logprobs": [-1.0]}]));
         with_facts(rows, &[("model.chat_template", template)])

@@ -139,3 +139,28 @@ fn a_replay_cannot_judge_the_noise_of_quantised_activations() {
     let broken = each_edited(&replay, |row| edit_value(row, 0, |value| value - 20.0));
     expect(&verify(&noisy, &broken), "drift", "");
 }
+
+#[test]
+fn a_float32_calibration_can_widen_the_limit_and_never_narrows_it() {
+    let verdict = |noise: f64, calibrated_noise: f64| {
+        let original = recorded_as(Engine { noise, ..FLOAT32 }.run(1), "float32");
+        let mut replay = replay_of(&original);
+        replay.readouts = FLOAT32.run(2).readouts;
+        let found = replay.replay.as_mut().unwrap();
+        found.evidence.engine.as_mut().unwrap().rounded_as = Some(Precision::Float32);
+        found.calibration = Engine {
+            noise: calibrated_noise,
+            ..FLOAT32
+        }
+        .run(3);
+        verify(&original, &replay).verdict.name()
+    };
+    assert_eq!(
+        [
+            verdict(4e-4, 4e-6),
+            verdict(4e-4, 4e-4),
+            verdict(1e-4, 4e-6)
+        ],
+        ["drift", "consistent", "consistent"]
+    );
+}

@@ -1,5 +1,6 @@
 //! What the exact engine cannot repeat. It computes from a model's files and token ids, and from nothing else.
 
+use ledger_engine::Package;
 use ledger_engine::kernels::ARITHMETIC;
 use ledger_schemas::{FactKey, Group, QuantisedActivations, Run};
 use serde_json::Value;
@@ -143,7 +144,7 @@ fn is_unused(value: &Value) -> bool {
 }
 
 /// What the run's engine rounded to under 16 bits as it went, by the run's own settings.
-pub fn quantised_by_settings(run: &Run) -> Option<QuantisedActivations> {
+fn quantised_by_settings(run: &Run) -> Option<QuantisedActivations> {
     let settings = [
         (
             FactKey::Quantization,
@@ -160,4 +161,33 @@ pub fn quantised_by_settings(run: &Run) -> Option<QuantisedActivations> {
             why: format!("A's engine quantised {what} ({key} = {value})"),
         })
     })
+}
+
+/// The same, by the run's settings or by what its checkpoint asks of an engine.
+pub fn quantised_activations(run: &Run, package: &Package) -> Option<QuantisedActivations> {
+    let by_checkpoint = package
+        .quantisation()
+        .and_then(|scheme| scheme.activations)
+        .map(|format| QuantisedActivations {
+            bits: if format.ends_with('4') { 4 } else { 8 },
+            why: format!(
+                "with this checkpoint A's engine may have quantised its activations to {format}"
+            ),
+        });
+    [quantised_by_settings(run), by_checkpoint]
+        .into_iter()
+        .flatten()
+        .min_by_key(|found| found.bits)
+}
+
+/// Refuses a run of another engine than transformers, where engines compute this model differently.
+pub fn check_undisputed(run: &Run, package: &Package) -> Result<(), Error> {
+    let engine = engine_name(run);
+    match package.disputed() {
+        Some(dispute) if !engine.is_empty() && !engine.contains("transformers") => Err(cannot(
+            run,
+            format!("{dispute}; the exact engine follows transformers, and {engine} made this run"),
+        )),
+        _ => Ok(()),
+    }
 }
