@@ -11,7 +11,7 @@ use ledger_schemas::{FieldHints, Finding, PRODUCER_READOUTS, Progress, Run, Sile
 use walkdir::WalkDir;
 
 use self::grouping::Outlines;
-pub use self::names::run_name;
+use self::names::run_name;
 use self::parts::ReadFile;
 use crate::error::{Problem, ReadError};
 use crate::phrase;
@@ -45,7 +45,7 @@ pub fn read_runs(
     progress: &dyn Progress,
 ) -> Result<Vec<Run>, ReadError> {
     if path.is_dir() {
-        return read_files(path, &list_files(path)?, hints, progress);
+        return Folder::read(path, &list_files(path)?, hints, progress)?.collect();
     }
     let files = [path.to_owned()].into_iter().chain(names::sidecar(path));
     progress.start(
@@ -56,16 +56,6 @@ pub fn read_runs(
     let run = read_alone(path, hints, progress);
     progress.finish();
     Ok(vec![run?])
-}
-
-/// Reads `files` as if they were all that `folder` held.
-pub fn read_files(
-    folder: &Path,
-    files: &[PathBuf],
-    hints: &FieldHints,
-    progress: &dyn Progress,
-) -> Result<Vec<Run>, ReadError> {
-    Folder::read(folder, files, hints, progress)?.collect()
 }
 
 /// Every file below `folder` that is not hidden and may hold a run, in order. Links to folders are not followed.

@@ -31,7 +31,7 @@ mod tree;
 mod wire;
 
 pub use error::{Problem, ReadError};
-pub use folder::{Folder, list_files, read_files, read_runs, run_name};
+pub use folder::{Folder, list_files, read_runs};
 pub use readouts::read_readouts_lossy;
 pub use reply::{Reply, read_reply};
 pub use syntax::records::read_objects;

@@ -15,7 +15,7 @@ use super::{Class, Name, looks};
 const METRICS: &str = "accuracy acc f1 bleu rouge rouge1 rouge2 rouge_l chrf em exact_match pass passed perplexity ppl \
     loss mae mse rmse wer cer auc auroc recall precision correct reward score scores logprob nll ll loglikelihood \
     log_likelihood entropy kl delta diff gain margin overlap agreement stderr error errors failed failures success \
-    successes succeeded finite nan nans mean avg median win_rate fraction frac bpb bits_per_byte grade solved pearson \
+    successes succeeded finite nan nans mean avg median win wins winrate lose tie ties fraction frac bpb bits_per_byte grade solved pearson \
     spearman ndcg mrr map mcc";
 /// Verbs that make a name that of a switch, as in `enable_nan_detection`.
 const SWITCHES: &str = "enable enabled disable disabled use allow skip ignore require compute log return report no with \

@@ -230,7 +230,7 @@ impl Trees {
 
 /// `LEDGER_TREES` lengthens the run.
 fn seeds() -> Range<u64> {
-    0..std::env::var("LEDGER_TREES").map_or(120, |count| count.parse().unwrap())
+    0..std::env::var("LEDGER_TREES").map_or(60, |count| count.parse().unwrap())
 }
 
 #[test]

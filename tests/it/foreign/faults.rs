@@ -255,3 +255,20 @@ fn a_stored_run_does_not_hide_the_other_files_of_its_folder() {
     project.run("import a.jsonl --out both/a.json").exits(0);
     project.run("gate both").exits(1).says("NaN");
 }
+
+#[test]
+fn a_leaderboard_names_the_score_that_moved_and_the_setting_that_changed() {
+    let table =
+        "system,shots,accuracy,R@1\nsmall,0,0.5,0.8296\nsmall,5,0.6,0.8437\nlarge,0,0.7,0.9012\n";
+    let report = edited(table, ("0.8437", "0.5437"), "", 1);
+    assert_eq!(changed(&report), ["result.R@1"]);
+    assert!(
+        report["changes"][0]["diff"]
+            .as_str()
+            .unwrap()
+            .contains("+small/5: 0.5437")
+    );
+    assert!(
+        changed(&edited(table, ("small,5", "small,8"), "--strict", 1)).contains(&"settings.shots")
+    );
+}

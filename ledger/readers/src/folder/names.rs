@@ -11,7 +11,7 @@ const EXTENSIONS: &str =
     ".gz .zst .json .meta .metadata .jsonl .ndjson .sse .eval .csv .txt .yaml .toml";
 
 /// `path` without its extensions and its timestamp, so that a file has the same name in every run.
-pub fn run_name(path: &Path) -> String {
+pub(super) fn run_name(path: &Path) -> String {
     static TIMESTAMP: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new("[_-]?20[0-9]{2}-?[0-9]{2}-?[0-9]{2}[T_-][0-9][0-9:.-]{3,}(\\+[0-9-]+)?")
             .expect("valid")

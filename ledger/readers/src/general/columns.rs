@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use ledger_schemas::{Class, FactKey, FieldHints, Finding, Group, Name, json_number};
+use ledger_schemas::{Class, FactKey, FieldHints, Finding, Group, Name, json_number, looks};
 use serde_json::Value;
 
 use super::calls::{Groups, MOST_LISTED};
@@ -17,7 +17,7 @@ use crate::{facts, hints, phrase};
 
 /// What the kind of a line is made of, if it samples the machine and says nothing of the outputs.
 const TELEMETRY: &str = "snapshot heartbeat telemetry monitor tick vram memory gpu usage";
-/// A column of residue that is no longer than this is kept as text, so that a report can name the rows that changed.
+/// A column that is no longer than this is kept as text, so that a report can name the rows that changed.
 const LONGEST_KEPT_COLUMN: usize = 32 << 10;
 
 /// What a column is.
@@ -31,7 +31,15 @@ pub(super) enum Part {
     Known(FactKey),
     /// Understood as far as its class: an input, an excerpt of output, a seed.
     Fact(Class),
+    /// Fractions under an unknown name, in rows that have no logprobs: the columns of a table of scores.
+    Scores,
     Residue,
+}
+
+/// Whether `column` holds numbers under a name that marks have, and is no logprob or output.
+pub(super) fn is_named_metric(column: &Column) -> bool {
+    let is_named = column.ask(|field| field.is_named_metric() && field.class() == Class::Result);
+    is_named && column.is_numeric() && Role::of(column.name()) == Role::None
 }
 
 /// One table's columns, and what is needed to describe them.
@@ -42,6 +50,9 @@ pub(super) struct Describer<'a> {
     pub labels: &'a [String],
     /// The groups of a log of calls that has no values.
     pub groups: Option<&'a Groups<'a>>,
+    /// Whether a column of fractions can only be scores. Beside logprobs, or in a mere log of calls, it may follow
+    /// from those.
+    pub is_table_of_scores: bool,
     pub hints: &'a FieldHints,
 }
 
@@ -68,16 +79,11 @@ impl Describer<'_> {
     }
 
     fn guess(&self, column: &Column) -> Part {
-        let is_metric = || {
-            column.is_numeric()
-                && column.ask(|field| field.is_named_metric())
-                && Role::of(column.name()) == Role::None
-        };
         let is_id = identity::is_id(column.name());
         match column.class() {
             Class::Incidental => Part::Hidden,
             Class::Measurement => Part::Measurement,
-            Class::Result if is_metric() => Part::Metric,
+            Class::Result if is_named_metric(column) => Part::Metric,
             Class::Settings if self.is_telemetry(column) => Part::Hidden,
             // Two honest logs need not have the same calls in the same order.
             Class::Settings if self.groups.is_some() && identity::is_counter(column) => {
@@ -108,12 +114,23 @@ impl Describer<'_> {
                     || self.labels.len() == 1;
                 if is_understood {
                     Part::Fact(Class::Settings)
+                } else if self.looks_like_scores(column) {
+                    Part::Scores
                 } else {
                     Part::Residue
                 }
             }
             class => Part::Fact(class),
         }
+    }
+
+    /// A setting takes a few round values.
+    fn looks_like_scores(&self, column: &Column) -> bool {
+        let is_varied = || {
+            column.numbers().any(looks::is_computed)
+                || 3 * column.distinct().len() > column.cells.len()
+        };
+        self.is_table_of_scores && column.is_numeric() && column.has_fractions() && is_varied()
     }
 
     /// Whether the lines are named as readings of the machine, and this field of them holds figures.
@@ -146,7 +163,8 @@ impl Describer<'_> {
                     "it is named like a secret, so it was not kept",
                 );
             }
-            (Part::Residue, _) => return self.add_residue(column, &dotted, draft),
+            (Part::Residue, _) => return self.add_whole(column, Group::Residue.key(dotted), draft),
+            (Part::Scores, _) => return self.add_whole(column, Group::Result.key(dotted), draft),
             (Part::Fact(Class::Result), None) => {
                 return facts.set(Group::Result.key(dotted), self.exact(column));
             }
@@ -167,8 +185,8 @@ impl Describer<'_> {
         draft.hidden.put(&dotted, &self.exact(column));
     }
 
-    fn add_residue(&self, column: &Column, path: &str, draft: &mut Draft) {
-        let key = Group::Residue.key(path);
+    /// Adds a column as one digest, with its text if that is short.
+    fn add_whole(&self, column: &Column, key: FactKey, draft: &mut Draft) {
         let lines = self.lines(column);
         if lines.len() <= LONGEST_KEPT_COLUMN {
             let masked = crate::secrets::Redactor::default()
@@ -309,7 +327,11 @@ impl Describer<'_> {
     /// A failure if `column` has a result that is not finite. Nobody chooses NaN, so in residue that counts too.
     pub fn non_finite(&self, column: &Column, part: &Part) -> Option<Finding> {
         let is_metric = *part == Part::Metric;
-        let is_judged = is_metric || matches!(part, Part::Residue | Part::Fact(Class::Result));
+        let is_judged = is_metric
+            || matches!(
+                part,
+                Part::Residue | Part::Scores | Part::Fact(Class::Result)
+            );
         let is_bad = |number: f64| number.is_nan() || (is_metric && number.is_infinite());
         let mut bad: Vec<(usize, String)> = column.non_finite_lists.clone();
         // A column that is NaN throughout is how pandas writes one that was never filled.

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ledger_schemas::{
-    FieldHints, Finding, Group, Outcome, Sequence, Status, TableReading, prompt_digest,
+    Class, FieldHints, Finding, Group, Outcome, Sequence, Status, TableReading, prompt_digest,
 };
 use serde_json::Value;
 
 use super::calls::Groups;
 use super::column::{Cell, Column};
-use super::columns::{Describer, Part};
-use super::identity::{Chooser, Ids, POSITIONS};
+use super::columns::{Describer, Part, is_named_metric};
+use super::identity::{self, Chooser, Ids, POSITIONS};
 use super::roles::Role;
 use super::table::Table;
 use super::{results, sequences};
@@ -84,6 +84,8 @@ pub(super) fn finish(
         path: &table.path,
         labels: &labels,
         groups: groups.as_ref().filter(|_| !holds.has_values),
+        is_table_of_scores: !holds.has_scores
+            && (groups.is_none() || columns.iter().copied().any(is_named_metric)),
         hints,
     };
     let parts: Vec<(&Column, Part)> = columns
@@ -115,11 +117,15 @@ pub(super) fn finish(
     }
 
     for (column, part) in parts.iter().filter(|_| !table.is_document) {
-        // The fields that name the rows are compared as ids only where there are sequences to bear them.
-        let is_borne =
-            table.rows > 1 && !sequences.is_empty() && ids.fields.contains(&column.path());
-        if !is_borne || matches!(part, Part::Known(_)) {
-            describer.describe(column, part, draft);
+        // An id is compared by the sequences that bear it. A setting that names the rows is a fact all the same.
+        let names_rows = table.rows > 1 && ids.fields.contains(&column.path());
+        let is_borne = names_rows && !sequences.is_empty() && identity::only_names_rows(column);
+        match part {
+            _ if is_borne => {}
+            Part::Residue if names_rows => {
+                describer.describe(column, &Part::Fact(Class::Settings), draft)
+            }
+            part => describer.describe(column, part, draft),
         }
         // A metric that is a sequence is checked there.
         if !(metrics_are_values && *part == Part::Metric) {
@@ -368,7 +374,7 @@ fn reading(table: &Table, ids: &Ids, parts: &[(&Column, Part)]) -> TableReading 
             Part::Metric => &mut reading.metrics,
             Part::Measurement => &mut reading.measurements,
             Part::Hidden | Part::Secret => &mut reading.hidden,
-            Part::Known(_) | Part::Fact(_) => &mut reading.facts,
+            Part::Known(_) | Part::Fact(_) | Part::Scores => &mut reading.facts,
             Part::Residue => &mut reading.residue,
         };
         if list.len() < MOST_FIELDS {

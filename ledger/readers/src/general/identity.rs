@@ -60,6 +60,12 @@ pub(super) fn is_id(name: &Name) -> bool {
     Rank::of(name).is_some_and(|rank| rank <= Rank::RequestId) && !name.is("name key")
 }
 
+/// Whether `column` is an id or a counter, and says nothing of what was run.
+pub(super) fn only_names_rows(column: &Column) -> bool {
+    facts::known_key(&column.first).is_none()
+        && (Rank::of(column.name()).is_some() || is_counter(column))
+}
+
 /// Whether `column` only numbers the rows, their repeats or their tokens.
 pub(super) fn is_counter(column: &Column) -> bool {
     let name = column.name();

@@ -436,7 +436,7 @@ impl<'a> RowReader<'a> {
             sequence.sample = sequence.sample.saturating_add(scope.sample);
             let (kind, role) = match (&sequence.logprobs, &sequence.text, &sequence.token_ids) {
                 (Some(_), ..) => (Kind::Tokens, Role::Logprobs),
-                (None, None, None) => (Kind::Error, Role::None),
+                (None, None, None) if sequence.tool_calls().is_none() => (Kind::Error, Role::None),
                 _ => (Kind::Output, Role::Output),
             };
             let key = if sequence.id.is_some() {

@@ -129,7 +129,7 @@ fn find_header(
         let is_name = |name: &&str| {
             name.split(' ').count() <= MOST_WORDS_IN_A_NAME && !name.contains(['{', '"'])
         };
-        return (2 * numbers(line) < names.len() + 1 && names.iter().all(is_name)).then_some(index);
+        return names.iter().all(is_name).then_some(index);
     }
     None
 }
@@ -283,6 +283,27 @@ impl Grid<'_> {
         self.header.cells.len() < 2 || (!has_numbers && (self.is_spaced() || has_odd_name))
     }
 
+    /// Whether the header is only the first row. Whole numbers may name columns of fractions, as batch sizes do.
+    fn lacks_header(&self) -> bool {
+        let is_fraction =
+            |text: &str| cell::number(text, self.delimiter).is_some_and(|number| number.is_f64());
+        let is_like_its_column = |&column: &usize| {
+            let mut cells = self
+                .rows
+                .iter()
+                .take(LINES_SAMPLED)
+                .filter_map(|row| row.cells.get(column));
+            let name = &self.header.cells[column];
+            is_fraction(name) || (self.is_number(name) && !cells.any(|text| is_fraction(text)))
+        };
+        let numeric = self.numeric_columns(self.rows);
+        2 * numeric
+            .iter()
+            .filter(|column| is_like_its_column(column))
+            .count()
+            > numeric.len()
+    }
+
     /// A first row that has words wherever the others have numbers, such as a row of units.
     fn second_header(&self) -> Option<&Line> {
         let (first, others) = self.rows.split_first()?;
@@ -308,6 +329,12 @@ impl Grid<'_> {
                 line,
                 "a quote opens here and is not closed; a quote inside a cell must be doubled"
                     .into(),
+            );
+        }
+        if self.lacks_header() {
+            return refuse(
+                self.header,
+                "the first row has numbers where the others have; add a row of column names".into(),
             );
         }
         if let Some(line) = self.second_header() {

@@ -191,8 +191,9 @@ pub(super) fn response(object: &mut Object, hidden: &mut Hidden) -> Parsed {
 fn whole_response(object: &mut Object, hidden: &mut Hidden) -> Result<Message, Problem> {
     let mut output = Choice::default();
     for item in object.objects_mut("output") {
-        hidden.take(item, "id call_id status role encrypted_content");
-        match item.take_text("type").unwrap_or_default().as_str() {
+        let kind = json::plain(item.get("type").unwrap_or_default());
+        hidden.take(item, "type id call_id status role encrypted_content");
+        match kind.as_str() {
             "message" => {
                 for part in item.objects_mut("content") {
                     output

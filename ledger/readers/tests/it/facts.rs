@@ -52,7 +52,7 @@ fn other_fields_are_classed_by_name_and_value() {
         let run = read(fields.to_string());
         let paths = run.manifest.facts.seen().map(|(path, _)| path);
         let strays: Vec<_> = paths
-            .filter(|path| !path.starts_with(class) && *path != "file.layout")
+            .filter(|path| !path.starts_with(class) && !path.starts_with("file."))
             .collect();
         assert_eq!(strays, [""; 0], "not {class}");
     }

@@ -53,6 +53,10 @@ fn a_table_that_could_be_misread_is_refused_with_its_cause() {
             "{\"id\":\"b\",\"logprobs\":[NaN],\"logprobs\":[-1]}",
             "the key \"logprobs\" appears twice",
         ),
+        (
+            "a,-1.5\nb,-2\n",
+            "line 1: the first row has numbers where the others have",
+        ),
         ("model: m\nseed: 1\nseed: 2\n", "invalid YAML"),
         ("model = \"m\"\nseed = \n", "line 2: invalid TOML"),
     ];
@@ -84,15 +88,8 @@ fn a_column_with_no_name_or_a_repeated_one_is_kept() {
         note(&run, "non-finite"),
         Some((Level::Failure, "column 3 is NaN in b"))
     );
-    assert_eq!(
-        read("question,4,6\nx,0.1,0.2\ny,0.3,0.4\n")
-            .manifest
-            .reading
-            .unwrap()
-            .tables[0]
-            .residue,
-        ["4", "6"]
-    );
+    let run = read("question,4,6\nx,0.1,0.2\ny,0.3,0.4\n");
+    assert_eq!(run.texts["result.6"], "x: 0.2\ny: 0.4\n");
 }
 
 #[test]
