@@ -10,7 +10,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use agreement::Installed;
-use ledger_schemas::Facts;
+use ledger_schemas::{Facts, Group};
 use serde_json::Value;
 
 /// The largest lock that is read. Those of the largest projects have a few megabytes.
@@ -169,9 +169,9 @@ impl Lock {
     /// The pins as `packages.NAME`, or `code.crates.NAME`. A name with several versions has a list.
     pub fn facts(&self) -> Facts {
         let parent = if self.kind == LockKind::Cargo {
-            "code.crates"
+            Group::Crates
         } else {
-            "packages"
+            Group::Packages
         };
         let mut facts = Facts::default();
         let mut versions: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
@@ -181,11 +181,11 @@ impl Lock {
                 .or_default()
                 .extend(package.version.as_deref());
             if let Some(commit) = &package.commit {
-                facts.set(format!("package_sources.{}", package.name), commit.as_str());
+                facts.set(Group::PackageSources.key(&package.name), commit.as_str());
             }
         }
         for (name, versions) in versions {
-            let path = format!("{parent}.{name}");
+            let path = parent.key(name);
             match Vec::from_iter(versions).as_slice() {
                 [] => facts.set_unknown(path, "the lock pins no version"),
                 [version] => facts.set(path, *version),

@@ -248,6 +248,9 @@ fn score(jiter: &mut Jiter, peek: Peek) -> Result<Score, Fault> {
 #[inline]
 fn id(jiter: &mut Jiter, peek: Peek) -> Result<u32, Fault> {
     const SHAPE: Fault = Fault::Expected("made of token ids, which are whole numbers from 0");
+    if peek == Peek::String {
+        return jiter.known_str()?.parse().map_err(|_| SHAPE);
+    }
     if !peek.is_num() {
         return Err(SHAPE);
     }

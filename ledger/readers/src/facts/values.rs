@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use ledger_schemas::{Class, FactKey, Facts, Name, looks};
+use ledger_schemas::{Class, FactKey, Facts, Name, json_number, looks};
 use regex::Regex;
 use serde_json::Value;
 
@@ -63,6 +63,12 @@ pub(super) fn tidy(value: &Value, class: Class) -> Value {
         Value::String(_) if class == Class::Measurement => looks::quantity(value)
             .filter(|number| number.is_finite())
             .map_or(value.clone(), Value::from),
+        // A score that was saved as text. A whole number may be an answer, whose spelling counts.
+        Value::String(text)
+            if class == Class::Result && text.contains('.') && json::float(value).is_some() =>
+        {
+            json::float(value).map_or(Value::Null, json_number)
+        }
         Value::String(text) if class != Class::Incidental => {
             without_process(&without_home(text)).into()
         }

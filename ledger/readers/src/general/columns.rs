@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::calls::{Groups, MOST_LISTED};
 use super::column::Column;
 use super::identity;
-use super::roles::Role;
+use super::roles::{self, Role};
 use crate::draft::Draft;
 use crate::leaves::{Fate, Leaf};
 use crate::{facts, hints, phrase};
@@ -163,7 +163,14 @@ impl Describer<'_> {
                     "it is named like a secret, so it was not kept",
                 );
             }
-            (Part::Residue, _) => return self.add_whole(column, Group::Residue.key(dotted), draft),
+            (Part::Residue, _) => {
+                // A header may be typed in any letter case. Only two that differ in nothing else keep theirs.
+                let mut key = Group::Residue.key(dotted.to_lowercase());
+                if facts.value(&key).is_some() {
+                    key = Group::Residue.key(format!("{dotted}#2"));
+                }
+                return self.add_whole(column, key, draft);
+            }
             (Part::Scores, _) => return self.add_whole(column, Group::Result.key(dotted), draft),
             (Part::Fact(Class::Result), None) => {
                 return facts.set(Group::Result.key(dotted), self.exact(column));
@@ -322,6 +329,23 @@ impl Describer<'_> {
             .map(|(text, count)| format!("{text} ×{count}"))
             .collect();
         format!("({}; {digest})", counts.join(", ")).into()
+    }
+
+    /// A warning if `column` is named just as scores are, and what is left in it could not be read as a number.
+    pub fn unread_scores(&self, column: &Column, part: &Part) -> Option<Finding> {
+        let (row, cell) = column
+            .cells
+            .first()
+            .filter(|_| column.first.value.is_string() && !column.is_numeric())?;
+        let is_scores =
+            roles::is_only_logprobs(column.name()) && matches!(part, Part::Residue | Part::Fact(_));
+        let message = format!(
+            "{} is not a number in {}: {}",
+            column.path(),
+            self.labels[*row],
+            cell.value()
+        );
+        is_scores.then(|| Finding::warning("not-a-number", message))
     }
 
     /// A failure if `column` has a result that is not finite. Nobody chooses NaN, so in residue that counts too.

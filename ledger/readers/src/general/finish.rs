@@ -127,6 +127,11 @@ pub(super) fn finish(
             }
             part => describer.describe(column, part, draft),
         }
+        draft
+            .run
+            .manifest
+            .notes
+            .extend(describer.unread_scores(column, part));
         // A metric that is a sequence is checked there.
         if !(metrics_are_values && *part == Part::Metric) {
             draft

@@ -120,6 +120,11 @@ pub(crate) fn names_values(key: &str) -> bool {
     !matches!(Role::of_key(key), Role::None | Role::Prompt(_))
 }
 
+/// Whether `name` is that of logprobs or their sum, and not of something about them, as `logprob_source` is.
+pub(super) fn is_only_logprobs(name: &Name) -> bool {
+    Role::of(name) == Role::Logprobs && (name.ends(LOGPROBS) || name.ends("sum mean"))
+}
+
 pub(super) fn is_of_the_prompt(name: &Name) -> bool {
     name.has(OF_THE_PROMPT)
 }

@@ -312,8 +312,11 @@ impl Grid<'_> {
             .iter()
             .filter_map(|column| Some(first.cells.get(*column)?.trim()))
             .collect();
-        let is_word =
-            |text: &&str| text.contains(char::is_alphabetic) && !Name::new(text).is(NO_NUMBER);
+        let is_word = |text: &&str| {
+            !text.is_empty()
+                && !Name::new(text).is(NO_NUMBER)
+                && !text.trim_matches(['-', '–', '?']).is_empty()
+        };
         let has_number = cells.iter().any(|text| self.is_number(text));
         (!has_number && cells.iter().any(is_word)).then_some(first)
     }

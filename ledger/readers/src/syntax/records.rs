@@ -39,7 +39,7 @@ pub(crate) fn each(
         return Err(Problem::Empty.in_file(path));
     }
     if let Some(text) = source.skip_remarks()? {
-        return text::into_text(text, path).map(Some);
+        return text::into_text(text, path).map(|text| Some(without_fence(text)));
     }
     let first = source.line.trim_ascii();
     match first {
@@ -93,6 +93,20 @@ fn is_remark(line: &[u8]) -> bool {
         line.trim_ascii_start(),
         [b'#', ..] | [b'/', b'/', ..] | [b'`', b'`', b'`', ..]
     )
+}
+
+/// `text` without the Markdown fence around it, if it has one. Each line keeps its number.
+fn without_fence(text: String) -> String {
+    let inside = text
+        .trim_start()
+        .strip_prefix("```")
+        .and_then(|rest| rest.trim_end().strip_suffix("```"));
+    match inside.and_then(|inside| inside.split_once('\n')) {
+        Some((_language, body)) => {
+            "\n".repeat(1 + text.len() - text.trim_start_matches('\n').len()) + body
+        }
+        None => text,
+    }
 }
 
 /// Whether no other format has such a line.

@@ -20,6 +20,7 @@ fn a_table_reads_as_the_clean_one_does() {
         ",id,prompt,logprob\n0,a,x,-1.5\n1,b,y,-2\n",
         "id,prompt,logprob,\na,x,-1.5,\nb,y,-2,\n",
         "| id | prompt | logprob |\n|---|---|--:|\n| a | x | -1.5 |\n| b | y | -2 |\n",
+        "```csv\nid,prompt,logprob\na,x,1.5-\nb,y,-2\n```\n",
         "- {id: a, prompt: x, logprob: -1.5}\n- {id: b, prompt: y, logprob: -2}\n",
         "id: a\nprompt: x\nlogprob: -1.5\n---\nid: b\nprompt: y\nlogprob: -2\n",
         r#"[{"id":"a","prompt":"x","ll":"tensor(-1.5)"},{"id":"b","prompt":"y","ll":"tensor(-2., device='cuda:0')"}]"#,
@@ -147,4 +148,18 @@ fn samples_of_one_question_share_its_id() {
             .collect();
         assert_eq!(first, [("q0", 0), ("q0", 1), ("q1", 0)], "{file}");
     }
+}
+
+#[test]
+fn a_score_that_is_no_number_is_pointed_out() {
+    let run = read("id,logprob\na,-1\nb,about -2\nc,-3\n");
+    assert_eq!(
+        note(&run, "not-a-number"),
+        Some((
+            Level::Warning,
+            r#"logprob is not a number in b: "about -2""#
+        ))
+    );
+    assert!(run.sequences()[1].error.is_some());
+    assert_eq!(fact(&read("accuracy: '0.75'\n"), "result.accuracy"), 0.75);
 }

@@ -20,7 +20,7 @@ pub(super) fn value(cell: &str, delimiter: u8) -> Value {
     }
 }
 
-/// `-1.5`, `−1,5`, `(1.5)`, `1,234.5`, `85%`. A number with a leading zero, such as `007`, is a name.
+/// `-1.5`, `−1,5`, `(1.5)`, `1.5-`, `1,234.5`, `85%`. A number with a leading zero, such as `007`, is a name.
 pub(super) fn number(cell: &str, delimiter: u8) -> Option<Value> {
     let cell = cell.trim();
     if let Some(debit) = cell
@@ -29,6 +29,9 @@ pub(super) fn number(cell: &str, delimiter: u8) -> Option<Value> {
     {
         // `(1)` is more likely an item of a list.
         return plain_number(&format!("-{debit}"), delimiter).filter(Value::is_f64);
+    }
+    if let Some(debit) = cell.strip_suffix('-') {
+        return plain_number(&format!("-{debit}"), delimiter);
     }
     if let Some(percent) = cell.strip_suffix('%') {
         let digits = plain_number(percent.trim_end(), delimiter)?;
@@ -84,6 +87,7 @@ mod tests {
             "-1234.5",
             "−1234,5",
             "(1234.5)",
+            "1234.5-",
             "-1,234.5",
             "-1.234,5",
             " -1.2345E3 ",

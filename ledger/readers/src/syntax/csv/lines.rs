@@ -24,10 +24,10 @@ impl Line {
             .filter(|cell| !cell.is_empty())
     }
 
-    /// `|---|:--:|`, as under the header of a Markdown table.
+    /// `|---|:--:|`, as under the header of a Markdown table, or nothing at all.
     fn is_rule(&self) -> bool {
         self.filled()
-            .all(|cell| cell.len() >= 3 && cell.chars().all(|mark| "-:=".contains(mark)))
+            .all(|cell| cell.chars().all(|mark| "-:=".contains(mark)))
     }
 }
 

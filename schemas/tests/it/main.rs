@@ -1,0 +1,4 @@
+//! One test binary, since each costs a link.
+
+mod literals;
+mod schemas;
