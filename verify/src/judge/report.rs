@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use ledger_schemas::{Cause, Change, Numbers, Report, Run, Verdict};
 
 use super::case::Case;
-use super::decision::decide;
+use super::decision::{decide, plain_decision};
 use super::findings::findings;
 use super::options::Options;
 use super::replay::Replay;
@@ -21,7 +21,12 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
     let (verdict, mut reason) = verdict(&case);
     let (decision, remark) = decide(&case, verdict);
     if let Some(remark) = remark {
-        reason = format!("{reason}; {remark}");
+        // What turned a pass into something else comes first.
+        reason = if decision > plain_decision(verdict) {
+            format!("{remark}; {reason}")
+        } else {
+            format!("{reason}; {remark}")
+        };
     }
     let causes = if verdict == Verdict::Drift {
         causes(&case)
