@@ -30,7 +30,7 @@ with open(os.environ["LEDGER_READOUTS"], "a") as out:
 """
 LIMIT_SECONDS = 1.0
 # How many recorded runs of a name the gate searches. The rest of the history is imported, which is quicker to make.
-SEARCHED = 500
+SEARCHED = 200
 
 
 class Cost(NamedTuple):

@@ -281,3 +281,15 @@ fn a_large_declared_folder_is_one_digest_that_any_change_breaks() {
     team.write("data/new.txt", "row");
     team.gate().exits(1).says("data has changed");
 }
+
+#[test]
+fn an_import_does_not_stand_for_a_newer_run_that_is_stale_by_its_lock() {
+    let team = Team::empty();
+    team.write("../rows.jsonl", "{\"logprobs\":[-0.31,-1.27]}\n")
+        .write("requirements.txt", "a==1\n");
+    team.shell("ledger import ../rows.jsonl --name eval; ledger baseline eval @; ci; git checkout -qb work");
+    team.shell(r#"ledger record --name eval -- sh -c 'cat >> "$LEDGER_READOUTS"' < ../rows.jsonl"#);
+    team.passes();
+    team.write("requirements.txt", "a==2\n");
+    team.fails(&["stale"]);
+}

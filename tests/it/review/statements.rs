@@ -25,7 +25,14 @@ fn a_vouch_covers_exactly_the_present_files_and_shows_its_reason() {
             .exits(0)
             .says("only comments");
     }
+    // An editor on Windows changes its bytes, but not what it says.
+    let path = team.shell("ls runs/vouches/*");
+    team.write(
+        &path,
+        format!("\u{feff}{}", team.read(&path).replace('\n', "\r\n")),
+    );
     team.run("check").exits(0);
+    team.passes();
 
     for edit in [
         "echo '# later' >> scoring.py",

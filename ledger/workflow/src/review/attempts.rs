@@ -75,7 +75,7 @@ pub(super) fn judge(
             judge_partial(judge, attempt, to_agree_with)
         } else {
             let showing = judge_one(judge, &attempt, to_agree_with);
-            complete.extend((!is_settled).then_some(attempt));
+            complete.extend((!is_settled).then(|| only_results(attempt)));
             showing
         };
         is_any_undecided |= matches!(showing, Showing::Undecided(_));
@@ -198,6 +198,19 @@ impl Showing {
     }
 }
 
+/// `attempt` without its logprobs and texts, which pooling does not need and which may be large.
+fn only_results(mut attempt: Run) -> Run {
+    // A file with no logprobs keeps its graded rows among its sequences.
+    let mut is_result = Results::among(attempt.sequences()).into_iter();
+    if let Readouts::Held(sequences) = &mut attempt.readouts {
+        sequences.retain(|_| is_result.next() == Some(true));
+        sequences.shrink_to_fit();
+    }
+    attempt.texts.clear();
+    attempt.repeats.clear();
+    attempt
+}
+
 /// `run`, with the graded rows of `others` as further samples of the same questions, and the mean of each aggregate.
 fn pool(run: &Run, others: &[Run]) -> Run {
     let mut pooled = run.clone();
@@ -223,16 +236,8 @@ fn pool(run: &Run, others: &[Run]) -> Run {
                     .push(row);
             }
         }
-        // A file with no logprobs keeps its graded rows among its sequences.
-        let is_result = Results::among(other.sequences());
         if let Readouts::Held(sequences) = &mut pooled.readouts {
-            for (sequence, _) in other
-                .sequences()
-                .iter()
-                .zip(is_result)
-                .filter(|(_, is_result)| *is_result)
-            {
-                let mut sequence = sequence.clone();
+            for mut sequence in other.sequences().iter().cloned() {
                 sequence.sample = sequence.sample.saturating_add(offset);
                 sequences.push(sequence);
             }

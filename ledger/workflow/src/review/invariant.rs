@@ -5,6 +5,7 @@
 //!
 //! `proposal` settles which baseline counts, `selection` finds the run, and `judgement` holds it to the rules.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use jiff::Timestamp;
@@ -349,21 +350,16 @@ impl Hearing<'_> {
 
     /// Lists, with the last judged run, the added runs that were not judged at all.
     fn list_superseded(&mut self) {
-        let is_judged = |run: &Run| {
-            self.judged.iter().any(|judged| {
-                is_same(&judged.run, run)
-                    || judged
-                        .gated
-                        .attempts
-                        .iter()
-                        .any(|attempt| attempt.run.id == run.id)
-            })
-        };
+        let mut judged_ids = HashSet::new();
+        for Judged { run, gated } in &self.judged {
+            judged_ids.insert(&run.id);
+            judged_ids.extend(gated.attempts.iter().map(|attempt| &attempt.run.id));
+        }
         let superseded: Vec<&Rc<Run>> = self
             .case
             .added
             .iter()
-            .filter(|run| !is_judged(run))
+            .filter(|run| !judged_ids.contains(&run.id))
             .collect();
         // A comment is enough to make a run of "other code", so a reviewer should see what it left behind.
         let failures: Vec<Finding> = superseded

@@ -17,7 +17,7 @@ use super::snapshot::Records;
 use crate::{Error, Project};
 
 /// How many of a name's newest recorded runs are searched for one that fits the tree. It bounds the gate's time.
-const RECORDED_RUNS_SEARCHED: usize = 500;
+const RECORDED_RUNS_SEARCHED: usize = 200;
 /// The same for imported runs, which seldom hash a file and so are seldom stale.
 const IMPORTED_RUNS_SEARCHED: usize = 20;
 

@@ -75,6 +75,7 @@ impl Candidate {
             && this.saved > that.saved
             && !crashed(&self.run)
             && !has_link(&self.run, Relation::Reruns)
+            && !has_link(&self.run, Relation::Replays)
             && !self
                 .freshness
                 .differences
@@ -127,7 +128,7 @@ pub(super) fn select(
     let baseline = baseline.map(|run| examine(run.clone(), is_added(run)));
 
     // The earlier runs are read only as far as is needed, which is seldom beyond the first.
-    let earlier = std::iter::once(()).flat_map(|()| snapshot.records.earlier_runs(name));
+    let earlier = std::iter::once_with(|| snapshot.records.earlier_runs(name)).flatten();
     let added_ones = added.iter().map(|run| examine(run.clone(), true));
     let mut seen: Vec<Rc<Candidate>> = Vec::new();
     for candidate in added_ones.chain(earlier.map(|run| examine(run, false))) {
@@ -160,11 +161,14 @@ pub(super) fn select(
 /// Whether `candidate` may speak for the tree, given the `others` that have been seen.
 fn can_speak(candidate: &Candidate, others: &[Rc<Candidate>]) -> bool {
     // A run that crashed and was merged had been superseded then. A NaN is no accident: it tells of these very files.
-    !candidate.is_stale()
-        && (candidate.is_added || !crashed(&candidate.run))
-        && !others
-            .iter()
-            .any(|other| other.is_of_the_tree() && other.outdates(candidate))
+    if candidate.is_stale() || !candidate.is_added && crashed(&candidate.run) {
+        return false;
+    }
+    // What an import or a replay hashed says nothing against a run of the project's own files.
+    let has_a_say = |other: &Candidate| other.is_of_the_tree() || !candidate.is_of_the_tree();
+    !others
+        .iter()
+        .any(|other| has_a_say(other) && other.outdates(candidate))
 }
 
 /// The speaker among `candidates`, which are in the order added, then earlier.
