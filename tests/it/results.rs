@@ -75,6 +75,23 @@ fn an_off_by_one_in_the_mean_is_drift_though_no_row_changed() {
     assert_eq!(findings, ["moved", "equal"]);
 }
 
+#[test]
+fn a_grade_in_words_that_changed_is_drift() {
+    let project = TestProject::new();
+    for numbers in ["logprob", "score"] {
+        for (name, last) in [("a", "good"), ("b", "bad")] {
+            let rows: String = (0..20)
+                .map(|row| format!("q{row},-0.{row}37,good\n"))
+                .collect();
+            project.write(
+                &format!("{name}.csv"),
+                format!("id,{numbers},verdict\n{rows}last,-0.5,{last}\n"),
+            );
+        }
+        project.run("verify a.csv b.csv").exits(1).says("verdict");
+    }
+}
+
 /// 63 questions with 8 samples each, as question, sample, output and whether it is right.
 fn samples(seed: u64, skill: f64) -> impl Iterator<Item = (usize, usize, String, bool)> {
     (0..504).map(move |index| {

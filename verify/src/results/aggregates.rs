@@ -140,9 +140,15 @@ impl<'a> Evidence<'a> {
                 set_values(flags.map(|flag| Some(f64::from(flag))));
                 Some(self.without_size(judged, "a flag changed"))
             }
-            // Text is mostly an excerpt or a digest of the outputs, so it says something only beside equal values.
-            Stated::Other => (self.case.values == Values::Equal)
-                .then(|| judged.undecided("its text changed, though the model's values are equal")),
+            // Text is mostly an excerpt or a digest of a column, so it follows any output or row that changed.
+            Stated::Other => {
+                let nothing_else_changed = match self.case.values {
+                    Values::Equal => true,
+                    Values::Absent => self.sources.is_empty() || self.rows_are_equal(),
+                    _ => false,
+                };
+                nothing_else_changed.then(|| self.without_size(judged, "its text changed"))
+            }
         }
     }
 

@@ -224,5 +224,10 @@ fn lists_flags_and_text_count_beside_equal_values() {
     assert_eq!(finding(json!(false), json!(true)), Moved);
     assert_eq!(finding(json!("NaN"), json!("NaN")), Equal);
     assert_eq!(finding(json!(0.5), json!("NaN")), Moved);
-    assert_eq!(finding(json!("grade A"), json!("grade B")), Undecided);
+    assert_eq!(finding(json!("grade A"), json!("grade B")), Moved);
+    let graded = |word: &str| stating(correct(9, 0..5), "verdict", word);
+    assert_eq!(
+        known(Values::Absent).finds(&graded("good"), &graded("bad")),
+        (Moved, false)
+    );
 }
