@@ -162,6 +162,8 @@ pub struct Trace {
     pub read: Vec<PathBuf>,
     /// The first-party files that were written.
     pub written: Vec<PathBuf>,
+    /// The structured files written outside the project, each with whether the user's own code wrote it.
+    pub written_elsewhere: Vec<(PathBuf, bool)>,
     /// Every shared library that was mapped.
     pub libraries: Vec<PathBuf>,
     /// The models that were loaded, in order.

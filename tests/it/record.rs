@@ -241,7 +241,13 @@ fn no_secret_is_stored_and_rerun_names_the_ones_it_needs() {
     record.env("VLLM_API_KEY", SECRET).args([
         "record", "--out", "a.json", "--", "python3", "eval.py", "--key", SECRET,
     ]);
-    assert!(!Output::of(&mut record).exits(0).stderr.contains(SECRET));
+    assert!(
+        !Output::of(&mut record)
+            .exits(0)
+            .says("masked")
+            .stderr
+            .contains(SECRET)
+    );
     project.git(["checkout", "shift.py"]);
     project
         .run("record --out b.json -- python3 eval.py")

@@ -21,8 +21,7 @@ def test_its_tokens_and_logprobs_are_captured_and_the_script_sees_no_change(proj
     assert [row["id"].partition("/")[0] for row in rows] == ["score", *["generate"] * 3, "score", "next"]
     assert [row["text"] for row in rows[1:4]] == own["texts"]
     captured = rows[0]["logprobs"] + rows[1]["logprobs"]
-    # Its own list leaves out as many values as it takes the prompt to have first tokens.
-    assert captured[-len(own["logprobs"]) :] == pytest.approx(own["logprobs"], abs=1e-4)
+    assert captured[:7] == pytest.approx(own["logprobs"], abs=1e-4)
     assert rows[5]["logprobs"] == pytest.approx([own["next"]], abs=1e-4)
     assert (rows[2]["sampling"]["seed"], rows[2]["sampling"]["temperature"]) == ("3", 0.2)
 

@@ -252,6 +252,7 @@ impl Collector {
             "code" => self.files.code(&mut event)?,
             "read" => self.files.read(event.time, event.path()?),
             "written" => self.files.written(event.time, event.path()?),
+            "written-elsewhere" => self.files.written_elsewhere(&mut event)?,
             "fact" => self.facts.add(event.text()?, event.json()?),
             "template" => self.facts.template(event.text()?),
             "model" => self.models.loaded(event.time, event.json()?),

@@ -114,13 +114,12 @@ pub fn record(
     loop {
         let is_last = earlier.len() + 1 >= times as usize;
         let mut run = draft.clone();
-        let ids = earlier.iter().filter_map(|run| run.id.clone());
-        run.manifest.links = ids
-            .map(|run| Link {
+        for id in earlier.iter().filter_map(|earlier| earlier.id.clone()) {
+            run.manifest.links.push(Link {
                 relation: Relation::Repeats,
-                run,
-            })
-            .collect();
+                run: id,
+            });
+        }
         let recorded = recorder.run(run, |run| {
             let differs = |other: &&Run| is_last && other.sequences() != run.sequences();
             run.repeats = earlier.iter().filter(differs).cloned().collect();
@@ -129,11 +128,13 @@ pub fn record(
         if recorded.run.manifest.outcome.status.is_failure() || recorded.saved.is_err() {
             return Ok((recorded, reports));
         }
-        reports.extend(
-            earlier
-                .first()
-                .map(|first| ledger_verify::compare(first, &recorded.run, &project.options())),
-        );
+        if let Some(first) = earlier.first() {
+            reports.push(ledger_verify::compare(
+                first,
+                &recorded.run,
+                &project.options(),
+            ));
+        }
         if is_last {
             return Ok((recorded, reports));
         }

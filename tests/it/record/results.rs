@@ -175,3 +175,25 @@ fn files_past_the_limit_are_named_and_not_read() {
         .says("5 output(s)")
         .says("limit of 200 files");
 }
+
+#[test]
+fn results_outside_the_project_are_read_unless_a_library_put_them_there_unasked() {
+    let project = project();
+    let library = "import json, os\ndef save(folder, **values):\n    os.makedirs(folder); json.dump(values, open(folder + '/r.json', 'w'))";
+    let script = "import sys; sys.path.append('../site-packages'); import harness\n\
+        harness.save(sys.argv[1], accuracy=0.5); harness.save('../tuning', passed=False)\n\
+        open('../own.json', 'w').write('{\"f1\": 0.25}')";
+    project
+        .write("../site-packages/harness.py", library)
+        .write("main.py", script);
+    project
+        .run("record -- python3 main.py ../out")
+        .exits(0)
+        .says("2 results");
+    let facts = facts(&project);
+    assert_eq!(
+        (&facts["result.accuracy"], &facts["result.own.f1"]),
+        (&json!(0.5), &json!(0.25)),
+        "{facts}"
+    );
+}

@@ -7,6 +7,8 @@ from llama_cpp import Llama
 
 llama = Llama(sys.argv[1], n_ctx=128, n_threads=1, n_threads_batch=1, logits_all=True, verbose=False)
 scored = llama("The capital of France is", max_tokens=4, temperature=0, logprobs=2, echo=True)["choices"][0]
+# The reply's own logprobs are off by one where a model has no first token, so these come from the logits.
+values = [float(Llama.logits_to_logprobs(llama.scores[at])[llama.input_ids[at + 1]]) for at in range(7)]
 chat = llama.create_chat_completion([{"role": "user", "content": "Name a colour."}], max_tokens=6, seed=3)
 pieces = [piece["choices"][0]["text"] for piece in llama("One, two,", max_tokens=5, temperature=0, stream=True)]
 llama.reset()
@@ -17,5 +19,4 @@ texts = [
     chat["choices"][0]["message"]["content"],
     "".join(pieces),
 ]
-values = [float(value) for value in scored["logprobs"]["token_logprobs"][1:]]
 print(json.dumps({"texts": texts, "logprobs": values, "next": float(own.max())}))

@@ -90,3 +90,27 @@ fn a_model_that_is_named_and_traced_counts_once() {
     );
     assert_eq!(names(&seen, "input.files"), ["m/prompts.txt"]);
 }
+
+#[test]
+fn a_mixture_of_experts_has_their_number() {
+    let project = Sandbox::new(
+        r#"mkdir dense mixed; echo '{"num_experts": 0}' > dense/config.json
+        echo '{"text_config": {"num_local_experts": 8}}' > mixed/config.json"#,
+    );
+    let model = |name: &str| ModelUse {
+        weights: Source {
+            id: name.into(),
+            ..Source::default()
+        },
+        ..ModelUse::default()
+    };
+    let facts =
+        ledger_probe::models(&project.root, &[model("dense"), model("mixed")], &Silent).facts;
+    assert_eq!(
+        (
+            facts.value("model.experts"),
+            facts.value("models.2.experts")
+        ),
+        (None, Some(&8.into()))
+    );
+}

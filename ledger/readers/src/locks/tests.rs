@@ -153,6 +153,27 @@ fn pixi_is_compared_with_its_nearest_environment() {
 }
 
 #[test]
+fn another_conda_build_of_one_version_is_a_mismatch() {
+    for text in [
+        "@EXPLICIT\nhttps://example.com/linux-64/libblas-3.9.0-31_mkl.conda\n",
+        "dependencies:\n- libblas=3.9.0=31_mkl\n",
+    ] {
+        let with = |build| {
+            lock(text).mismatches(&Installed {
+                conda: versions("libblas=3.9.0"),
+                conda_builds: versions(build),
+                ..Installed::default()
+            })
+        };
+        assert_eq!(with("libblas=31_mkl"), [""; 0]);
+        assert_eq!(
+            with("libblas=31_openblas"),
+            ["libblas is installed as the build 31_openblas, but 31_mkl is locked"]
+        );
+    }
+}
+
+#[test]
 fn other_files_are_no_locks() {
     for text in [
         "",

@@ -43,7 +43,7 @@ def report_media(arguments: dict[str, Any]) -> None:
     """Reports a checksum of the images, sound and video in a call. Sums do not depend on how the calls are batched."""
     torch = sys.modules["torch"]
     for name, kind in _MEDIA.items():
-        given = arguments.get(name)
+        given: Any = arguments.get(name)
         for tensor in given if isinstance(given, (list, tuple)) else [given]:
             if torch.is_tensor(tensor):
                 bits = tensor.detach().float().contiguous().view(torch.int32)

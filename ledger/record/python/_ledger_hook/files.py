@@ -24,6 +24,8 @@ _FOREIGN_VARIABLES = (
     "PYTHONPYCACHEPREFIX",
     "TMPDIR",
 )
+# Outside the project, only a file that may hold results is of interest.
+_STRUCTURED = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".yaml", ".yml", ".toml", ".eval", ".gz", ".zst")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _TOOLS = (journal.HOME, _STANDARD_LIBRARY, sys.base_prefix, sys.prefix + "/bin")
 
@@ -168,6 +170,10 @@ def _written(path: "Any") -> None:
     own = _own(path)
     if own:
         journal.once("written", own)
+    elif not isinstance(path, int) and os.fsdecode(path).endswith(_STRUCTURED):
+        caller = _callers()[-1]
+        by_user = _is_users(caller) or "/pandas/" in caller
+        journal.once("written-elsewhere", os.path.abspath(os.fsdecode(path)), "user" if by_user else "library")
 
 
 def _executed(name: str) -> None:

@@ -183,7 +183,7 @@ def _sampling(config: Any, outer: Call) -> dict[str, Any]:
 
 def _off_default(config: Any) -> dict[str, Any]:
     """The settings that differ from their default, and that no table above gives a rule for."""
-    defaults = _defaults(type(config))
+    defaults = _defaults(config.__class__)
     found = {}
     for name, value in vars(config).items():
         is_covered = name in _ALWAYS or name in _WHEN_SAMPLING or name in _NOT_RECORDED

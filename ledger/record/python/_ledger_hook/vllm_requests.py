@@ -175,7 +175,8 @@ def _add_request(call: Call) -> Observation:
     if not hasattr(params, "temperature"):
         raise Uncapturable("they ask for embeddings or pooled scores, not tokens")
     sampling = {"temperature": float(params.temperature), **_in_use(params, _SAMPLING)}
-    sampling.update(_in_use(params, _other_defaults(type(params))))
+    kind: Any = type(params)
+    sampling.update(_in_use(params, _other_defaults(kind)))
     _report_media(prompt)
     if "seed" in sampling:
         sampling["seed"] = str(sampling["seed"] % 2**64)

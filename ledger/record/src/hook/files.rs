@@ -116,6 +116,12 @@ impl Files {
         keep_earliest(&mut self.written, path, time);
     }
 
+    pub fn written_elsewhere(&mut self, event: &mut Event) -> Result<(), JournalError> {
+        let (path, writer) = (event.path()?, event.text()?);
+        self.trace.written_elsewhere.push((path, writer == "user"));
+        Ok(())
+    }
+
     pub fn finish(mut self, models: Vec<ModelUse>, notes: &mut Vec<Finding>) -> Trace {
         notes.extend(self.edited.iter().map(|path| {
             let message = format!(

@@ -50,7 +50,7 @@ fn report_skipped_hook(run: &mut Run, inside: &Inside) {
     let none_reported = inside.trace.interpreters.is_empty();
     let mut shell_text = vec![recipe.command.join(" ")];
     for (path, text) in &run.texts {
-        if Group::CodeFiles.covers(path) && !path.ends_with(".py") {
+        if Group::CodeFiles.covers(path) && !path.ends_with(".py") && !path.ends_with(".rs") {
             shell_text.push(text.clone());
         }
     }
@@ -87,7 +87,11 @@ fn shuts_out_the_hook(line: &str) -> bool {
     if line.starts_with('#') {
         return false;
     }
-    let replaces_path = line.contains("PYTHONPATH=") && line.matches("PYTHONPATH").count() == 1;
+    // Make's forms too. A line that names the variable twice extends it.
+    let assigns = ["PYTHONPATH=", "PYTHONPATH =", "PYTHONPATH :="]
+        .iter()
+        .any(|form| line.contains(form));
+    let replaces_path = assigns && line.matches("PYTHONPATH").count() == 1;
     let words: Vec<&str> = line.split_whitespace().collect();
     let isolates = (0..words.len())
         .filter(|at| is_python(words[*at]))

@@ -18,24 +18,40 @@ fn file_name(word: &str) -> &str {
 
 /// The script's stem, else the module after `-m`, else the program.
 pub(super) fn default_name(command: &[String]) -> String {
-    let is_program =
-        |word: &&str| !LAUNCHERS.contains(word) && !word.contains('=') && !word.starts_with('-');
-    let program = command.iter().map(|word| file_name(word)).find(is_program);
-    let is_python = command.iter().any(|word| is_python(word));
-    let previous = std::iter::once("").chain(command.iter().map(String::as_str));
-    let mut words = previous
-        .zip(command)
-        .filter(|(_, word)| !word.contains(char::is_whitespace));
-    let script = words.find_map(|(flag, word)| match file_name(word).rsplit_once('.') {
-        _ if flag == "-m" && is_python => Some(word.as_str()),
-        Some((stem, ending)) if SCRIPT_ENDINGS.contains(&ending) => Some(stem),
-        _ => None,
-    });
-    script
+    for name in [script_name(command), program_name(command)]
         .into_iter()
-        .chain(program)
-        .find_map(|name| check_name(name).ok())
-        .unwrap_or_else(|| "run".to_owned())
+        .flatten()
+    {
+        if let Ok(name) = check_name(name) {
+            return name;
+        }
+    }
+    "run".to_owned()
+}
+
+fn script_name(command: &[String]) -> Option<&str> {
+    let has_python = command.iter().any(|word| is_python(word));
+    for (index, word) in command.iter().enumerate() {
+        // A word with a space in it is inline code.
+        if word.contains(char::is_whitespace) {
+            continue;
+        }
+        if has_python && index > 0 && command[index - 1] == "-m" {
+            return Some(word);
+        }
+        if let Some((stem, ending)) = file_name(word).rsplit_once('.')
+            && SCRIPT_ENDINGS.contains(&ending)
+        {
+            return Some(stem);
+        }
+    }
+    None
+}
+
+/// The first word that is no launcher, flag or assignment.
+fn program_name(command: &[String]) -> Option<&str> {
+    let mut names = command.iter().map(|word| file_name(word));
+    names.find(|name| !LAUNCHERS.contains(name) && !name.contains('=') && !name.starts_with('-'))
 }
 
 pub(super) fn is_python(word: &str) -> bool {

@@ -162,6 +162,8 @@ impl<'a> Recorder<'a> {
             );
         }
 
+        reader.read_elsewhere(&inside.trace, &self.site.folder, &self.words(), progress);
+
         started.probes.after(&inside.trace, progress).add_to(run);
         std::mem::take(&mut inside.observations).add_to(run);
         run.manifest.facts.extend(started.own_facts);

@@ -39,7 +39,7 @@ pub(super) struct Reader<'a> {
     /// Every file that needs no second look, read or not.
     settled: BTreeSet<PathBuf>,
     bytes_read: u64,
-    too_much: Vec<PathBuf>,
+    too_much: BTreeSet<PathBuf>,
     /// The digests of contents, and the list of the files that they stand for.
     facts: Facts,
     notes: Vec<Finding>,
@@ -56,7 +56,7 @@ impl<'a> Reader<'a> {
             readings: BTreeMap::new(),
             settled: BTreeSet::new(),
             bytes_read: 0,
-            too_much: Vec::new(),
+            too_much: BTreeSet::new(),
             facts: Facts::default(),
             notes: Vec::new(),
         }
@@ -91,16 +91,66 @@ impl<'a> Reader<'a> {
             }
             return;
         }
-        self.read_all(found.files, progress);
-        self.readings
-            .retain(|_, reading| reading.role == Role::Results && has_results(&reading.run));
-        self.settled = self.readings.keys().cloned().collect();
-        trace.written.extend(self.settled.iter().cloned());
-        let names = self
-            .settled
+        let files = self.read_if_results(found.files, progress);
+        let names = files
             .iter()
             .map(|file| Group::OutputFiles.key(self.chooser.name(file)).into());
         Recording::NewFacts.add(&mut self.facts, names.collect::<Vec<String>>());
+        trace.written.extend(files);
+    }
+
+    /// Reads the results that a Python wrote outside the project: by the user's own code, or in a place that one of
+    /// `arguments`, from `folder`, names. What else libraries write there is their own.
+    pub(super) fn read_elsewhere(
+        &mut self,
+        trace: &Trace,
+        folder: &Path,
+        arguments: &[String],
+        progress: &dyn Progress,
+    ) {
+        let words = arguments
+            .iter()
+            .flat_map(|argument| argument.split(['=', ' ', ',']));
+        let places: Vec<PathBuf> = words
+            .filter(|word| word.contains('/'))
+            .map(|word| ledger_probe::absolute(folder, word))
+            .collect();
+        let mut files = Vec::new();
+        for (file, by_user) in &trace.written_elsewhere {
+            // lm_eval adds a timestamp to the name of a file that it is given.
+            let is_named = places.iter().any(|place| {
+                file.as_os_str()
+                    .as_encoded_bytes()
+                    .starts_with(place.with_extension("").as_os_str().as_encoded_bytes())
+            });
+            if (*by_user || is_named) && file.is_file() && self.chooser.role(file) == Role::Results
+            {
+                files.push(file.clone());
+            }
+        }
+        self.read_if_results(files, progress);
+    }
+
+    /// Reads `files`, and returns those that hold results. The others leave no trace.
+    fn read_if_results(
+        &mut self,
+        mut files: Vec<PathBuf>,
+        progress: &dyn Progress,
+    ) -> Vec<PathBuf> {
+        files.retain(|file| !self.settled.contains(file));
+        self.read_all(files.clone(), progress);
+        files.retain(|file| {
+            let is_kept = self
+                .readings
+                .get(file)
+                .is_some_and(|reading| has_results(&reading.run));
+            if !is_kept && !self.too_much.contains(file) {
+                self.readings.remove(file);
+                self.settled.remove(file);
+            }
+            is_kept
+        });
+        files
     }
 
     /// Notes that `files` have been read as `parts`, and added to the run, by other means.
@@ -190,7 +240,7 @@ impl<'a> Reader<'a> {
             let fits =
                 self.readings.len() < MOST_FILES && self.bytes_read + size(&file) <= MOST_BYTES;
             if !fits && !self.chooser.is_told() {
-                self.too_much.push(file);
+                self.too_much.insert(file);
                 continue;
             }
             self.bytes_read += size(&file);

@@ -296,3 +296,11 @@ fn an_unknown_version_is_a_stated_failure_and_the_script_goes_on() {
         );
     }
 }
+
+#[test]
+fn the_gpus_that_the_ranks_chose_are_reported() {
+    with_vllm("llm.generate(['a'], SamplingParams())", |project| {
+        let ran = project.run("for n in 3 2; do CUDA_VISIBLE_DEVICES=$n $PYTHON main.py; done");
+        assert_eq!(ran.collected.trace.devices["CUDA_VISIBLE_DEVICES"], "2,3");
+    });
+}
