@@ -120,7 +120,8 @@ impl Launch {
             Runner::File(path) if is_first_party(root, &path) && !is_binary(&path) => {
                 launch.add_script(root, path)
             }
-            Runner::File(path) => launch.build = Build::of_binary(&path),
+            // A script under `target`, as of a Python environment there, is not Cargo's.
+            Runner::File(path) if is_binary(&path) => launch.build = Build::of_binary(&path),
             Runner::Inline {
                 interpreter: "sh -c",
                 code,

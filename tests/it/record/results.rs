@@ -115,7 +115,7 @@ open("out/cut.json", "w").write('{"accuracy": ')
     project.write("grade.py", GRADE.replace("40", "41"));
     record(&project);
     project
-        .run("verify @~1 @")
+        .run("verify @~1 @ --all")
         .says("output.contents.run_config");
 }
 
@@ -182,7 +182,7 @@ fn results_outside_the_project_are_read_unless_a_library_put_them_there_unasked(
     let library = "import json, os\ndef save(folder, **values):\n    os.makedirs(folder); json.dump(values, open(folder + '/r.json', 'w'))";
     let script = "import sys; sys.path.append('../site-packages'); import harness\n\
         harness.save(sys.argv[1], accuracy=0.5); harness.save('../tuning', passed=False)\n\
-        open('../own.json', 'w').write('{\"f1\": 0.25}')";
+        open('../home/own.json', 'w').write('{\"f1\": 0.25}')";
     project
         .write("../site-packages/harness.py", library)
         .write("main.py", script);
@@ -192,7 +192,7 @@ fn results_outside_the_project_are_read_unless_a_library_put_them_there_unasked(
         .says("2 results");
     let facts = facts(&project);
     assert_eq!(
-        (&facts["result.accuracy"], &facts["result.own.f1"]),
+        (&facts["result.r.accuracy"], &facts["result.f1"]),
         (&json!(0.5), &json!(0.25)),
         "{facts}"
     );

@@ -92,3 +92,17 @@ fn a_rust_runner_has_its_sources_crates_and_features() {
     );
     assert_eq!(names(&seen, "locks"), ["Cargo.lock.sha256"]);
 }
+
+#[test]
+fn a_script_under_a_cargo_target_folder_is_not_cargos() {
+    let project = Sandbox::new(
+        "touch Cargo.toml; mkdir -p target/env/bin; cd target/env; touch pyvenv.cfg
+        echo '#!/usr/bin/python3' > bin/tool; chmod +x bin/tool",
+    );
+    let seen = project.probe("target/env/bin/tool");
+    assert_eq!(seen.facts.text("code.runner"), Some("tool"));
+    assert!(matches!(
+        seen.facts.get("code.files"),
+        ledger_schemas::Fact::Absent
+    ));
+}
