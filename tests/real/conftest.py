@@ -12,7 +12,9 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: needs vLLM, llama.cpp or Slurm; tests/real/run-slow runs these")
+    config.addinivalue_line(
+        "markers", "slow: needs vLLM, llama.cpp or Slurm, or takes minutes; tests/real/run-slow runs these"
+    )
 
 
 class Project:

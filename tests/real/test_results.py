@@ -18,7 +18,7 @@ def record(project):
     project.commit()
 
 
-@pytest.fixture(scope="module", params=COMMANDS)
+@pytest.fixture(scope="module", params=["transformers", pytest.param("lm_eval", marks=pytest.mark.slow)])
 def with_baseline(request, tmp_path_factory, smollm2):
     """A project whose main branch has a baseline, with a copy of what that run wrote in ../out."""
     project = Project(tmp_path_factory.mktemp("graded"))

@@ -335,7 +335,7 @@ fn recorded<'a>(root: &Path, facts: &'a Facts) -> BTreeMap<PathBuf, &'a str> {
         let (parent, name) = fact
             .split_once(".files.")
             .filter(|(parent, _)| Group::Model.covers(parent) || Group::Models.covers(parent))?;
-        let place = Path::new(facts.text(&format!("{parent}.id"))?);
+        let place = Path::new(facts.text(format!("{parent}.id"))?);
         Some(if root.join(place).is_file() {
             place.with_file_name(name)
         } else {

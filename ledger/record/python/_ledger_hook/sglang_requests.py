@@ -176,16 +176,24 @@ def _ask_for_more(request: Any) -> set[str]:
 
 async def _heard(answers: Any, asked: list[Prompt], hidden: set[str], when: int) -> AsyncIterator[Any]:
     """Passes on each answer: one output, a list of them with each prompt's samples together, or a stream's piece."""
-    async for answer in answers:
-        for place, output in enumerate(answer if isinstance(answer, list) else [answer]):
-            try:
-                index = output.get("index", place)
-                if output["meta_info"].get("finish_reason"):
-                    _write(asked[index // asked[0].samples], output, when + index)
-                _hide(output, hidden)
-            except Exception as error:
-                report(_WHAT, error)
-        yield answer
+    try:
+        async for answer in answers:
+            for place, output in enumerate(answer if isinstance(answer, list) else [answer]):
+                _hear(output, place, asked, hidden, when)
+            yield answer
+    finally:
+        # SGLang holds a lock until its own generator is closed.
+        await answers.aclose()
+
+
+def _hear(output: dict[str, Any], place: int, asked: list[Prompt], hidden: set[str], when: int) -> None:
+    try:
+        index = output.get("index", place)
+        if output["meta_info"].get("finish_reason"):
+            _write(asked[index // asked[0].samples], output, when + index)
+        _hide(output, hidden)
+    except Exception as error:
+        report(_WHAT, error)
 
 
 def _hide(output: dict[str, Any], hidden: set[str]) -> None:

@@ -44,4 +44,7 @@ class Engine:
             top_logprobs_num=top_logprobs_num,
             return_prompt_token_ids=False,
         )
-        return self.loop.run_until_complete(self.tokenizer_manager.generate_request(request, None).__anext__())
+        answers = self.tokenizer_manager.generate_request(request, None)
+        answer = self.loop.run_until_complete(answers.__anext__())
+        self.loop.run_until_complete(answers.aclose())
+        return answer
