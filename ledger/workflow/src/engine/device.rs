@@ -184,12 +184,16 @@ impl Loader<'_> {
         self.compute.threads.unwrap_or_else(cores)
     }
 
-    /// `usual`, with what the user chose.
+    /// `usual`, with what the user chose, and no larger than the jobs can fill.
     fn sized(&self, usual: Batching) -> Batching {
         let sequences = self.compute.batch_size.unwrap_or(usual.sequences);
+        let sequences = sequences.min(self.jobs.len()).max(1);
+        let known_tokens: usize = self.jobs.iter().map(|job| job.known_tokens()).sum();
+        let rows = usual.rows.min(known_tokens).max(sequences);
         Batching {
             sequences,
-            rows: usual.rows.max(sequences),
+            rows,
+            logit_rows: usual.logit_rows.min(rows),
             threads: self.threads(),
             ..usual
         }

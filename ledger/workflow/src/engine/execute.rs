@@ -21,6 +21,9 @@ use crate::Project;
 /// The folder of the journals, in the ledger's ignored part.
 const JOURNALS: &str = "resume";
 
+/// How often a batch is halved when a GPU runs out of memory. Each time, the sequences in progress start again.
+const MOST_HALVINGS: usize = 4;
+
 /// The work of one command, which may take several passes.
 pub struct Work<'a> {
     project: &'a Project,
@@ -124,9 +127,13 @@ impl<'a> Work<'a> {
             _ => "scoring",
         };
         // A GPU can also fail halfway. Smaller batches and the CPU give the same bits.
+        let mut halvings = 0;
         while let Err(error) = self.run(task, &loaded, items, &mut outputs, &mut journal) {
             match (&error, loaded.batching.halved()) {
-                (EngineError::Backend(BackendError::OutOfMemory(_)), Some(batching)) => {
+                (EngineError::Backend(BackendError::OutOfMemory(_)), Some(batching))
+                    if halvings < MOST_HALVINGS =>
+                {
+                    halvings += 1;
                     self.progress
                         .note(&format!("{error}; going on with half the batch"));
                     loaded.batching = batching;

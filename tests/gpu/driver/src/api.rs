@@ -173,7 +173,8 @@ extern "C" fn cuMemPoolSetAttribute(_pool: Handle, attribute: u32, _value: &u64)
 #[unsafe(no_mangle)]
 extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> Code {
     in_context(|driver| {
-        give(free, Driver::capacity() - driver.allocated).and(give(total, Driver::capacity()))
+        let reported = Driver::capacity() - driver.allocated + setting("OVERSTATED", 0);
+        give(free, reported).and(give(total, Driver::capacity()))
     })
 }
 
