@@ -1,5 +1,6 @@
 //! The `ledger` command: one thin file for each subcommand, and the only code that prints.
 
+mod bisect;
 mod check;
 mod engine;
 mod error;
@@ -50,6 +51,7 @@ enum Command {
     #[command(flatten)]
     Review(review::Command),
     Rerun(rerun::RerunArgs),
+    Bisect(bisect::BisectArgs),
     Replay(replay::ReplayArgs),
     #[command(flatten)]
     Engine(engine::Command),
@@ -69,6 +71,7 @@ fn run(ui: &Ui, command: Command) -> CommandResult {
         Command::Verify(args) => verify::cmd_verify(ui, args),
         Command::Review(command) => review::run(ui, command),
         Command::Rerun(args) => rerun::cmd_rerun(ui, args),
+        Command::Bisect(args) => bisect::cmd_bisect(ui, args),
         Command::Replay(args) => replay::cmd_replay(ui, args),
         Command::Engine(command) => engine::run(ui, command),
         Command::Log(args) => log::cmd_log(ui, args),

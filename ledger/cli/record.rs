@@ -140,9 +140,13 @@ pub fn cmd_record(ui: &Ui, args: RecordArgs) -> CommandResult {
 /// Says what was saved, and what a gate would hold against it.
 pub fn tell_recorded(ui: &Ui, recorded: &Recorded) {
     let run = &recorded.run;
-    match &recorded.saved {
-        Ok(()) => ui.say(&format!("recorded {}", describe(run))),
-        Err(error) => ui.error(error),
+    match (&recorded.saved, &recorded.set_aside) {
+        (Ok(()), None) => ui.say(&format!("recorded {}", describe(run))),
+        (Ok(()), Some(file)) => ui.say(&format!(
+            "the rerun failed, so it stays out of the ledger; its record is {}",
+            file.display()
+        )),
+        (Err(error), _) => ui.error(error),
     }
     for warning in &recorded.warnings {
         ui.finding(warning);

@@ -48,6 +48,7 @@ impl ReportArgs {
         let decision = match document {
             Document::Comparison(report) => report.decision,
             Document::Gate(report) => report.decision,
+            Document::Bisection(report) => report.decision,
             Document::Group(report) => report.decision,
         };
         Ok(decision.exit_code())

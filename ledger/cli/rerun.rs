@@ -15,9 +15,11 @@ use crate::ui::Ui;
 const EXAMPLES: &str = "\
 Examples:
   ledger rerun @
+  ledger rerun eval --sync --yes          in a fresh clone of a uv project
   ledger rerun a.json --yes --out again.json
 
-The command's own output goes to stderr. The exit codes are those of verify.";
+The command's own output goes to stderr. A rerun that fails stays out of the ledger.
+The exit codes are those of verify.";
 
 /// Run a recorded command again, in its restored tree, and verify the result
 #[derive(clap::Args)]
@@ -25,6 +27,10 @@ The command's own output goes to stderr. The exit codes are those of verify.";
 pub struct RerunArgs {
     /// The run to repeat
     run: String,
+
+    /// Build the recorded environment from its uv.lock, in a cache, and run in that
+    #[arg(long)]
+    sync: bool,
 
     /// Do not ask before running a command that was recorded elsewhere
     #[arg(long, short)]
@@ -56,10 +62,14 @@ pub fn cmd_rerun(ui: &Ui, args: RerunArgs) -> CommandResult {
         plan.command_line()
     ));
     if !args.yes && !plan.is_own() {
-        ask(ui)?;
+        ask(
+            ui,
+            "this machine did not record that run, and its code would run as you",
+        )?;
     }
     let (recorded, report) = plan.run(
         &project,
+        args.sync,
         args.out,
         &project.verify_options(args.report.all),
         ui,
@@ -73,14 +83,14 @@ pub fn cmd_rerun(ui: &Ui, args: RerunArgs) -> CommandResult {
     })
 }
 
-fn ask(ui: &Ui) -> Result<(), CommandError> {
-    const RISK: &str = "this machine did not record that run, and its code would run as you";
+/// Says what the `risk` is, and goes on only if the user takes it.
+pub fn ask(ui: &Ui, risk: &str) -> Result<(), CommandError> {
     if !io::stdin().is_terminal() {
         return Err(CommandError::usage(format!(
-            "{RISK}; pass --yes if you trust it"
+            "{risk}; pass --yes if you trust it"
         )));
     }
-    ui.aside(&format!("ledger: {RISK}. Run it? [y/N] "));
+    ui.aside(&format!("ledger: {risk}. Run it? [y/N] "));
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     match answer.trim().to_lowercase().as_str() {

@@ -1,5 +1,6 @@
 //! What `verify`, `gate` and `show` find. Every output format renders these types.
 
+mod bisection;
 mod comparison;
 mod detail;
 mod finding;
@@ -10,6 +11,7 @@ mod numbers;
 mod speed;
 mod summary;
 
+pub use bisection::*;
 pub use comparison::*;
 pub use detail::*;
 pub use finding::*;

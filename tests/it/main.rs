@@ -1,5 +1,6 @@
 //! The real binary, in temporary projects. One test binary, since each costs a link.
 
+mod bisect;
 mod engine;
 mod foreign;
 mod history;

@@ -135,3 +135,38 @@ fn the_variables_that_the_script_read_are_restored() {
         "identical"
     );
 }
+
+#[test]
+fn a_failed_rerun_stays_out_of_the_ledger() {
+    let project = project();
+    let needs_a_file = "import os\nSHIFT = float(open(os.path.expanduser('~/shift')).read())\n";
+    project.write("shift.py", needs_a_file);
+    fs::write(project.home().join("shift"), "0").unwrap();
+    project.run("record -- python3 eval.py").exits(0);
+    let original = project.json("show eval", 0)["id"].take();
+
+    fs::remove_file(project.home().join("shift")).unwrap();
+    let file = "runs/.local/failed-rerun.json";
+    project
+        .run("rerun eval")
+        .exits(1)
+        .says("INVALID")
+        .says(file);
+    assert_eq!(project.json("show eval", 0)["id"], original);
+    project.run("gate").exits(0);
+    assert_eq!(
+        project.json(&format!("verify eval {file}"), 1)["verdict"],
+        "invalid"
+    );
+}
+
+#[test]
+fn sync_names_the_tool_of_another_kind_of_lock() {
+    let project = project();
+    project.run("record -- python3 eval.py").exits(0);
+    project.run("rerun @ --sync").exits(2).says("has none");
+    project.write("requirements.txt", "numpy==2.1.0\n");
+    project.run("record -- python3 eval.py").exits(0);
+    let refused = project.run("rerun @ --sync").exits(2);
+    refused.says("`uv pip sync requirements.txt`");
+}

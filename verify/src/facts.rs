@@ -9,5 +9,6 @@ mod summary;
 mod tests;
 
 pub use compare::{FactComparison, compare_facts};
+pub use diff::text_diff;
 pub use ledger_schemas::Classes;
 pub use summary::side;

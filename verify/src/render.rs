@@ -16,7 +16,7 @@ mod tests;
 mod text;
 mod wording;
 
-use ledger_schemas::{GateReport, GroupReport, Report};
+use ledger_schemas::{BisectReport, GateReport, GroupReport, Report};
 
 use outline::Outline;
 pub use printable::printable;
@@ -49,6 +49,19 @@ pub enum Document<'a> {
     Gate(&'a GateReport),
     /// More than two runs.
     Group(&'a GroupReport),
+    /// The changes that turn one run into another.
+    Bisection(&'a BisectReport),
+}
+
+impl Document<'_> {
+    /// The command whose report it is.
+    fn command(self) -> &'static str {
+        match self {
+            Self::Comparison(_) | Self::Group(_) => "verify",
+            Self::Gate(_) => "gate",
+            Self::Bisection(_) => "bisect",
+        }
+    }
 }
 
 /// How much to show.

@@ -3,6 +3,7 @@
 //! The `git` program is asked first: libgit2 is silently wrong about sparse checkouts and filters such as LFS, and
 //! cannot open some newer repositories. It stands in where the program is not installed, as in many containers.
 
+mod difference;
 mod library;
 mod links;
 mod monorepo;
@@ -57,6 +58,15 @@ pub fn command(folder: &Path) -> Command {
         git.env_remove(name);
     }
     git
+}
+
+/// Whether the repository around `file` tracks it.
+pub fn tracks(file: &Path) -> bool {
+    let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else {
+        return false;
+    };
+    let listing = ["--literal-pathspecs", "ls-files", "--error-unmatch", "--"];
+    output(command(folder).args(listing).arg(name)).is_ok()
 }
 
 /// The commit checked out around `folder`. With `edits`, a digest of the changes below it follows, if there are any.

@@ -198,6 +198,17 @@ impl<'a> Environment<'a> {
     }
 }
 
+/// The version of each package in the virtual environment at `prefix`.
+pub fn installed_in(prefix: &Path) -> BTreeMap<String, String> {
+    let mut versions = BTreeMap::new();
+    for python in entries(&prefix.join("lib")) {
+        for record in entries(&python.join("site-packages")) {
+            versions.extend(name_and_version(&record));
+        }
+    }
+    versions
+}
+
 /// From the name of a `.dist-info` folder where that is exact, and else from the metadata.
 fn name_and_version(record: &Path) -> Option<(String, String)> {
     let (stem, ending) = file_name(record)

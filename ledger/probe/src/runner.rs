@@ -275,7 +275,8 @@ fn first_bytes(path: &Path) -> Vec<u8> {
     bytes
 }
 
-fn is_script(path: &Path) -> bool {
+/// Whether `path` is a file of source code, by its ending or its first line.
+pub fn is_script(path: &Path) -> bool {
     SCRIPT_ENDINGS
         .iter()
         .any(|ending| file_name(path).ends_with(ending))

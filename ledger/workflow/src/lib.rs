@@ -1,17 +1,20 @@
 //! Internal to `ledger`, with no stable interface: what each command does.
 
+pub mod bisect;
 pub mod endpoint;
 pub mod engine;
 mod error;
 mod files;
 pub mod history;
 pub mod merge;
+mod next_steps;
 mod project;
 pub mod record;
 pub mod rerun;
 mod resolve;
 pub mod review;
 mod save;
+pub mod sync;
 pub mod verify;
 
 pub use error::Error;

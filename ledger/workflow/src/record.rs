@@ -13,13 +13,14 @@ mod recover;
 mod results;
 mod scratch;
 mod settings;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ledger_record::wrapper::Ended;
 pub use ledger_record::wrapper::die_of_interrupt;
+use ledger_record::wrapper::{Ended, Wrapper};
 use ledger_schemas::{
     FactKey, Finding, Level, Link, Manifest, Outcome, PRODUCER_RECORD, Progress, Recipe, Relation,
     Report, Run, Status,
@@ -29,6 +30,7 @@ use ledger_verify::GateOptions;
 pub(crate) use recorder::Recorder;
 pub(crate) use recover::recover;
 pub(crate) use settings::pinned_by;
+pub(crate) use trial::try_out;
 
 use crate::{Error, Project};
 
@@ -54,6 +56,8 @@ pub struct Recorded {
     pub ended: Ended,
     /// Whether the record is where it should be.
     pub saved: Result<(), Error>,
+    /// The portable file that holds it, if it is a failed rerun, which the ledger does not take.
+    pub set_aside: Option<PathBuf>,
     /// What the user should be told now: what a gate would hold against the run, what was masked, and what git will lack.
     pub warnings: Vec<Finding>,
 }
@@ -66,8 +70,19 @@ pub(crate) struct Site {
     pub variables: BTreeMap<String, Option<String>>,
     /// Values for the settings that otherwise follow the machine.
     pub pinned: BTreeMap<String, String>,
-    /// Keeps stdout free for a report.
-    pub stdout_to_stderr: bool,
+    pub output: Output,
+    /// Whether the `--readout` paths are those of two runs, so that the command need not write them all.
+    pub writes_some_readouts: bool,
+}
+
+/// Where what the command prints goes.
+pub(crate) enum Output {
+    /// To `ledger`'s own streams.
+    Inherited,
+    /// All to stderr, which keeps stdout free for a report.
+    Stderr,
+    /// All to this file. Nobody could see a question, so the command gets no input.
+    File(std::fs::File),
 }
 
 impl Site {
@@ -105,10 +120,12 @@ pub fn record(
         folder,
         variables: BTreeMap::new(),
         pinned: BTreeMap::new(),
-        stdout_to_stderr: false,
+        output: Output::Inherited,
+        writes_some_readouts: false,
     };
     let draft = first_draft(project, request);
-    let mut recorder = Recorder::new(project, request, &site, progress);
+    let recorder = Recorder::new(project, request, &site, progress);
+    let mut wrapper = Wrapper::default();
     let mut earlier: Vec<Run> = Vec::new();
     let mut reports = Vec::new();
     loop {
@@ -120,7 +137,7 @@ pub fn record(
                 run: id,
             });
         }
-        let recorded = recorder.run(run, |run| {
+        let recorded = recorder.run(run, &mut wrapper, |run| {
             let differs = |other: &&Run| is_last && other.sequences() != run.sequences();
             run.repeats = earlier.iter().filter(differs).cloned().collect();
         })?;
@@ -210,6 +227,33 @@ fn warnings(project: &Project, run: &Run) -> Vec<Finding> {
         findings.extend(crate::review::sharing_warnings(project, run));
     }
     findings
+}
+
+/// Whether `run` is a rerun that failed. That tells of this machine and not of the project, and in the ledger it would
+/// become the newest run of its name.
+fn is_failed_rerun(run: &Run) -> bool {
+    let links = &run.manifest.links;
+    links.iter().any(|link| link.relation == Relation::Reruns) && crate::review::crashed(run)
+}
+
+/// Writes `run` to `out` alone, or else to the ledger's ignored folder, and returns that file.
+fn set_aside(
+    project: &Project,
+    run: &mut Run,
+    pending: Option<Pending>,
+    out: Option<&Path>,
+) -> Result<PathBuf, Error> {
+    let sealed = project.seal(run)?;
+    let path = match out {
+        Some(out) => out.to_owned(),
+        None => project.store().local("failed-rerun.json")?,
+    };
+    sealed.write_portable(&path)?;
+    own_runs::remember(sealed.id());
+    if let Some(pending) = pending {
+        pending.discard();
+    }
+    Ok(path)
 }
 
 /// The pending folder goes only once the ledger has the run; until then, the next command will try again.

@@ -1,24 +1,19 @@
 //! `rerun`: the recorded command again, in its restored tree.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod setup;
+
 use std::path::{Component, Path, PathBuf};
 
 use ledger_probe::git::{self, Worktree};
-use ledger_readers::secrets;
-use ledger_schemas::{FactKey, Finding, Group, Link, Progress, Recipe, Relation, Report, Run};
+use ledger_record::wrapper::Wrapper;
+use ledger_schemas::{FactKey, Finding, Group, Link, Progress, Relation, Report, Run};
+use ledger_verify::render::counted;
 use ledger_verify::{Options, compare};
 
-use crate::record::{self, Recorded, Recorder, Request, Site, own_runs};
+pub(crate) use self::setup::{Setup, move_paths, shell_words};
+use crate::record::{self, Recorded, Recorder, Request, own_runs};
+use crate::sync::{Environment, Packages, SyncError};
 use crate::{Error, Project};
-
-/// These say where things are on a machine, so a rerun takes them from the present one.
-const OF_THE_MACHINE: [&str; 5] = [
-    "CUDA_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-];
 
 /// Why a run cannot be run again.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +21,10 @@ const OF_THE_MACHINE: [&str; 5] = [
 pub enum RerunError {
     #[error(transparent)]
     Project(#[from] Error),
+    #[error(transparent)]
+    Sync(#[from] SyncError),
+    #[error("a trial was told to stop, so the search has ended with no answer")]
+    Stopped,
     #[error(
         "{0} has no command to run: only `ledger record` keeps one. `ledger replay` scores a run's tokens again"
     )]
@@ -49,10 +48,7 @@ pub enum RerunError {
 #[derive(Debug)]
 pub struct Plan<'a> {
     original: &'a Run,
-    /// As stored, so still redacted.
-    stored: &'a Recipe,
-    /// With its secrets.
-    recipe: Recipe,
+    setup: Setup,
     patch: Option<String>,
 }
 
@@ -75,25 +71,14 @@ impl<'a> Plan<'a> {
                 folder: stored.folder.clone(),
             });
         }
-        let (mut recipe, mut patch) = (
-            stored.clone(),
-            original.texts.get(&FactKey::GitPatch.to_string()).cloned(),
-        );
+        let mut patch = original.texts.get(&FactKey::GitPatch.to_string()).cloned();
         if original.texts.is_empty() && original.manifest.facts.text(FactKey::GitPatch).is_some() {
             return Err(RerunError::PatchWithheld { run: run() });
         }
 
-        let mut names = BTreeSet::new();
-        let texts = recipe
-            .command
-            .iter_mut()
-            .chain(recipe.variables.values_mut());
-        for text in texts.chain(&mut recipe.endpoint).chain(&mut patch) {
-            match secrets::restore(text, |name| std::env::var(name).ok()) {
-                Ok(restored) => *text = restored,
-                Err(needed) => names.extend(needed),
-            }
-        }
+        let setup = Setup::new(stored, &original.manifest.facts);
+        let (_, mut names) = setup.with_secrets();
+        names.extend(patch.iter_mut().flat_map(setup::restore_secrets));
         if !names.is_empty() {
             return Err(RerunError::NeedsSecrets {
                 run: run(),
@@ -102,8 +87,7 @@ impl<'a> Plan<'a> {
         }
         Ok(Self {
             original,
-            stored,
-            recipe,
+            setup,
             patch,
         })
     }
@@ -115,75 +99,60 @@ impl<'a> Plan<'a> {
 
     /// The variables and command as a shell would take them, with the secrets still left out.
     pub fn command_line(&self) -> String {
-        let quote =
-            |word: &str| shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into);
-        let variables = self
-            .stored
-            .variables
-            .iter()
-            .filter(|(name, _)| is_restored(self.original, name));
-        let variables = variables.map(|(name, value)| format!("{}={}", quote(name), quote(value)));
-        variables
-            .chain(self.stored.command.iter().map(|word| quote(word)))
-            .collect::<Vec<_>>()
-            .join(" ")
+        let mut parts = Vec::new();
+        for (name, value) in &self.setup.recipe.variables {
+            if self.setup.restores(name) {
+                parts.push(format!(
+                    "{}={}",
+                    shell_words(&[name]),
+                    shell_words(&[value])
+                ));
+            }
+        }
+        parts.push(shell_words(&self.setup.recipe.command));
+        parts.join(" ")
+    }
+
+    pub(crate) fn setup(&self) -> Setup {
+        self.setup.clone()
+    }
+
+    /// The run's tree, in a scratch folder.
+    pub(crate) fn restore(&self, project: &Project) -> Result<Worktree, RerunError> {
+        let restored = git::restore(project.root(), self.original, self.patch.as_deref());
+        restored.map_err(|source| RerunError::Restore {
+            run: self.original.label.clone(),
+            source,
+        })
     }
 
     /// Runs and records the command in a scratch tree, and compares the new run with the original.
+    ///
+    /// With `sync` it gets the recorded packages, and otherwise those that are installed now.
     pub fn run(
         &self,
         project: &Project,
+        sync: bool,
         out: Option<PathBuf>,
         options: &Options<'_>,
         progress: &dyn Progress,
     ) -> Result<(Recorded, Report), RerunError> {
         let original = self.original;
-        let tree =
-            git::restore(project.root(), original, self.patch.as_deref()).map_err(|source| {
-                RerunError::Restore {
-                    run: original.label.clone(),
-                    source,
-                }
-            })?;
-        let (root, folder) = (
-            tree.path().to_owned(),
-            tree.path().join(&self.recipe.folder),
-        );
-        std::fs::create_dir_all(&folder)
-            .map_err(Error::io(format!("create {}", folder.display())))?;
+        let tree = self.restore(project)?;
+        let mut unrestored = tree.notes().to_vec();
+        let mut environment = None;
+        if sync {
+            let packages = Packages::of(original, &tree)?;
+            let count = counted(packages.pins.len() as u64, "package");
+            progress.note(&format!("building its environment with uv ({count})"));
+            let built = Environment::build(&packages, &tree)?;
+            unrestored.extend_from_slice(built.notes());
+            environment = Some(built);
+        }
+        let (request, site) = self.setup.stage(&tree, environment.as_ref())?;
+        let request = Request { out, ..request };
 
-        let moved = |text: &String| move_paths(text, &self.recipe.root, &root);
-        let all_moved = |texts: &[String]| texts.iter().map(moved).collect::<Vec<_>>();
-        let recipe = Recipe {
-            inputs: all_moved(&self.recipe.inputs),
-            outputs: all_moved(&self.recipe.outputs),
-            readouts: all_moved(&self.recipe.readouts),
-            ..self.recipe.clone()
-        };
-        let command = self
-            .recipe
-            .command
-            .iter()
-            .map(|word| moved(word).into())
-            .collect();
-        let request = Request {
-            name: None,
-            command,
-            recipe,
-            out,
-        };
-
-        let variables = self.variables(&tree, &folder, &moved);
-        let pinned = record::pinned_by(&original.manifest.facts);
-        let site = Site {
-            root,
-            folder,
-            variables,
-            pinned,
-            stdout_to_stderr: true,
-        };
-
-        let mut draft = record::draft(original.manifest.name.clone(), self.stored.clone());
+        let mut draft = record::draft(original.manifest.name.clone(), self.setup.recipe.clone());
         draft.manifest.shard.clone_from(&original.manifest.shard);
         draft
             .manifest
@@ -192,93 +161,43 @@ impl<'a> Plan<'a> {
                 relation: Relation::Reruns,
                 run,
             }));
-        draft.manifest.notes.extend(
-            tree.notes()
-                .iter()
-                .map(|note| Finding::warning("not-restored", note)),
-        );
-        let recorded = Recorder::new(project, &request, &site, progress)
-            .run(draft, |run| carry_over(original, run))?;
+        for note in unrestored {
+            let warning = Finding::warning("not-restored", note);
+            draft.manifest.notes.push(warning);
+        }
+        let recorder = Recorder::new(project, &request, &site, progress);
+        let recorded = recorder.run(draft, &mut Wrapper::default(), |run| {
+            carry_over(&self.setup, original, run);
+            if !sync {
+                run.manifest.notes.extend(suggest_sync(original, run));
+            }
+        })?;
         let report = compare(original, &recorded.run, options);
         Ok((recorded, report))
     }
-
-    /// What turns the present environment into the recorded one, in `tree`.
-    fn variables(
-        &self,
-        tree: &Worktree,
-        folder: &Path,
-        moved: &dyn Fn(&String) -> String,
-    ) -> BTreeMap<String, Option<String>> {
-        let mut variables: BTreeMap<_, _> = ledger_probe::variables()
-            .into_keys()
-            .map(|name| (name, None))
-            .collect();
-        for name in ledger_probe::variables_read(&self.original.manifest.facts) {
-            variables.insert(name.to_owned(), None);
-        }
-        variables.extend(
-            self.recipe
-                .variables
-                .iter()
-                .map(|(name, value)| (name.clone(), Some(moved(value)))),
-        );
-        variables.retain(|name, _| is_restored(self.original, name));
-        let python_path = variables
-            .get("PYTHONPATH")
-            .cloned()
-            .unwrap_or_else(|| std::env::var("PYTHONPATH").ok());
-        let import_roots = tree
-            .import_roots()
-            .iter()
-            .map(|root| root.display().to_string());
-        let entries = python_path.iter().map(moved).chain(import_roots);
-        variables.insert(
-            "PYTHONPATH".to_owned(),
-            entries.reduce(|all, entry| format!("{all}:{entry}")),
-        );
-        variables.insert("PWD".to_owned(), Some(folder.display().to_string()));
-        variables.extend(
-            tree.variables()
-                .map(|(name, value)| (name.to_owned(), Some(value.to_owned()))),
-        );
-        // In a git hook, these would point the command at the user's own tree.
-        variables.extend(
-            ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].map(|name| (name.to_owned(), None)),
-        );
-        variables
-    }
 }
 
-/// Whether a rerun gives a variable its recorded value: it can change numerics, or the run's own code read it.
-fn is_restored(original: &Run, variable: &str) -> bool {
-    let was_read = || ledger_probe::variables_read(&original.manifest.facts).contains(&variable);
-    (ledger_probe::is_recorded_variable(variable) || was_read())
-        && !OF_THE_MACHINE.contains(&variable)
-}
-
-/// `text` with every path into the recorded project turned into the same path in the restored tree.
-fn move_paths(text: &str, recorded_root: &str, tree: &Path) -> String {
-    if recorded_root.len() < 2 {
-        return text.to_owned();
+/// Says how to get the original's packages, if the rerun did not have them.
+fn suggest_sync(original: &Run, rerun: &Run) -> Option<Finding> {
+    let (recorded, found) = (&original.manifest.facts, &rerun.manifest.facts);
+    let mut differing = 0;
+    for (name, version) in recorded.under(Group::Packages) {
+        differing += u64::from(found.value(Group::Packages.key(name)) != Some(version));
     }
-    let is_in_a_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
-    let (mut moved, mut done) = (String::new(), 0);
-    for (at, _) in text.match_indices(recorded_root) {
-        let end = at + recorded_root.len();
-        if !text[..at].ends_with(is_in_a_name) && !text[end..].starts_with(is_in_a_name) {
-            moved += &format!("{}{}", &text[done..at], tree.display());
-            done = end;
-        }
-    }
-    moved + &text[done..]
+    (differing > 0 && crate::sync::has_uv_lock(original)).then(|| {
+        let message = format!(
+            "the rerun lacked {} of the original's, or had other versions",
+            counted(differing, "package")
+        );
+        Finding::warning("other-packages", message)
+            .advise("`ledger rerun --sync` builds the recorded environment with uv.")
+    })
 }
 
 /// The probes see the variables and paths of this process, and the command was given the recorded ones.
-fn carry_over(original: &Run, run: &mut Run) {
+fn carry_over(setup: &Setup, original: &Run, run: &mut Run) {
     let (recorded, facts) = (&original.manifest.facts, &mut run.manifest.facts);
-    let restored =
-        |(name, _): (&str, _)| is_restored(original, name).then(|| Group::Variables.key(name));
+    let restored = |(name, _): (&str, _)| setup.restores(name).then(|| Group::Variables.key(name));
     let keys: Vec<FactKey> = facts
         .under(Group::Variables)
         .chain(recorded.under(Group::Variables))
@@ -303,16 +222,5 @@ fn carry_over(original: &Run, run: &mut Run) {
         run.manifest
             .notes
             .push(Finding::warning("no-gpu", message).advise(advice));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_whole_paths_move() {
-        let moved = move_paths("--in=/p/a:/p /p2/b /x/p/c", "/p", Path::new("/t"));
-        assert_eq!(moved, "--in=/t/a:/t /p2/b /x/p/c");
     }
 }

@@ -41,6 +41,7 @@ pub use baselines::{Moved, set_baseline};
 pub use error::ReviewError;
 pub use gate::{GateRequest, gate};
 pub use provenance::in_toto;
+pub(crate) use selection::crashed;
 pub use sharing::sharing_warnings;
 pub use signatures::{Signed, sign};
 pub use statements::{Redacted, Vouched, redact, vouch};

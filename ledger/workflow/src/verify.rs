@@ -7,6 +7,7 @@ use ledger_schemas::{GroupReport, Progress, Report, Run, Silent};
 use ledger_verify::facts::Classes;
 use ledger_verify::{Options, compare, compare_by_name, compare_folder, compare_many};
 
+use crate::next_steps::next_steps;
 use crate::resolve::Target;
 use crate::{Error, Project};
 
@@ -53,7 +54,13 @@ pub fn verify(
     {
         return Ok(Verified::Group(compare_by_name(a, b, options)));
     }
-    let pair = |a: &Run, b: &Run| Ok(Verified::Pair(Box::new(compare(a, b, options))));
+    let pair = |a: &Run, b: &Run| {
+        let options = Options {
+            next_steps: next_steps(a, b),
+            ..options.clone()
+        };
+        Ok(Verified::Pair(Box::new(compare(a, b, &options))))
+    };
     let runs: Vec<Run> = sides.into_iter().flatten().collect();
     match runs.as_slice() {
         [run] => {

@@ -81,6 +81,9 @@ pub struct Report {
     pub limit: Option<Limit>,
     /// Why they moved, likeliest first.
     pub causes: Vec<Cause>,
+    /// Commands that can take a drift further.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub next_steps: Vec<NextStep>,
     /// The facts that differ, likeliest cause first; no measurements or incidental facts.
     pub changes: Vec<Change>,
     /// The facts that could not be compared.
@@ -151,4 +154,13 @@ pub struct Cause {
     pub facts: Vec<String>,
     /// What to try next.
     pub next_step: String,
+}
+
+/// A command that can find out more about two runs.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct NextStep {
+    /// As a shell takes it.
+    pub command: String,
+    /// What it would find.
+    pub purpose: String,
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ledger_schemas::{GateReport, GroupReport, Policy, Report, Sequence, StoredRun};
+use ledger_schemas::{BisectReport, GateReport, GroupReport, Policy, Report, Sequence, StoredRun};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, schema_for};
 
@@ -20,6 +20,7 @@ fn every_schema_is_current() {
         ("readout", schema_for!(Sequence)),
         ("policy", schema_for!(Policy)),
         ("report", written::<Report>()),
+        ("bisect-report", written::<BisectReport>()),
         ("gate-report", written::<GateReport>()),
         ("group-report", written::<GroupReport>()),
     ];

@@ -22,7 +22,7 @@ pub(super) fn unified(
         || [old, new]
             .iter()
             .any(|text| text.len() > LONGEST_SHOWN_WHOLE && text.contains('\n'));
-    if !is_long || old == new || old.lines().count() + new.lines().count() > MOST_LINES {
+    if !is_long || !is_worth_a_diff(old, new) {
         return None;
     }
     // A patch against a clean tree is already the diff that is wanted.
@@ -33,6 +33,18 @@ pub(super) fn unified(
         .member(path)
         .or(Group::InputFiles.member(path))
         .unwrap_or(path);
+    text_diff(name, old, new)
+}
+
+fn is_worth_a_diff(old: &str, new: &str) -> bool {
+    old != new && old.lines().count() + new.lines().count() <= MOST_LINES
+}
+
+/// The unified diff of the file `name`, unless its two texts are equal or too long.
+pub fn text_diff(name: &str, old: &str, new: &str) -> Option<String> {
+    if !is_worth_a_diff(old, new) {
+        return None;
+    }
     let diff = TextDiff::from_lines(old, new);
     let mut unified = diff.unified_diff();
     unified

@@ -1,6 +1,6 @@
 //! What the user, or the policy, asks of a comparison.
 
-use ledger_schemas::{Change, Precision, Run, matches_pattern};
+use ledger_schemas::{Change, NextStep, Precision, Run, matches_pattern};
 
 use crate::facts::Classes;
 
@@ -34,6 +34,8 @@ pub struct Options<'a> {
     pub optional: Vec<String>,
     /// List the incidental facts that differ too.
     pub all: bool,
+    /// The commands to suggest if the verdict is drift.
+    pub next_steps: Vec<NextStep>,
     /// The class of each fact.
     pub classes: Classes,
 }

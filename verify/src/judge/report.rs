@@ -28,10 +28,10 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
             format!("{reason}; {remark}")
         };
     }
-    let causes = if verdict == Verdict::Drift {
-        causes(&case)
+    let (causes, next_steps) = if verdict == Verdict::Drift {
+        (causes(&case), options.next_steps.clone())
     } else {
-        Vec::new()
+        (Vec::new(), Vec::new())
     };
     let findings = findings(&case);
     let detail = case.values.detail();
@@ -56,6 +56,7 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
         numbers,
         limit: case.values.limit,
         causes,
+        next_steps,
         changes: facts.changes,
         unknown: facts.unknown,
         hidden: options.all.then_some(facts.hidden),

@@ -47,7 +47,7 @@ pub(super) fn render(document: Document, style: &Style) -> String {
         }
     });
     let context = context! {
-        command => if matches!(document, Document::Gate(_)) { "gate" } else { "verify" },
+        command => document.command(),
         version => env!("CARGO_PKG_VERSION"),
         whole => Serde(&outline),
         pictures => Serde(pictures(&outline, style)),

@@ -7,6 +7,7 @@ pub(super) fn render(document: Document) -> String {
     let json = match document {
         Document::Comparison(report) => serde_json::to_string_pretty(report),
         Document::Gate(report) => serde_json::to_string_pretty(report),
+        Document::Bisection(report) => serde_json::to_string_pretty(report),
         Document::Group(report) => serde_json::to_string_pretty(report),
     };
     let json = json.expect("reports have only string keys");

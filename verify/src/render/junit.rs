@@ -8,11 +8,7 @@ use super::outline::{Outline, Tone, Topic};
 use super::{Document, Style, text};
 
 pub(super) fn render(document: Document, style: &Style) -> String {
-    let command = if matches!(document, Document::Gate(_)) {
-        "gate"
-    } else {
-        "verify"
-    };
+    let command = document.command();
     let mut whole = Outline::of(document);
     let parts = std::mem::take(&mut whole.parts);
     // The whole fails as a case of its own only where no part carries the failure.

@@ -70,7 +70,7 @@ fn blocks(outline: &Outline, is_top: bool) -> Vec<String> {
         Topic::Failures | Topic::Accepted | Topic::Warnings => false,
         Topic::Results | Topic::Speed if section.stands_out() => false,
         Topic::Minor | Topic::Unknown | Topic::Hidden => true,
-        Topic::Notes | Topic::Outputs | Topic::Flips => true,
+        Topic::Notes | Topic::Outputs | Topic::Flips | Topic::Trials => true,
         _ => is_passing_part,
     };
     let (folded, open): (Vec<_>, Vec<_>) = outline.sections.iter().partition(is_folded);

@@ -1,6 +1,7 @@
 //! What a report says, in reading order, before any format lays it out.
 
 mod abridge;
+mod bisection;
 mod comparison;
 mod facts;
 mod gate;
@@ -62,6 +63,9 @@ pub(super) enum Topic {
     Numbers,
     Limit,
     Causes,
+    Culprits,
+    Next,
+    Trials,
     Changes,
     Stacks,
     Outputs,
@@ -153,6 +157,7 @@ impl<'a> Outline<'a> {
         match document {
             Document::Comparison(report) => comparison::outline(report),
             Document::Gate(report) => gate::outline(report),
+            Document::Bisection(report) => bisection::outline(report),
             Document::Group(report) => group::outline(report),
         }
     }

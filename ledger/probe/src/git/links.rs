@@ -108,7 +108,11 @@ impl<'a> Lender<'a> {
         self.clear_outputs()?;
         self.lend_recorded()?;
         if !repositories.is_empty() {
-            self.hide(&outermost)?;
+            let is_lent_as_link = |path: &&Path| {
+                self.tree.join(path).is_symlink() != self.root.join(path).is_symlink()
+            };
+            let lent = outermost.iter().map(PathBuf::as_path);
+            hide(self.tree, lent.filter(is_lent_as_link))?;
         }
         if let Some(first) = self.too_large.first() {
             let (count, first) = (self.too_large.len(), first.display());
@@ -281,21 +285,18 @@ impl<'a> Lender<'a> {
         }
         Ok(())
     }
+}
 
-    /// Keeps what was lent from making the scratch tree dirty: a link does not match a pattern such as `.venv/`.
-    fn hide(&self, lent: &[PathBuf]) -> io::Result<()> {
-        let mut exclude = fs::File::options()
-            .create(true)
-            .append(true)
-            .open(self.tree.join(".git/info/exclude"))?;
-        for path in lent
-            .iter()
-            .filter(|path| self.tree.join(path).is_symlink() != self.root.join(path).is_symlink())
-        {
-            write!(exclude, "\n/{}", path.display())?;
-        }
-        Ok(())
+/// Keeps `links` from making `tree` dirty: a link does not match a pattern such as `.venv/`.
+pub(super) fn hide<'a>(tree: &Path, links: impl IntoIterator<Item = &'a Path>) -> io::Result<()> {
+    let mut exclude = fs::File::options()
+        .create(true)
+        .append(true)
+        .open(tree.join(".git/info/exclude"))?;
+    for path in links {
+        write!(exclude, "\n/{}", path.display())?;
     }
+    Ok(())
 }
 
 /// What `git ls-files` lists in `folder`.
@@ -309,7 +310,7 @@ fn list(folder: &Path, flags: &[&str]) -> io::Result<Vec<PathBuf>> {
 }
 
 /// What the run declared as its outputs, and what it was seen to write.
-fn outputs(root: &Path, manifest: &Manifest) -> BTreeSet<PathBuf> {
+pub(super) fn outputs(root: &Path, manifest: &Manifest) -> BTreeSet<PathBuf> {
     let mut outputs: Vec<PathBuf> = manifest
         .facts
         .under(Group::OutputFiles)

@@ -1,5 +1,6 @@
 //! A recorded tree, made again in a scratch folder. The user's tree and index are only read.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -10,7 +11,7 @@ use ledger_readers::secrets;
 use ledger_schemas::{FactKey, Group, Run, Silent};
 use tempfile::TempDir;
 
-use super::links::Lender;
+use super::links::{Lender, hide, outputs};
 use super::{command, is_repository};
 use crate::digest::{Algorithm, hash, sha256_bytes};
 use crate::packages::import_roots_key;
@@ -54,7 +55,10 @@ pub enum RestoreError {
 #[derive(Debug)]
 pub struct Worktree {
     _scratch: TempDir,
+    repository: PathBuf,
     path: PathBuf,
+    /// What the run wrote, from the repository's root.
+    outputs: BTreeSet<PathBuf>,
     import_roots: Vec<PathBuf>,
     notes: Vec<String>,
 }
@@ -63,6 +67,32 @@ impl Worktree {
     /// The restored project's root.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The restored repository's root, which is the project's or above it.
+    pub fn repository(&self) -> &Path {
+        &self.repository
+    }
+
+    /// Whether the run wrote the file at `path`, which starts at the repository's root.
+    pub(super) fn is_output(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.outputs.contains(above))
+    }
+
+    /// Makes `place`, a path from the repository's root, a link to `folder`. A folder of the tree's own stays.
+    pub fn lend_folder(&self, folder: &Path, place: &Path) -> io::Result<()> {
+        let Some(place) = place.to_str().and_then(inside) else {
+            return Ok(());
+        };
+        let link = vacate(&self.repository, place)?;
+        if link.exists() {
+            return Ok(());
+        }
+        std::os::unix::fs::symlink(folder, link)?;
+        if is_repository(&self.repository) {
+            hide(&self.repository, [place])?;
+        }
+        Ok(())
     }
 
     /// What could not be restored as it was.
@@ -157,7 +187,9 @@ fn restore_repository(
         .collect();
     Ok(Worktree {
         _scratch: scratch,
+        repository: tree.clone(),
         path: tree,
+        outputs: outputs(root, &run.manifest),
         import_roots,
         notes,
     })

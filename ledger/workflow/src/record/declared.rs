@@ -30,6 +30,14 @@ impl Declared {
         }
     }
 
+    /// Whether the command has written there.
+    pub(super) fn was_written(&self) -> bool {
+        let after = list(&self.path);
+        after
+            .iter()
+            .any(|(file, now)| self.before.get(file) != Some(now))
+    }
+
     /// Adds the values, results and settings in what the command wrote there, or a capture failure.
     pub(super) fn add_to(&self, run: &mut Run, reader: &mut Reader, progress: &dyn Progress) {
         let after = list(&self.path);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use ledger_probe::{Before, FileTime, Subject};
 use ledger_record::hook;
@@ -14,7 +14,10 @@ use ledger_store::Pending;
 use super::declared::Declared;
 use super::gather::{self, Inside, READOUTS_VARIABLE};
 use super::scratch::{self, Company};
-use super::{Recorded, Request, Site, gaps, name, recover, results, save, settings, warnings};
+use super::{
+    Output, Recorded, Request, Site, gaps, is_failed_rerun, name, recover, results, save,
+    set_aside, settings, warnings,
+};
 use crate::save::out_path;
 use crate::{Error, Project, now};
 
@@ -27,7 +30,6 @@ pub(crate) struct Recorder<'a> {
     request: &'a Request,
     site: &'a Site,
     progress: &'a dyn Progress,
-    wrapper: Wrapper,
 }
 
 /// What was set up or noted before the command started, and is needed once it has ended.
@@ -54,14 +56,14 @@ impl<'a> Recorder<'a> {
             request,
             site,
             progress,
-            wrapper: Wrapper::default(),
         }
     }
 
     /// Runs the command and saves `run`, after `amend` has seen it. An error means that the command did not run.
     pub(crate) fn run(
-        &mut self,
+        &self,
         mut run: Run,
+        wrapper: &mut Wrapper,
         amend: impl FnOnce(&mut Run),
     ) -> Result<Recorded, Error> {
         wrapper::survive_file_size_limit().map_err(Error::io("handle signals"))?;
@@ -70,9 +72,36 @@ impl<'a> Recorder<'a> {
         let pending = pending
             .inspect_err(|error| self.lose_capture(&mut run, error))
             .ok();
-        let scratch = pending.as_ref().map(Pending::path);
         let out = self.request.out.as_ref().map(|out| out_path(out, &run));
+        let (mut run, ended) = self.observe(run, pending.as_ref(), out.as_deref(), wrapper)?;
+        amend(&mut run);
+        run.manifest.saved = Some(now());
 
+        let mut file = None;
+        let saved = if is_failed_rerun(&run) {
+            set_aside(self.project, &mut run, pending, out.as_deref()).map(|path| file = Some(path))
+        } else {
+            save(self.project, &mut run, pending, out.as_deref())
+        };
+        let warnings = warnings(self.project, &run);
+        Ok(Recorded {
+            run,
+            ended,
+            saved,
+            set_aside: file,
+            warnings,
+        })
+    }
+
+    /// Runs the command, and adds to `run` all that can be learnt of it. Its draft goes to `pending` and `out`.
+    pub(super) fn observe(
+        &self,
+        mut run: Run,
+        pending: Option<&Pending>,
+        out: Option<&Path>,
+        wrapper: &mut Wrapper,
+    ) -> Result<(Run, Ended), Error> {
+        let scratch = pending.map(Pending::path);
         let probes = ledger_probe::before(&self.subject(), self.progress);
         let readouts = self.request.recipe.readouts.iter();
         let declared = readouts
@@ -93,7 +122,7 @@ impl<'a> Recorder<'a> {
         let mut draft = run.clone();
         probes.so_far().add_to(&mut draft);
         draft.manifest.facts.extend(run.manifest.facts.clone());
-        self.put_draft(&mut draft, pending.as_ref(), out.as_deref());
+        self.put_draft(&mut draft, pending, out);
         let started = Started {
             probes,
             declared,
@@ -101,14 +130,14 @@ impl<'a> Recorder<'a> {
             redirected,
             // The draft has just changed this folder.
             time: scratch.and_then(FileTime::of),
-            company: pending.as_ref().map(Company::at_start),
+            company: pending.map(Company::at_start),
         };
 
-        let heartbeat = || drop(pending.as_ref().map(Pending::touch));
-        let ended = self.wrapper.run(command, READOUTS_VARIABLE, &heartbeat);
+        let heartbeat = || drop(pending.map(Pending::touch));
+        let ended = wrapper.run(command, READOUTS_VARIABLE, &heartbeat);
         let ended = ended.map_err(Error::io("run the command"))?;
         run.manifest.outcome = ended.outcome.clone();
-        if let Some(pending) = &pending {
+        if let Some(pending) = pending {
             if pending.was_removed() {
                 let folder = pending.path().display();
                 let reason = format!(
@@ -125,16 +154,7 @@ impl<'a> Recorder<'a> {
         }
 
         self.describe(&mut run, started, &ended, scratch);
-        amend(&mut run);
-        run.manifest.saved = Some(now());
-        let saved = save(self.project, &mut run, pending, out.as_deref());
-        let warnings = warnings(self.project, &run);
-        Ok(Recorded {
-            run,
-            ended,
-            saved,
-            warnings,
-        })
+        Ok((run, ended))
     }
 
     /// Adds the values, fingerprints and results of a command that has `ended`, and says what is missing.
@@ -169,7 +189,11 @@ impl<'a> Recorder<'a> {
         run.manifest.facts.extend(started.own_facts);
         settings::add_variables_read(run, &inside.trace.variables, self.site, &started.redirected);
 
-        for declared in &started.declared {
+        let mut declared = started.declared;
+        if self.site.writes_some_readouts && declared.iter().any(Declared::was_written) {
+            declared.retain(Declared::was_written);
+        }
+        for declared in &declared {
             declared.add_to(run, &mut reader, progress);
         }
         reader.add_to(run, scratch.map(gather::readouts_file).as_deref(), progress);
@@ -217,8 +241,18 @@ impl<'a> Recorder<'a> {
         let mut words = self.request.command.iter();
         let mut command = Command::new(words.next().cloned().unwrap_or_default());
         command.args(words).current_dir(&site.folder);
-        if site.stdout_to_stderr {
-            command.stdout(std::io::stderr());
+        match &site.output {
+            Output::Inherited => {}
+            Output::Stderr => {
+                command.stdout(std::io::stderr());
+            }
+            Output::File(file) => {
+                let stream = || file.try_clone().map_or_else(|_| Stdio::null(), Stdio::from);
+                command
+                    .stdin(Stdio::null())
+                    .stdout(stream())
+                    .stderr(stream());
+            }
         }
         for (name, value) in &site.variables {
             match value {

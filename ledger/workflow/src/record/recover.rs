@@ -68,6 +68,15 @@ fn finish(project: &Project, pending: Pending, progress: &dyn Progress) -> Resul
         .notes
         .push(Finding::warning("recovered", message));
 
+    if super::is_failed_rerun(&run) {
+        let file = super::set_aside(project, &mut run, Some(pending), None)?;
+        progress.note(&format!(
+            "a rerun of {} did not finish; what it left is in {}",
+            run.manifest.name,
+            file.display()
+        ));
+        return Ok(());
+    }
     super::save(project, &mut run, Some(pending), None)?;
     let id = run.id.as_ref().map_or("", |id| id.short());
     progress.note(&format!(

@@ -85,7 +85,7 @@ impl Candidate {
 }
 
 /// Whether `run` ended before it had done its work.
-pub(super) fn crashed(run: &Run) -> bool {
+pub(crate) fn crashed(run: &Run) -> bool {
     let manifest = &run.manifest;
     manifest.outcome.status.is_failure()
         || manifest.notes.iter().any(|note| note.id == "python-failed")

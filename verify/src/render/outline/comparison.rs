@@ -69,6 +69,7 @@ pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
             Body::Notes(report.causes.iter().map(cause).collect()),
         ),
         facts::material(&report.changes),
+        next_steps(report),
         results::flipped_rows(report),
         outputs(report),
         of_level(Level::Warning),
@@ -95,7 +96,7 @@ fn had_a_say(limit: &Limit, report: &Report) -> bool {
     has_diverged || limit.tests.iter().any(|test| test.value != 0.0)
 }
 
-fn runs(a: &Side, b: &Side) -> Section {
+pub(super) fn runs(a: &Side, b: &Side) -> Section {
     let (of_a, of_b) = (describe(a), describe(b));
     let shared: Vec<_> = of_a
         .iter()
@@ -258,6 +259,17 @@ fn cause(cause: &Cause) -> Note {
         advice: (!cause.next_step.is_empty()).then(|| cause.next_step.as_str().into()),
         ..Note::new(cause.id.as_str(), cause.evidence.as_str())
     }
+}
+
+fn next_steps(report: &Report) -> Section {
+    let mut notes = Vec::new();
+    for step in &report.next_steps {
+        notes.push(Note {
+            advice: Some(format!("`{}`", step.command).into()),
+            ..Note::new("", step.purpose.as_str())
+        });
+    }
+    Section::new(Topic::Next, "To find the cause", Body::Notes(notes))
 }
 
 fn outputs(report: &Report) -> Section {

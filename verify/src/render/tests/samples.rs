@@ -89,6 +89,7 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
                 test("mean difference", 0.135, 0.0001),
             ],
         }),
+        next_steps: Vec::new(),
         causes: vec![Cause {
             id: text("temperature"),
             evidence: text("gaps grew by 1.111"),
