@@ -92,15 +92,21 @@ pub fn combine(mut parts: Vec<Part>, kind: PartKind, classes: &Classes) -> Resul
         name,
         run: mut whole,
     } = parts.next().ok_or(Conflict::Nothing)?;
+    let mut staged = BTreeSet::new();
+    for (key, _) in whole.manifest.facts.keyed() {
+        if let FactKey::Stage(_, inner) = key {
+            staged.insert(*inner);
+        }
+    }
     if let Some((facts, notes)) = of_shards {
         let first = std::mem::take(&mut whole);
         whole = shards::blank_like(&first);
         whole.manifest.facts = facts;
         whole.manifest.notes = notes;
-        add_part(&mut whole, Part { name, run: first }, kind);
+        add_part(&mut whole, Part { name, run: first }, kind, &mut staged);
     }
     for part in parts {
-        add_part(&mut whole, part, kind);
+        add_part(&mut whole, part, kind, &mut staged);
     }
     whole.readouts = readouts;
     whole.replay = replays.and_then(Replay::join).map(Box::new);
@@ -138,32 +144,37 @@ fn take_readouts(parts: &mut [Part], kind: PartKind) -> Readouts {
     )
 }
 
-fn add_part(whole: &mut Run, Part { name, run: part }: Part, kind: PartKind) {
+/// `staged` holds the facts that differ between the stages of the whole.
+fn add_part(
+    whole: &mut Run,
+    Part { name, run: part }: Part,
+    kind: PartKind,
+    staged: &mut BTreeSet<FactKey>,
+) {
     let name = name.replace('.', "_");
     if kind == PartKind::Shards {
         let is_common = |(path, _): &(String, String)| whole.manifest.facts.value(path).is_some();
         let common: Vec<_> = part.texts.into_iter().filter(is_common).collect();
         whole.texts.extend(common);
     } else {
-        add_facts(whole, &part, &name, kind);
+        add_facts(whole, &part, &name, kind, staged);
     }
     add_results(&mut whole.results, part.results, &name, kind);
     add_outcome(&mut whole.manifest, part.manifest, &name, &part.label, kind);
 }
 
 /// A part's facts fill the gaps in the whole's. Those that disagree with it are kept under the part's name.
-fn add_facts(whole: &mut Run, part: &Run, name: &str, kind: PartKind) {
+fn add_facts(
+    whole: &mut Run,
+    part: &Run,
+    name: &str,
+    kind: PartKind,
+    staged: &mut BTreeSet<FactKey>,
+) {
     let facts = &mut whole.manifest.facts;
     // A lock says what should be installed, which must not stand in for a list of what was.
     let is_only_lock =
         part.manifest.producer == PRODUCER_LOCK && facts.under(Group::Packages).next().is_some();
-    // What differs between the stages of a run has no one value for a file to supply.
-    let mut staged = BTreeSet::new();
-    for (key, _) in facts.keyed() {
-        if let FactKey::Stage(_, inner) = key {
-            staged.insert(*inner);
-        }
-    }
     let is_wanted = |key: &FactKey| match kind {
         PartKind::Results => OF_A_RESULT.iter().any(|group| key.unstaged().is_in(*group)),
         _ => *key != FactKey::Layout,
@@ -192,11 +203,15 @@ fn add_facts(whole: &mut Run, part: &Run, name: &str, kind: PartKind) {
                 }
                 key.clone().in_stage(name)
             }
+            // What differs between the stages of a run has no one value for a file to supply.
             _ if staged.contains(&key) => key.clone().in_stage(name),
             _ => key.clone(),
         };
         if let Some(text) = part.texts.get(&key.to_string()) {
             whole.texts.insert(target.to_string(), text.clone());
+        }
+        if let FactKey::Stage(_, inner) = &target {
+            staged.insert((**inner).clone());
         }
         facts.set(target, value.clone());
     }

@@ -256,17 +256,10 @@ pub(crate) fn first_non_finite(value: &Value) -> Option<&str> {
 
 /// A value that is too large to show, as a digest. A number that is not finite must stay in sight.
 fn bounded(value: Value) -> Value {
-    let is_deep = |item: &Value| {
-        item.as_array().is_some_and(|inner| {
-            inner.len() > LONGEST_INNER_LIST || inner.iter().any(Value::is_array)
-        })
-    };
     let summary = match &value {
         // A long list of numbers may be a measurement, which is summed up later by its median.
-        Value::Array(items) if items.iter().all(Value::is_number) => return value,
-        Value::Array(items) if items.iter().any(is_deep) || items.len() > LONGEST_LIST => {
-            summary(items)
-        }
+        Value::Array(_) if holds_only_numbers(&value) => return value,
+        Value::Array(items) if is_too_long(items) => summary(items),
         Value::Object(fields) => format!(
             "{} ({})",
             phrase::count(fields.len(), "value"),
@@ -283,8 +276,22 @@ fn bounded(value: Value) -> Value {
 /// A list that is too long to show, as its length and digest.
 pub(crate) fn shortened(value: Value) -> Value {
     match &value {
-        Value::Array(items) if items.len() > LONGEST_LIST => summary(items).into(),
+        Value::Array(items) if is_too_long(items) => summary(items).into(),
         _ => value,
+    }
+}
+
+fn is_too_long(items: &[Value]) -> bool {
+    let mut inner_lists = items.iter().filter_map(Value::as_array);
+    items.len() > LONGEST_LIST
+        || inner_lists
+            .any(|inner| inner.len() > LONGEST_INNER_LIST || inner.iter().any(Value::is_array))
+}
+
+fn holds_only_numbers(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().all(holds_only_numbers),
+        other => other.is_number(),
     }
 }
 

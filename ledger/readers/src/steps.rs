@@ -421,10 +421,12 @@ pub(crate) fn add_top(steps: &mut [Step], top: &Value) -> Option<()> {
 }
 
 /// Whether a reply lists more tokens than it scores. Its list is then kept, so that the gate sees the fault.
-fn lacks_scores(listed: &[u32], scored: &[u32]) -> bool {
+fn lacks_scores(listed: &[u32], scored: &[u32], text: &str) -> bool {
     /// Some releases of SGLang begin their list with up to this many tokens of the prompt.
     const PROMPT_TAIL: usize = 5;
-    let unscored = listed.len().saturating_sub(scored.len());
+    // llama.cpp gives no entry to a token that ends inside a character.
+    let inner_bytes = text.len() - text.chars().count();
+    let unscored = listed.len().saturating_sub(scored.len() + inner_bytes);
     // The token that ends an output often has no entry.
     unscored > 1 && !(unscored <= PROMPT_TAIL && listed.ends_with(scored))
 }
@@ -434,7 +436,11 @@ pub(crate) fn fill(sequence: &mut Sequence, steps: Vec<Step>) {
     if !steps.is_empty() {
         let own_ids: Option<Vec<u32>> = steps.iter().map(|step| step.token.id).collect();
         if let Some(own_ids) = own_ids
-            && !lacks_scores(sequence.token_ids.as_deref().unwrap_or_default(), &own_ids)
+            && !lacks_scores(
+                sequence.token_ids.as_deref().unwrap_or_default(),
+                &own_ids,
+                sequence.text.as_deref().unwrap_or_default(),
+            )
         {
             sequence.token_ids = Some(own_ids);
         }

@@ -172,6 +172,10 @@ fn tokens_with_no_logprob_fail_the_gate() {
     let reply = r#"{"text":"x","output_ids":[7,8,9,10],"meta_info":{"finish_reason":{"type":"length"},
         "output_token_logprobs":[[-0.5,7,null]]}}"#;
     assert!(gate(reply, 1).contains("lengths"));
+
+    let one_character_of_four_tokens = r#"{"content":"🦀","tokens":[7,8,9,10],"stop":true,"tokens_predicted":4,
+        "completion_probabilities":[{"id":10,"token":"🦀","logprob":-0.5,"top_logprobs":[]}]}"#;
+    gate(one_character_of_four_tokens, 0);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ledger_schemas::{FactKey, Group};
+use ledger_schemas::{FactKey, Group, looks};
 use serde_json::Value;
 
 /// A commit is shortened to no fewer digits than this.
@@ -66,6 +66,31 @@ pub(super) fn agreement(key: &FactKey, a: &Value, b: &Value, one_producer: bool)
         }
         _ => Agreement::Different,
     }
+}
+
+/// Compares what version 1 of the readers stored with what a later one did. `None` if their spelling is not at issue.
+pub(super) fn across_readers(first: &Value, later: &Value) -> Option<Agreement> {
+    let (first, later) = (first.as_str()?, later.as_str()?);
+    // A column had one digest, and now has a second after it.
+    let digests = first.strip_suffix(')').and_then(|start| {
+        later
+            .strip_prefix(start)?
+            .strip_suffix(')')?
+            .strip_prefix(' ')
+    });
+    if digests.is_some_and(looks::is_hex) {
+        return Some(Agreement::Same);
+    }
+    // A path kept its home folder, or else nothing but its last name.
+    let in_home = later.strip_prefix('~').filter(|rest| rest.starts_with('/'));
+    if in_home.is_some_and(|rest| looks::is_absolute_path(first) && first.ends_with(rest)) {
+        return Some(Agreement::Same);
+    }
+    let last_name = later
+        .trim_end_matches(['/', '\\'])
+        .rsplit(['/', '\\'])
+        .next();
+    (first != later && last_name == Some(first)).then_some(Agreement::Vague)
 }
 
 /// Equality for which `1`, `1.0` and the seed `"1"` are one number.

@@ -11,7 +11,7 @@ use ledger_schemas::{
 };
 use serde_json::Value;
 
-use super::agreement::{Agreement, agreement};
+use super::agreement::{Agreement, across_readers, agreement};
 use super::{diff, measurements};
 
 /// How the facts of run B differ from those of run A.
@@ -209,7 +209,7 @@ impl<'a> Pair<'a> {
             }
             (Fact::Seen(a), Fact::Seen(b)) => {
                 found.shared += 1;
-                match agreement(&key, a, b, self.one_producer) {
+                match self.agreement(&key, a, b) {
                     Agreement::Same => {}
                     Agreement::Different => found.changes.push(self.change(path, class, a, b)),
                     Agreement::Vague => {
@@ -227,6 +227,16 @@ impl<'a> Pair<'a> {
             }
             _ => self.compare_one_sided(path, class, a, b, found),
         }
+    }
+
+    fn agreement(&self, key: &FactKey, a: &Value, b: &Value) -> Agreement {
+        let respelt = match [self.a, self.b].map(|run| run.manifest.reader_version()) {
+            _ if self.one_reader => None,
+            [Some(1), _] => across_readers(a, b),
+            [_, Some(1)] => across_readers(b, a),
+            _ => None,
+        };
+        respelt.unwrap_or_else(|| agreement(key, a, b, self.one_producer))
     }
 
     /// Gives two measurements their ratio. Any other difference of this class is only listed.

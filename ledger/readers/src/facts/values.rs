@@ -54,11 +54,20 @@ pub(crate) fn median(numbers: &mut Vec<f64>) -> Option<f64> {
 pub(super) fn tidy(value: &Value, class: Class) -> Value {
     match value {
         Value::Array(items) if class == Class::Measurement => {
-            let mut numbers: Vec<f64> = items.iter().filter_map(Value::as_f64).collect();
+            let mut numbers = Vec::new();
+            gather_numbers(items, &mut numbers);
             median(&mut numbers).map_or_else(|| leaves::shortened(value.clone()), Value::from)
         }
+        // An inner list is not shortened apart, so that a digest is of the list as it was written.
         Value::Array(items) => {
-            leaves::shortened(items.iter().map(|item| tidy(item, class)).collect())
+            let tidied = |item: &Value| {
+                if item[0].is_number() {
+                    item.clone()
+                } else {
+                    tidy(item, class)
+                }
+            };
+            leaves::shortened(items.iter().map(tidied).collect())
         }
         Value::String(_) if class == Class::Measurement => looks::quantity(value)
             .filter(|number| number.is_finite())
@@ -73,6 +82,16 @@ pub(super) fn tidy(value: &Value, class: Class) -> Value {
             without_process(&without_home(text)).into()
         }
         other => other.clone(),
+    }
+}
+
+/// The numbers of a list and of the lists in it, such as the gaps between tokens for each request.
+fn gather_numbers(items: &[Value], numbers: &mut Vec<f64>) {
+    for item in items {
+        match item {
+            Value::Array(inner) => gather_numbers(inner, numbers),
+            other => numbers.extend(other.as_f64()),
+        }
     }
 }
 

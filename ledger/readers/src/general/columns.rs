@@ -48,6 +48,7 @@ pub(super) struct Describer<'a> {
     pub path: &'a [String],
     /// What each row is matched by in another run.
     pub labels: &'a [String],
+    pub ids: &'a [Option<String>],
     /// The groups of a log of calls that has no values.
     pub groups: Option<&'a Groups<'a>>,
     /// Whether a column of fractions can only be scores. Beside logprobs, or in a mere log of calls, it may follow
@@ -302,6 +303,17 @@ impl Describer<'_> {
             .collect()
     }
 
+    /// The digest that version 1 of the readers gave a column. It misses some changes, but their imports hold no other.
+    fn first_digest(&self, column: &Column) -> String {
+        let mut pairs: Vec<_> = column
+            .cells
+            .iter()
+            .map(|(row, cell)| (&self.ids[*row], cell.text()))
+            .collect();
+        pairs.sort();
+        phrase::short_digest(serde_json::to_string(&pairs).unwrap_or_default())
+    }
+
     /// A column in a few words, which change if any cell does, and not if the rows change places.
     fn exact(&self, column: &Column) -> Value {
         const MOST_COUNTED: usize = 3;
@@ -316,7 +328,11 @@ impl Describer<'_> {
         for (_, cell) in &column.cells {
             *counts.entry(cell.text()).or_default() += 1;
         }
-        let digest = phrase::short_digest(self.lines(column));
+        let digest = format!(
+            "{} {}",
+            self.first_digest(column),
+            phrase::short_digest(self.lines(column))
+        );
         if counts.len() > MOST_COUNTED || counts.keys().any(|text| text.len() > LONGEST_COUNTED) {
             return format!(
                 "({}; {digest})",

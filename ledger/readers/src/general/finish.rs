@@ -83,6 +83,7 @@ pub(super) fn finish(
     let describer = Describer {
         path: &table.path,
         labels: &labels,
+        ids: &ids.by_row,
         groups: groups.as_ref().filter(|_| !holds.has_values),
         is_table_of_scores: !holds.has_scores
             && (groups.is_none() || columns.iter().copied().any(is_named_metric)),

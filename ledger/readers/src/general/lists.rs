@@ -29,9 +29,10 @@ impl<'a> Fields<'a> {
         wanted: Role,
     ) -> impl DoubleEndedIterator<Item = (&'a str, &'a Value)> + use<'a> {
         let object = self.object;
-        self.keys
+        let start = self.keys.partition_point(|(_, role)| *role < wanted);
+        let end = self.keys.partition_point(|(_, role)| *role <= wanted);
+        self.keys[start..end]
             .iter()
-            .filter(move |(_, role)| *role == wanted)
             .map(move |(key, _)| (key.as_str(), &object[key]))
     }
 
@@ -67,11 +68,12 @@ impl<'a> Fields<'a> {
 
     /// The lists of `role` that may run in step with the scores called `name`, the likeliest first.
     fn beside(&self, role: Role, name: &Name, length: usize) -> Vec<(&'a str, &'a Value)> {
-        let is_only_list = self
-            .of(Role::Logprobs)
-            .filter(|(_, value)| value.is_array())
-            .count()
-            == 1;
+        let is_only_list = || {
+            let lists = self
+                .of(Role::Logprobs)
+                .filter(|(_, value)| value.is_array());
+            lists.take(2).count() == 1
+        };
         let mut lists = Vec::new();
         for (key, value) in self.of(role) {
             let (theirs, Some(items)) = (Name::new(key), value.as_array()) else {
@@ -80,7 +82,8 @@ impl<'a> Fields<'a> {
             let (fits, is_kin) = (items.len() == length, qualifier(&theirs) == qualifier(name));
             let is_same_side = roles::is_of_the_prompt(&theirs) == roles::is_of_the_prompt(name);
             // A list of the wrong length is kept only where it is surely this one's, so that the gate sees the fault.
-            if is_same_side && (is_kin || (fits && (is_only_list || qualifier(&theirs).is_empty())))
+            if is_same_side
+                && (is_kin || (fits && (is_only_list() || qualifier(&theirs).is_empty())))
             {
                 lists.push((!fits, !is_kin, key, value));
             }

@@ -1,6 +1,6 @@
 //! Takes the scores and outputs out of one row, however deep they lie.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ledger_schemas::{FieldHints, Finding, Name, Origin, Sequence, looks};
 use serde_json::Value;
@@ -237,14 +237,16 @@ impl<'a> RowReader<'a> {
             },
             &scope,
         )?;
-        for (key, child) in object.iter_mut().filter(|(key, _)| !used.contains(key)) {
+        let used_keys: HashSet<&String> = used.iter().collect();
+        for (key, child) in object
+            .iter_mut()
+            .filter(|(key, _)| !used_keys.contains(key))
+        {
             self.child(key, child, &scope, hidden)?;
         }
+        let roles: HashMap<String, Role> = keys.into_iter().collect();
         for key in used {
-            let role = keys
-                .iter()
-                .find(|(other, _)| *other == key)
-                .map_or(Role::None, |(_, role)| *role);
+            let role = roles.get(&key).copied().unwrap_or(Role::None);
             if object.get(&key).is_some_and(|value| !value.is_null()) {
                 self.values.uses.push((scope.path(&key), role));
             }
@@ -669,6 +671,7 @@ fn split_off_prompt<'a>(
         .of(Role::Logprobs)
         .chain(fields.of(Role::PromptLogprobs))
         .filter(|(_, value)| value.is_array())
+        .take(2)
         .count()
         == 1;
     let Some((key, ids)) = fields

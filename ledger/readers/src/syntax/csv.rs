@@ -22,6 +22,8 @@ const NO_NUMBER: &str = "n_a na nan null none error failed timeout skipped oom i
 const MOST_WORDS_IN_A_NAME: usize = 8;
 /// A total is printed with few digits, so it agrees with its rows only this closely.
 const TOTAL_TOLERANCE: f64 = 0.01;
+/// No table ends in more rows of totals than this. Any before them are ordinary rows.
+const MOST_TOTALS: usize = 8;
 
 /// Whether a column of this name holds scores or outputs. That tells a table with no numbers from prose.
 pub(crate) type NamesValues<'a> = &'a dyn Fn(&str) -> bool;
@@ -189,7 +191,9 @@ impl Table {
     fn take_totals(&mut self) {
         let is_total = |label: &&str| Name::new(label).is_made_of(&[TOTAL_WORDS]);
         let mut totals = Vec::new();
-        while let [_, .., (_, last)] = self.rows.as_slice() {
+        while let [_, .., (_, last)] = self.rows.as_slice()
+            && totals.len() < MOST_TOTALS
+        {
             let label = last
                 .values()
                 .find(|value| !value.is_null())

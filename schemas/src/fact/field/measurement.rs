@@ -6,7 +6,7 @@ use crate::fact::{Name, looks};
 
 /// Words that say which statistic a number is, and nothing of what was measured.
 const STATISTICS: &str = "mean avg average median min max std stddev stdev var variance sum total count peak spread \
-    percentile percentiles samples values all successful errored incomplete";
+    percentile percentiles quantile quantiles samples values all successful errored incomplete";
 const TIME_UNITS: &str =
     "s sec secs second seconds ms millis milliseconds us ns minutes mins hours";
 /// Phrases that make a rate or a time of a name wherever they stand, as in `seconds_per_sample`.
@@ -17,17 +17,18 @@ const TIMINGS: &str = "latency latencies throughput goodput elapsed duration dur
 /// Names of a time, which may also end the name of a setting or a task.
 const LOOSE_TIMINGS: &str = "time times runtime wall took speed delay ts";
 const SIZE_UNITS: &str = "bytes kb mb gb kib mib gib";
-const RESOURCES: &str = "mem memory vram ram rss disk util utilization utilisation power watts joules energy mhz cost \
+const RESOURCES: &str = "mem memory vram ram rss disk util utilization utilisation power watts joules kwh energy mhz cost \
     usd flops tflops mfu celsius";
 /// What may be timed or weighed. A loose name counts only if its other words are among these.
 const ACTIVITIES: &str = "eval evaluation inference infer generation generate gen load loading run train training test \
     prefill decode decoding prompt first token tokens response request process processing execution exec compute queue \
-    wait wall clock start end warmup setup model gpu cpu host used usage free allocated reserved processed queued per of";
+    wait wall clock start end warmup setup model gpu cpu cuda host used usage free allocated reserved processed queued \
+    judge judging scoring grading preparation taken spent per of";
 /// Blocks whose numbers are all measured.
 const MEASURED_BLOCKS: &str =
     "timing timings usage counts telemetry capacity_fit meta_info tokens_details";
 /// What a count of tokens may be called.
-const TOKEN_COUNTS: &str = "n num tokens token toks chars count len lens length new spec prefix cache hit query retokenized \
+const TOKEN_COUNTS: &str = "n num number tokens token toks chars count len lens length new spec prefix cache hit query retokenized \
     prompt input output completion reasoning thinking answer content response draft";
 /// Words that say that tokens were counted, and not asked for.
 const COUNTED: &str = "completion generated sampled predicted evaluated cached accepted processed";
@@ -45,7 +46,10 @@ fn is_statistic(word: &str) -> bool {
 /// Whether `name`, without its statistics, ends in a unit of time or can only be of a time or a rate.
 fn names_a_timing(name: &Name) -> bool {
     let subject = name.without(is_statistic);
-    subject.ends(TIME_UNITS) || subject.ends(TIMINGS) || subject.has(PER_TIME)
+    let is_timing_of =
+        subject.starts(TIMINGS) && subject.is_made_of(&[TIMINGS, LOOSE_TIMINGS, ACTIVITIES]);
+    // `min` is a statistic too, so `per_min` shows only in the whole name.
+    subject.ends(TIME_UNITS) || subject.ends(TIMINGS) || name.has(PER_TIME) || is_timing_of
 }
 
 impl Field<'_> {

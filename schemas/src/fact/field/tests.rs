@@ -59,6 +59,8 @@ fn a_measurement_ends_in_a_unit_or_has_a_listed_name() {
             "summary.ttft.max": 0.7, "metrics.itl_ms.successful.min": 7, "max_ttft_ms": 120, "concurrency": 14.3,
             "test.evaluation_time": 4.1, "scheduler_metrics.processed_delay_avg": 0.012, "timings.prompt_n": 9,
             "seconds_per_sample": 26, "elapsed": "0:03:21", "ttfts": [0.1, 0.2], "avg_ts": 4884.4, "itl_ms": "NaN",
+            "elapsed_time": 12.5, "time_taken": 40, "judge_time": 3, "eval_model_preparation_time": 0.004, "energy_kwh": 0.2,
+            "latency_first": 0.3, "requests_per_min": 40.5, "latency_s_quantiles_p25": 1.5, "itls": [[0.1, 0.2], [0.3]],
         }),
     );
 }
