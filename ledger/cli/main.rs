@@ -4,6 +4,7 @@ mod bisect;
 mod check;
 mod engine;
 mod error;
+mod explain;
 mod export;
 mod import;
 mod log;
@@ -53,6 +54,7 @@ enum Command {
     Rerun(rerun::RerunArgs),
     Bisect(bisect::BisectArgs),
     Replay(replay::ReplayArgs),
+    Explain(explain::ExplainArgs),
     #[command(flatten)]
     Engine(engine::Command),
     Log(log::LogArgs),
@@ -73,6 +75,7 @@ fn run(ui: &Ui, command: Command) -> CommandResult {
         Command::Rerun(args) => rerun::cmd_rerun(ui, args),
         Command::Bisect(args) => bisect::cmd_bisect(ui, args),
         Command::Replay(args) => replay::cmd_replay(ui, args),
+        Command::Explain(args) => explain::cmd_explain(ui, args),
         Command::Engine(command) => engine::run(ui, command),
         Command::Log(args) => log::cmd_log(ui, args),
         Command::Show(args) => show::cmd_show(ui, args),

@@ -3,6 +3,7 @@
 mod bisection;
 mod comparison;
 mod detail;
+mod diagnosis;
 mod finding;
 mod gate;
 mod group;
@@ -14,6 +15,7 @@ mod summary;
 pub use bisection::*;
 pub use comparison::*;
 pub use detail::*;
+pub use diagnosis::*;
 pub use finding::*;
 pub use gate::*;
 pub use group::*;

@@ -1,5 +1,6 @@
-//! `score`, `generate` and `replay`.
+//! `score`, `generate`, `replay` and `explain`.
 
+mod explain;
 mod input;
 mod replay;
 mod shares;

@@ -142,3 +142,28 @@ def test_swapping_f16_for_q4_0_behind_one_name_is_drift(project, smollm2, tmp_pa
     report = project.report("verify", "f16.json", "q4.json", code=1)
     assert report["verdict"] == "drift"
     assert "server.model.bytes" in [change["path"] for change in report["changes"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "planted"),
+    [
+        ("", None),
+        ("--rope-freq-base 23000", "rope-base"),
+        ("--cache-type-k q8_0 --cache-type-v q8_0", "cache-quantised"),
+        ("--cache-type-k q4_0 --cache-type-v q4_0", "cache-quantised"),
+    ],
+)
+def test_explain_names_a_flag_of_llama_server_or_claims_nothing(project, smollm2, tmp_path, flags, planted):
+    programs, model = Path(os.environ["LLAMA_CPP_BIN"]).absolute(), tmp_path / "smol.gguf"
+    command = [programs / "llama-server", "-m", model, "--alias", "smol", "-c", 512, "-np", 1, "--offline"]
+    write_f16_gguf(smollm2, model)
+    with serving(project, *command, *flags.split()) as url:
+        record(project, url, "run.json")
+    report = project.report("explain", "run.json", "--model", model, code=None)
+    print(report["reason"], report["explanations"], report["unseen"])
+    assert {found["id"] for found in report["explanations"]} <= {planted}
+    assert planted not in report["ruled_out"]
+    if planted is None:
+        assert report["verdict"] == "consistent"
+    if planted == "rope-base":
+        assert report["explanations"][0]["parameters"]["base"] == pytest.approx(23000, rel=0.05)

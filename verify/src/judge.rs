@@ -6,6 +6,7 @@
 mod bisection;
 mod case;
 mod decision;
+mod diagnosis;
 mod findings;
 mod gate;
 mod group;
@@ -23,5 +24,5 @@ pub use self::gate::{GateOptions, check_run, judge};
 pub use self::group::{compare_by_name, compare_folder, compare_many};
 pub use self::likeness::{Observed, Referee};
 pub use self::options::Options;
-pub use self::replay::replay_precision;
+pub use self::replay::{precision_of, replay_precision};
 pub use self::report::compare;

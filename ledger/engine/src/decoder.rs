@@ -30,17 +30,25 @@ struct Step<'a, B: Backend> {
 
 impl<B: Backend> Decoder<B> {
     pub fn new(files: Rc<Files>, backend: B, rounding: Option<Dtype>) -> Self {
-        let frequencies = files
-            .spec
-            .rotaries
-            .iter()
-            .map(spec::Rotary::frequencies)
-            .collect();
-        Self {
-            files,
-            ops: Ops { backend, rounding },
-            frequencies,
-        }
+        let mut decoder = Self {
+            files: Rc::clone(&files),
+            ops: Ops {
+                backend,
+                rounding,
+                adapter_gain: 1.0,
+            },
+            frequencies: Vec::new(),
+        };
+        decoder.describe(files);
+        decoder
+    }
+
+    /// Computes the model that `files` describes from now on.
+    pub fn describe(&mut self, files: Rc<Files>) {
+        let rotaries = files.spec.rotaries.iter();
+        self.frequencies = rotaries.map(spec::Rotary::frequencies).collect();
+        self.ops.adapter_gain = files.faults.adapter_gain.unwrap_or(1.0);
+        self.files = files;
     }
 
     pub fn spec(&self) -> &Spec {
@@ -94,10 +102,12 @@ impl<B: Backend> Decoder<B> {
             ops,
             weights,
         };
-        let mixed = step.branch(&layer.mixer, x, |mixer, x| match mixer {
+        let gains = self.files.faults.gains.get(&index);
+        let mut mixed = step.branch(&layer.mixer, x, |mixer, x| match mixer {
             Mixer::Attention(attention) => step.attention(attention, index, batch, x),
             Mixer::GatedDelta(delta) => step.gated_delta(delta, index, batch, x),
         })?;
+        ops.scale(&mut mixed, gains.map(|gains| gains[0]))?;
         batch.finish_layer(index);
         if !layer.parallel {
             ops.add(x, &mixed)?;
@@ -106,6 +116,7 @@ impl<B: Backend> Decoder<B> {
             Mlp::Dense(dense) => step.dense(dense, x),
             Mlp::Experts(mixture) => step.experts(mixture, x),
         })?;
+        ops.scale(&mut update, gains.map(|gains| gains[1]))?;
         if layer.parallel {
             ops.add(&mut update, &mixed)?;
         }
@@ -128,6 +139,7 @@ impl<B: Backend> Decoder<B> {
             self.ops.backend.cap(&mut x, limit)?;
             self.ops.round(&mut x)?;
         }
+        self.ops.scale(&mut x, self.files.faults.logit_gain)?;
         Ok(x)
     }
 }

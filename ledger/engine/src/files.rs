@@ -1,5 +1,6 @@
 //! Finds the tensors that a [`Spec`] names, in a checkpoint and its adapter. Nothing here touches a device.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use ledger_kernels::{Dtype, Encoding, Weights, exponentiate};
@@ -9,16 +10,20 @@ use crate::checkpoint::{Checkpoint, released_with};
 use crate::encodings::{Quantisation, StoredLayer};
 use crate::error::{EngineError, Result};
 use crate::spec::{Form, Linear, Spec, Stack, Storage, Tensors, Vector};
+use crate::variant::{Faults, QuantisedWeights};
 
 /// The rows of two matrices that are compared before their pages are given back.
 const COMPARED_AT_ONCE: usize = 256;
 
 /// A model's description, with the files that hold its weights.
+#[derive(Clone)]
 pub struct Files {
     pub spec: Spec,
-    pub checkpoint: Checkpoint,
-    pub quantisation: Option<Quantisation>,
-    pub adapter: Option<Adapter>,
+    /// None, unless a variant was planted.
+    pub faults: Faults,
+    pub checkpoint: Rc<Checkpoint>,
+    pub quantisation: Option<Rc<Quantisation>>,
+    pub adapter: Option<Rc<Adapter>>,
 }
 
 /// A linear layer in its files.
@@ -46,6 +51,16 @@ pub struct Reader<'a> {
 }
 
 impl Files {
+    pub fn new(spec: Spec, checkpoint: Checkpoint, quantisation: Option<Quantisation>) -> Self {
+        Self {
+            spec,
+            faults: Faults::default(),
+            checkpoint: Rc::new(checkpoint),
+            quantisation: quantisation.map(Rc::new),
+            adapter: None,
+        }
+    }
+
     /// Checks that every tensor is there in its shape and type, and that none is left over.
     pub fn check(&self) -> Result<()> {
         let (spec, reader) = (
@@ -80,7 +95,7 @@ impl Files {
             let what = format!("the tensor {name}, for which the options leave no place,");
             return Err(EngineError::unsupported(self.checkpoint.path(), what));
         }
-        self.adapter.as_ref().map_or(Ok(()), Adapter::check_used)
+        self.adapter.as_deref().map_or(Ok(()), Adapter::check_used)
     }
 
     fn has_weight(&self, layer: &Linear) -> bool {
@@ -139,11 +154,15 @@ impl<'a> Reader<'a> {
             tied,
             ..
         } = &self.files.spec;
-        self.matrix(if *tied && self.files.has_weight(head) {
+        let table = if *tied && self.files.has_weight(head) {
             head
         } else {
             embedding
-        })
+        };
+        self.planted(
+            table,
+            |fault| if *tied { fault.head } else { fault.embedding },
+        )
     }
 
     pub fn head(self) -> Result<StoredLinear<'a>> {
@@ -151,7 +170,7 @@ impl<'a> Reader<'a> {
         let weights = if *tied {
             self.embedding()?
         } else {
-            self.matrix(head)?
+            self.planted(head, |fault| fault.head)?
         };
         Ok(StoredLinear {
             weights,
@@ -162,17 +181,33 @@ impl<'a> Reader<'a> {
 
     pub fn linear(self, layer: &Linear) -> Result<StoredLinear<'a>> {
         Ok(StoredLinear {
-            weights: self.matrix(layer)?,
+            weights: self.planted(layer, |_| true)?,
             bias: self.bias(layer)?,
             lora: self.lora(layer)?,
         })
     }
 
     pub fn matrix(self, layer: &Linear) -> Result<Weights<'a>> {
+        Ok(self.rounded(self.stored(layer)?))
+    }
+
+    /// The same, but quantised if a planted fault `reaches` this matrix.
+    fn planted(
+        self,
+        layer: &Linear,
+        reaches: impl Fn(&QuantisedWeights) -> bool,
+    ) -> Result<Weights<'a>> {
+        match self.files.faults.weights.filter(reaches) {
+            Some(fault) => Ok(self.rounded(fault.quantiser.weights(self.stored(layer)?))),
+            None => self.matrix(layer),
+        }
+    }
+
+    fn stored(self, layer: &Linear) -> Result<Weights<'a>> {
         if let Storage::Stacked(stack) = &layer.storage
             && let Some(weights) = self.out_of_stack(layer, stack)?
         {
-            return Ok(self.rounded(weights));
+            return Ok(weights);
         }
         let (checkpoint, shape) = (&self.files.checkpoint, [layer.outputs, layer.inputs]);
         let name = format!("{}.weight", layer.name);
@@ -192,7 +227,7 @@ impl<'a> Reader<'a> {
         } else {
             checkpoint.take(&name, &shape)?.matrix(shape)?
         };
-        Ok(self.rounded(weights))
+        Ok(weights)
     }
 
     /// The quantised matrix whose tensors' names start with `prefix`, if there is one.

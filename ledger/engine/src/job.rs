@@ -47,6 +47,8 @@ pub enum Others {
     Top(usize),
     /// These, for each position; none past the end of the list.
     Named(Vec<Vec<u32>>),
+    /// The first kind, and then the second.
+    TopAndNamed(usize, Vec<Vec<u32>>),
 }
 
 /// Why a sequence ended.
@@ -119,9 +121,14 @@ impl Job {
 
     /// How many other tokens it reports at a position.
     pub fn alternatives(&self) -> usize {
+        self.likeliest() + self.named(0).len()
+    }
+
+    /// How many of the likeliest tokens it reports.
+    fn likeliest(&self) -> usize {
         match self.others {
-            Others::Top(count) => count,
-            Others::Named(_) => self.named(0).len(),
+            Others::Top(count) | Others::TopAndNamed(count, _) => count,
+            Others::Named(_) => 0,
         }
     }
 
@@ -137,7 +144,9 @@ impl Job {
 
     fn named(&self, index: usize) -> &[u32] {
         match &self.others {
-            Others::Named(positions) => positions.get(index).map_or(&[], |ids| ids),
+            Others::Named(positions) | Others::TopAndNamed(_, positions) => {
+                positions.get(index).map_or(&[], |ids| ids)
+            }
             Others::Top(_) => &[],
         }
     }
@@ -163,12 +172,7 @@ impl Job {
         let shortlist = self
             .sampler()
             .and_then(|(sampler, spare)| Some(sampler.shortlist()? + spare));
-        let reported = if let Others::Top(count) = self.others {
-            count
-        } else {
-            0
-        };
-        reported.max(shortlist.unwrap_or(0))
+        self.likeliest().max(shortlist.unwrap_or(0))
     }
 
     /// The tokens whose logits it needs at this position: the named ones, and then the given one.
@@ -238,16 +242,13 @@ impl Job {
             }
         };
         let scored = |(id, logit)| (id, row.logprob(logit));
-        let others = match self.others {
-            Others::Top(count) => row.top.iter().copied().take(count).map(scored).collect(),
-            Others::Named(_) => self
-                .named(index)
-                .iter()
-                .copied()
-                .zip(row.picked.iter().copied())
-                .map(scored)
-                .collect(),
-        };
+        let likeliest = row.top.iter().copied().take(self.likeliest());
+        let named = self
+            .named(index)
+            .iter()
+            .copied()
+            .zip(row.picked.iter().copied());
+        let others = likeliest.chain(named).map(scored).collect();
         Some(Prediction {
             token,
             logprob: row.logprob(logit),

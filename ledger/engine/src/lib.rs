@@ -19,8 +19,10 @@ mod package;
 mod pass;
 mod runner;
 mod sampler;
-mod spec;
+#[allow(missing_docs, reason = "its fields are named as in checkpoints")]
+pub mod spec;
 mod text;
+pub mod variant;
 
 pub use encodings::Quantisation;
 pub use error::EngineError;
@@ -29,6 +31,6 @@ pub use hub::{Hub, Wanted};
 pub use job::{Finish, Job, Others, Output, Task};
 pub use ledger_kernels as kernels;
 pub use package::Package;
-pub use runner::{Batching, Engine, Listener};
+pub use runner::{Batching, Engine, Listener, Residuals};
 pub use sampler::{Noise, Sampler};
 pub use text::Text;

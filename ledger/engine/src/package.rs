@@ -18,6 +18,7 @@ use crate::footprint::Footprint;
 use crate::job::Job;
 use crate::runner::{Engine, Resident, Streamed};
 use crate::text::{self, Text};
+use crate::variant::Variant;
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
@@ -28,7 +29,7 @@ const LONGEST_SEQUENCE: usize = 1 << 24;
 pub struct Package {
     path: PathBuf,
     config: Config,
-    model: Rc<Files>,
+    pub(crate) model: Rc<Files>,
     /// The options that the engine knows nothing about.
     unknown_options: Vec<String>,
     /// The tokenizer's keys, if this is a GGUF file.
@@ -61,12 +62,7 @@ impl Package {
                 tokenizer,
             } = gguf::open(path)?;
             let quantisation = checkpoint.has_blocks().then(Quantisation::of_gguf);
-            let model = Files {
-                spec: families::spec(&config)?,
-                checkpoint,
-                quantisation,
-                adapter: None,
-            };
+            let model = Files::new(families::spec(&config)?, checkpoint, quantisation);
             (config, model, Some(tokenizer), vec![path.to_owned()])
         } else {
             if !path.join(CONFIG).exists() && path.join(adapter::FILES[0]).exists() {
@@ -81,19 +77,14 @@ impl Package {
             let checkpoint = Checkpoint::safetensors(path, &weights)?;
             (
                 config,
-                Files {
-                    spec,
-                    checkpoint,
-                    quantisation,
-                    adapter: None,
-                },
+                Files::new(spec, checkpoint, quantisation),
                 None,
                 files_in(path, &weights),
             )
         };
         let unknown_options = config.unknown()?;
         let model = Files {
-            adapter: adapter.map(Adapter::open).transpose()?,
+            adapter: adapter.map(Adapter::open).transpose()?.map(Rc::new),
             ..model
         };
         model.check()?;
@@ -105,6 +96,20 @@ impl Package {
             gguf_tokenizer,
             files,
         })
+    }
+
+    /// What it computes: the checkpoint's own model, until another is planted.
+    pub fn variant(&self) -> Variant {
+        Variant {
+            spec: self.model.spec.clone(),
+            faults: self.model.faults.clone(),
+        }
+    }
+
+    /// Makes it compute `variant`, in engines that are loaded or [replanted](Engine::replant) from now on.
+    pub fn plant(&mut self, variant: Variant) {
+        let model = Rc::make_mut(&mut self.model);
+        (model.spec, model.faults) = (variant.spec, variant.faults);
     }
 
     /// What a user should know before trusting this model's values.
@@ -135,7 +140,7 @@ impl Package {
 
     /// How its weights are quantised, if they are.
     pub fn quantisation(&self) -> Option<&Quantisation> {
-        self.model.quantisation.as_ref()
+        self.model.quantisation.as_deref()
     }
 
     /// The number of tokens that it knows.
@@ -164,6 +169,15 @@ impl Package {
         } else {
             Text::from_folder(&self.path, &self.config.need::<String>("model_type")?)
         }
+    }
+
+    /// The token with which a sequence may start, if the checkpoint names one.
+    pub fn start_token(&self) -> Result<Option<u32>> {
+        let ids = match &self.gguf_tokenizer {
+            Some(keys) => keys.token_ids("ggml.bos_token_id")?,
+            None => self.config.token_ids("bos_token_id")?,
+        };
+        Ok(ids.first().copied())
     }
 
     /// The tokens with which the model ends its answer.

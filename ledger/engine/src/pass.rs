@@ -90,6 +90,8 @@ impl<'a, B: Backend> Batch<'a, B> {
 pub struct Ops<B> {
     pub backend: B,
     pub rounding: Option<Dtype>,
+    /// 1, unless a variant scales the adapter wrongly.
+    pub adapter_gain: f32,
 }
 
 impl<B: Backend> Ops<B> {
@@ -126,13 +128,18 @@ impl<B: Backend> Ops<B> {
             self.round(out)?;
             if let Some(lora) = &layer.lora {
                 let update = backend.linear(&backend.linear(x, &lora.a, None)?, &lora.b, None)?;
-                backend.add(out, &update, lora.scale)?;
+                backend.add(out, &update, lora.scale * self.adapter_gain)?;
                 self.round(out)?;
             }
         }
         Ok(outs
             .try_into()
             .unwrap_or_else(|_| unreachable!("a back end returns a tensor for each layer")))
+    }
+
+    /// Multiplies `x` by a variant's factor, if it has one.
+    pub fn scale(&self, x: &mut B::Tensor, factor: Option<f32>) -> Result<()> {
+        factor.map_or(Ok(()), |factor| self.backend.scale(x, factor))
     }
 
     /// `x ← x + y`.

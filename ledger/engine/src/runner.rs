@@ -2,6 +2,7 @@
 
 mod predict;
 mod resident;
+mod residuals;
 mod streamed;
 
 use std::ops::ControlFlow;
@@ -9,9 +10,11 @@ use std::ops::ControlFlow;
 use ledger_kernels::Backend;
 
 pub(crate) use self::resident::Resident;
+pub use self::residuals::Residuals;
 pub(crate) use self::streamed::Streamed;
 use crate::error::Result;
 use crate::job::{Finish, Job, Output, Task};
+use crate::package::Package;
 use crate::pass::{Segment, SequenceState};
 
 /// How much is done at once. With the weights, this bounds the memory in use.
@@ -70,6 +73,20 @@ pub trait Listener {
 pub trait Engine {
     /// Does the jobs, each of which has passed [`crate::Package::check`].
     fn run(&self, jobs: &[&Job], batching: Batching, listener: &mut dyn Listener) -> Result<()>;
+
+    /// The same for jobs that only score, but without the first layers if `kept` has their output.
+    fn run_sharing(
+        &self,
+        jobs: &[&Job],
+        batching: Batching,
+        listener: &mut dyn Listener,
+        _kept: &mut Residuals,
+    ) -> Result<()> {
+        self.run(jobs, batching, listener)
+    }
+
+    /// Computes what is now planted in `package`, whose weights must be those that were loaded.
+    fn replant(&mut self, package: &Package);
 }
 
 /// A sequence in progress.

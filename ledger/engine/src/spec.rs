@@ -10,7 +10,7 @@ use ledger_kernels::{Activation, Delta, Routing};
 pub use self::rotary::{Rotary, Scaling, Yarn, yarn_gain};
 
 /// A whole model.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
     /// The number of positions that it was made for, if it says.
     pub context: Option<usize>,
@@ -39,7 +39,7 @@ pub struct Spec {
 }
 
 /// Two branches, each of which adds to the residual.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Layer {
     pub mixer: Branch<Mixer>,
     pub mlp: Branch<Mlp>,
@@ -48,7 +48,7 @@ pub struct Layer {
 }
 
 /// A block, with the norms of its input and of its output.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Branch<Body> {
     pub before: Option<Norm>,
     pub body: Body,
@@ -56,7 +56,7 @@ pub struct Branch<Body> {
 }
 
 /// An RMS norm, or a layer norm if it has a bias. One that is shorter than its input norms each head.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Norm {
     pub weight: Vector,
     pub bias: Option<Vector>,
@@ -64,7 +64,7 @@ pub struct Norm {
 }
 
 /// A small tensor.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Vector {
     pub name: String,
     pub len: usize,
@@ -86,7 +86,7 @@ pub enum Form {
 }
 
 /// A linear layer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Linear {
     /// The module's name, by which adapters know it too.
     pub name: String,
@@ -97,7 +97,7 @@ pub struct Linear {
 }
 
 /// Where a linear layer's weights lie.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Storage {
     /// In `NAME.weight`, with a row for each output.
     ByOutput,
@@ -108,7 +108,7 @@ pub enum Storage {
 }
 
 /// One expert's part of a tensor `[experts, outputs, inputs]`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stack {
     pub tensor: String,
     pub experts: usize,
@@ -123,14 +123,14 @@ pub struct Stack {
 }
 
 /// What lets tokens see earlier ones.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Mixer {
     Attention(Box<Attention>),
     GatedDelta(Box<GatedDelta>),
 }
 
 /// Causal attention.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attention {
     pub shape: ledger_kernels::Attention,
     pub projections: Projections,
@@ -144,7 +144,7 @@ pub struct Attention {
 }
 
 /// Where the queries, keys and values come from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Projections {
     Separate {
         qkv: Box<[Linear; 3]>,
@@ -161,7 +161,7 @@ pub enum Projections {
 
 /// DeepSeek's low-rank projections. A query or key is `plain_dim` values of its own, and then a part that is rotated,
 /// which all keys share.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Latent {
     pub q_down: Option<(Linear, Norm)>,
     pub q_up: Linear,
@@ -176,7 +176,7 @@ pub struct Latent {
 }
 
 /// A Gated DeltaNet layer (arXiv 2412.06464).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GatedDelta {
     pub shape: Delta,
     /// Of the queries, keys and values; of the output's gate; of `a`; and of `b`.
@@ -189,21 +189,21 @@ pub struct GatedDelta {
 }
 
 /// What works on each token alone.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Mlp {
     Dense(Box<Dense>),
     Experts(Box<Experts>),
 }
 
 /// `down(inner(x))`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Dense {
     pub inner: Inner,
     pub down: Linear,
 }
 
 /// The first half of an MLP. A pair of layers is the gate, then the up projection.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Inner {
     /// `f(up x)`.
     Plain(Linear, Activation),
@@ -220,7 +220,7 @@ pub enum Inner {
 }
 
 /// A mixture of experts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Experts {
     pub router: Linear,
     pub routing: Routing,
@@ -256,6 +256,61 @@ impl Spec {
             Mlp::Dense(_) => None,
         };
         self.layers.iter().filter_map(count).max()
+    }
+
+    /// Each layer's attention, with the layer's index.
+    pub fn attentions_mut(&mut self) -> impl Iterator<Item = (usize, &mut Attention)> {
+        let layers = self.layers.iter_mut().enumerate();
+        layers.filter_map(|(index, layer)| match &mut layer.mixer.body {
+            Mixer::Attention(attention) => Some((index, &mut **attention)),
+            Mixer::GatedDelta(_) => None,
+        })
+    }
+
+    /// The same, to read.
+    pub fn attentions(&self) -> impl Iterator<Item = (usize, &Attention)> {
+        let layers = self.layers.iter().enumerate();
+        layers.filter_map(|(index, layer)| match &layer.mixer.body {
+            Mixer::Attention(attention) => Some((index, &**attention)),
+            Mixer::GatedDelta(_) => None,
+        })
+    }
+
+    /// Every norm that takes the config's epsilon. Those of a low-rank attention have their own.
+    pub fn norms_mut(&mut self) -> Vec<&mut Norm> {
+        let mut norms = vec![&mut self.norm];
+        for Layer { mixer, mlp, .. } in &mut self.layers {
+            let of_branches = [
+                &mut mixer.before,
+                &mut mixer.after,
+                &mut mlp.before,
+                &mut mlp.after,
+            ];
+            norms.extend(of_branches.into_iter().flatten());
+            match &mut mixer.body {
+                Mixer::Attention(attention) => norms.extend(attention.norms.iter_mut().flatten()),
+                Mixer::GatedDelta(delta) => norms.push(&mut delta.norm),
+            }
+        }
+        norms
+    }
+
+    /// The activation of each MLP and expert that has a plain one.
+    pub fn activations_mut(&mut self) -> Vec<&mut Activation> {
+        let mut all: Vec<&mut Dense> = Vec::new();
+        for layer in &mut self.layers {
+            match &mut layer.mlp.body {
+                Mlp::Dense(dense) => all.push(dense),
+                Mlp::Experts(mixture) => {
+                    all.extend(mixture.experts.iter_mut().chain(&mut mixture.shared))
+                }
+            }
+        }
+        let activations = all.into_iter().filter_map(|dense| match &mut dense.inner {
+            Inner::Plain(_, f) | Inner::Gated(_, f) | Inner::Fused(_, f) => Some(f),
+            Inner::Clamped { .. } => None,
+        });
+        activations.collect()
     }
 }
 

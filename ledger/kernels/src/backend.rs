@@ -41,7 +41,7 @@ pub struct Span<'a, State> {
 }
 
 /// The sizes of an attention layer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Attention {
     /// Query heads. Head `h` uses key and value head `h / (heads / kv_heads)`.
     pub heads: usize,
@@ -61,7 +61,7 @@ pub struct Attention {
 pub const MAX_HEAD_DIM: usize = crate::rows::BLOCK;
 
 /// The sizes of a Gated DeltaNet layer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Delta {
     /// Query and key heads. Value head `h` uses head `h / (value_heads / key_heads)`.
     pub key_heads: usize,

@@ -10,6 +10,7 @@ mod cpu;
 pub mod cuda;
 pub mod half;
 pub mod math;
+pub mod quantiser;
 mod routing;
 pub mod rows;
 mod scalar;

@@ -1,7 +1,8 @@
-//! `score`, `generate` and `replay`: the exact engine's runs.
+//! `score`, `generate`, `replay` and `explain`: the work of the exact engine.
 
 mod device;
 mod execute;
+mod explain;
 mod input;
 mod interruption;
 mod journal;
@@ -23,6 +24,7 @@ use serde_json::{Map, Value};
 
 pub use self::device::Device;
 use self::execute::Work;
+pub use self::explain::explain;
 use self::model::Model;
 pub use self::replay::{ReplayRequest, Replayed, replay};
 pub use self::shard::ShardChoice;
@@ -56,6 +58,8 @@ pub enum Error {
     NoScheduler,
     #[error("{run} cannot be replayed: {cause}")]
     CannotReplay { run: String, cause: String },
+    #[error("{run} cannot be explained: {cause}")]
+    CannotExplain { run: String, cause: String },
 }
 
 /// How the work is done. None of it changes a bit.

@@ -1,12 +1,12 @@
 //! The commands that can take a drift further, of those that the two runs allow.
 
-use ledger_schemas::{FactKey, Group, NextStep, Run};
+use ledger_schemas::{FactKey, Group, NextStep, Run, Sequence};
 
 use crate::rerun::shell_words;
 use crate::sync::has_uv_lock;
 
 /// Each gives its step, if it can run on A and B.
-const STEPS: [fn(&Run, &Run) -> Option<NextStep>; 1] = [bisect];
+const STEPS: [fn(&Run, &Run) -> Option<NextStep>; 2] = [explain, bisect];
 
 /// What to suggest if `b` turns out to have drifted from `a`.
 pub(crate) fn next_steps(a: &Run, b: &Run) -> Vec<NextStep> {
@@ -20,6 +20,33 @@ fn argument(run: &Run) -> String {
         _ if run.label.starts_with('-') => shell_words(&[format!("./{}", run.label)]),
         _ => shell_words(&[&run.label]),
     }
+}
+
+/// `explain` needs B's tokens and logprobs, and has nothing to find if those are A's.
+fn explain(a: &Run, b: &Run) -> Option<NextStep> {
+    let are_equal = a.manifest.readouts.is_some() && a.manifest.readouts == b.manifest.readouts;
+    if are_equal { None } else { explain_run(b) }
+}
+
+/// How to explain `run`, if it holds what that takes.
+pub(crate) fn explain_run(run: &Run) -> Option<NextStep> {
+    let is_explainable = |row: &Sequence| {
+        let has_prompt = row.prompt_token_ids.is_some() || row.prompt.is_some();
+        has_prompt && row.token_ids.is_some() && row.scores().next().is_some()
+    };
+    let facts = &run.manifest.facts;
+    if facts.value(FactKey::Arithmetic).is_some() || !run.sequences().iter().any(is_explainable) {
+        return None;
+    }
+    let flag = if facts.value(FactKey::ModelId).is_some() {
+        ""
+    } else {
+        " --model MODEL"
+    };
+    Some(NextStep {
+        command: format!("ledger explain {}{flag}", argument(run)),
+        purpose: "Find the fault that gives these logprobs, from the model's weights".to_owned(),
+    })
 }
 
 fn bisect(a: &Run, b: &Run) -> Option<NextStep> {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Class, Detail, Finding, Limit, Metric, Numbers, Side, Speed};
+use crate::{Class, Detail, Diagnosis, Finding, Limit, Metric, Numbers, Side, Speed};
 
 /// Whether the numbers moved. Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -84,6 +84,9 @@ pub struct Report {
     /// Commands that can take a drift further.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub next_steps: Vec<NextStep>,
+    /// What `explain` found.
+    #[serde(flatten)]
+    pub diagnosis: Option<Diagnosis>,
     /// The facts that differ, likeliest cause first; no measurements or incidental facts.
     pub changes: Vec<Change>,
     /// The facts that could not be compared.

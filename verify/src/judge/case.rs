@@ -2,6 +2,7 @@
 
 use ledger_schemas::{Change, FactKey, Finding, Group, PRODUCER_LOCK, Readouts, Run, Sequence};
 
+use super::diagnosis;
 use super::gate::gap;
 use super::options::Options;
 use super::replay::{Choices, Replay};
@@ -77,7 +78,11 @@ impl<'a> Case<'a> {
             has_values: runs.map(|run| !has_lock && holds_values(run)),
             inspections: runs.map(|run| inspect(run, &options.optional)),
             facts,
-            doubt: values.doubt.clone().or_else(|| replay?.doubt(&values)),
+            doubt: values
+                .doubt
+                .clone()
+                .or_else(|| replay?.doubt(&values))
+                .or_else(|| diagnosis::doubt(options.diagnosis?, &values)),
             values,
             results: results::Judgement::default(),
             speed: speed::judge(a, b, options.max_slowdown),

@@ -1,6 +1,6 @@
 //! What the user, or the policy, asks of a comparison.
 
-use ledger_schemas::{Change, NextStep, Precision, Run, matches_pattern};
+use ledger_schemas::{Change, Diagnosis, NextStep, Precision, Run, matches_pattern};
 
 use crate::facts::Classes;
 
@@ -32,6 +32,8 @@ pub struct Options<'a> {
     pub allowed_changes: Option<Vec<String>>,
     /// The patterns of the results that may be NaN, and of the pass flags that may be false.
     pub optional: Vec<String>,
+    /// What `explain` found out about A, of which B is the replay.
+    pub diagnosis: Option<&'a Diagnosis>,
     /// List the incidental facts that differ too.
     pub all: bool,
     /// The commands to suggest if the verdict is drift.

@@ -50,6 +50,11 @@ pub fn replay_precision(original: &Run, replay: &Run) -> Option<Precision> {
     Some(replay.precision(replay.evidence.flags.dtype))
 }
 
+/// The precision that a run's noise limit follows, and whether nothing showed it.
+pub fn precision_of(run: &Run, asked: Option<Precision>) -> (Precision, bool) {
+    precision_of_limit([run, run], asked)
+}
+
 impl<'a> Replay<'a> {
     /// `None` unless `b` is a replay of exactly `a`.
     pub fn between(a: &'a Run, b: &'a Run) -> Option<Self> {

@@ -6,6 +6,7 @@ use ledger_schemas::{Cause, Change, Numbers, Report, Run, Verdict};
 
 use super::case::Case;
 use super::decision::{decide, plain_decision};
+use super::diagnosis;
 use super::findings::findings;
 use super::options::Options;
 use super::replay::Replay;
@@ -19,6 +20,9 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
     let case = Case::new(runs, options, replay.as_ref());
 
     let (verdict, mut reason) = verdict(&case);
+    if let Some(remark) = diagnosis::remark(&case, verdict) {
+        reason = format!("{reason}; {remark}");
+    }
     let (decision, remark) = decide(&case, verdict);
     if let Some(remark) = remark {
         // What turned a pass into something else comes first.
@@ -57,6 +61,7 @@ pub fn compare(a: &Run, b: &Run, options: &Options<'_>) -> Report {
         limit: case.values.limit,
         causes,
         next_steps,
+        diagnosis: options.diagnosis.cloned(),
         changes: facts.changes,
         unknown: facts.unknown,
         hidden: options.all.then_some(facts.hidden),
@@ -82,7 +87,10 @@ fn causes(case: &Case<'_>) -> Vec<Cause> {
         causes.extend(of_values.into_iter().filter(|cause| !is_named(cause)));
     }
     causes.extend(case.choices.cause.clone());
-    causes
+    match case.options.diagnosis {
+        Some(found) => diagnosis::causes(found, causes),
+        None => causes,
+    }
 }
 
 fn put_suspects_first(changes: &mut [Change], cause: &Cause) {

@@ -3,6 +3,7 @@
 use ledger_schemas::{FactKey, Group, LimitKind, Run, Verdict};
 
 use super::case::{Case, SIDES};
+use super::diagnosis::reproduced;
 use super::gate::gap;
 use crate::render::figure;
 use crate::results::Values;
@@ -19,6 +20,7 @@ const TABLE: &[(Verdict, Row)] = &[
     (Verdict::Invalid, invalid_side),
     (Verdict::Drift, other_inputs),
     (Verdict::Drift, past_limit),
+    (Verdict::Drift, reproduced),
     (Verdict::Drift, inexact_replay),
     (Verdict::Drift, other_outputs),
     (Verdict::Drift, |case| case.choices.forbidden.clone()),

@@ -3,6 +3,7 @@
 mod abridge;
 mod bisection;
 mod comparison;
+mod diagnosis;
 mod facts;
 mod gate;
 mod group;
@@ -66,6 +67,7 @@ pub(super) enum Topic {
     Culprits,
     Next,
     Trials,
+    Hypotheses,
     Changes,
     Stacks,
     Outputs,

@@ -88,6 +88,7 @@ fn priority(section: &Section) -> Priority {
         Topic::Culprits => (1, 1),
         Topic::Next => (5, 1),
         Topic::Trials => (16, 1),
+        Topic::Hypotheses => (4, 3),
         Topic::Limit => (5, 9),
         Topic::Changes => (5, 3),
         Topic::Results => (6, 4),

@@ -5,6 +5,7 @@ use ledger_kernels::{Activation, Backend, Result, Shaped};
 use super::Step;
 use crate::pass::{Batch, LayerState};
 use crate::spec::{Attention, Latent, Projections};
+use crate::variant::QuantisedCache;
 
 /// The queries, keys and values, and any gate of the output.
 type Projected<Tensor> = ([Tensor; 3], Option<Tensor>);
@@ -33,14 +34,17 @@ impl<B: Backend> Step<'_, B> {
         x: &B::Tensor,
     ) -> Result<B::Tensor> {
         let (ops, shape) = (self.ops, &attention.shape);
-        let ([mut q, mut k, v], gate) = self.project(attention, x)?;
+        let ([mut q, mut k, mut v], gate) = self.project(attention, x)?;
         if let Some([q_norm, k_norm]) = &attention.norms {
             (q, k) = (self.norm(q_norm, &q)?, self.norm(k_norm, &k)?);
         }
+        k = self.cached(k, |cache| cache.keys && cache.before_rotation)?;
         if let Some(table) = attention.rotary {
             q = self.rotate(q, shape.head_dim, table, batch)?;
             k = self.rotate(k, shape.head_dim, table, batch)?;
         }
+        k = self.cached(k, |cache| cache.keys && !cache.before_rotation)?;
+        v = self.cached(v, |cache| cache.values)?;
 
         let start = |capacity| ops.backend.cache(shape, capacity).map(LayerState::KvCache);
         let mut caches = batch.spans(layer, start, |state| match state {
@@ -64,6 +68,19 @@ impl<B: Backend> Step<'_, B> {
             mixed = self.columns(&mixed, 0, latent.value_dim, shape.head_dim)?;
         }
         self.linear(&attention.output, &mixed)
+    }
+
+    /// `x`, quantised if a planted fault of the cache `reaches` it.
+    fn cached(&self, x: B::Tensor, reaches: fn(&QuantisedCache) -> bool) -> Result<B::Tensor> {
+        let Some(cache) = self.decoder.files.faults.cache.filter(reaches) else {
+            return Ok(x);
+        };
+        let mut values = self.ops.backend.read(&x)?;
+        for row in values.chunks_mut(x.columns()) {
+            cache.quantiser.round(row);
+        }
+        self.ops
+            .rounded(self.ops.backend.tensor(&values, x.columns())?)
     }
 
     fn project(&self, attention: &Attention, x: &B::Tensor) -> Result<Projected<B::Tensor>> {

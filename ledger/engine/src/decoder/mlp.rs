@@ -15,21 +15,23 @@ struct Routed {
 impl<B: Backend> Step<'_, B> {
     pub(super) fn dense(&self, dense: &Dense, x: &B::Tensor) -> Result<B::Tensor> {
         let ops = self.ops;
+        let sharpness = self.decoder.files.faults.sharpness;
+        let sharpened = |mut x| ops.scale(&mut x, sharpness).map(|()| x);
         // (tokens, intermediate size)
-        let inner = match &dense.inner {
+        let mut inner = match &dense.inner {
             Inner::Plain(up, activation) => {
-                let mut up = self.linear(up, x)?;
+                let mut up = sharpened(self.linear(up, x)?)?;
                 ops.backend.activate(&mut up, *activation)?;
                 ops.rounded(up)?
             }
             Inner::Gated(layers, activation) => {
                 let [gate, up] = self.linears(layers, x)?;
-                ops.gated(up, &gate, *activation)?
+                ops.gated(up, &sharpened(gate)?, *activation)?
             }
             Inner::Fused(layer, activation) => {
                 let (both, width) = (self.linear(layer, x)?, dense.down.inputs);
                 let half = |start| self.columns(&both, start, width, 2 * width);
-                ops.gated(half(width)?, &half(0)?, *activation)?
+                ops.gated(half(width)?, &sharpened(half(0)?)?, *activation)?
             }
             Inner::Clamped {
                 layers,
@@ -41,6 +43,7 @@ impl<B: Backend> Step<'_, B> {
                 ops.rounded(up)?
             }
         };
+        ops.scale(&mut inner, sharpness.map(f32::recip))?;
         self.linear(&dense.down, &inner)
     }
 

@@ -4,12 +4,14 @@ use ledger_kernels::Backend;
 use ledger_schemas::{Progress, Unit};
 
 use super::predict::predict;
+use super::residuals::{Residuals, Sharing, Use};
 use super::{Active, Batching, Engine, Listener, hand_over, has_room};
 use crate::decoder::Decoder;
 use crate::error::Result;
 use crate::footprint::state_bytes;
 use crate::job::Job;
 use crate::loader::{Linear, Loaded};
+use crate::package::Package;
 use crate::pass::Batch;
 
 pub struct Resident<B: Backend> {
@@ -58,7 +60,13 @@ impl<B: Backend> Resident<B> {
     }
 
     /// Takes `tokens`, which are the rows of each sequence in turn, through the model.
-    fn step(&self, active: &mut [Active<'_, B>], tokens: &[u32], batching: Batching) -> Result<()> {
+    fn step(
+        &self,
+        active: &mut [Active<'_, B>],
+        tokens: &[u32],
+        batching: Batching,
+        mut sharing: Sharing<'_>,
+    ) -> Result<()> {
         let (decoder, backend) = (&self.decoder, &self.decoder.ops.backend);
         let feeding = active.iter_mut().filter(|sequence| sequence.rows > 0);
         let mut batch = Batch::new(
@@ -72,9 +80,22 @@ impl<B: Backend> Resident<B> {
             .positions
             .as_ref()
             .map(|table| backend.embed(table, &batch.positions()));
-        let mut x = decoder.embed(backend.embed(table, tokens)?, positions.transpose()?)?;
-        for (index, weights) in self.layers.iter().enumerate() {
-            decoder.layer(index, weights, &mut batch, &mut x)?;
+        let (first, mut x) = match sharing {
+            Sharing::Resume(layer, input) => {
+                (layer, backend.tensor(input, decoder.spec().hidden())?)
+            }
+            _ => (
+                0,
+                decoder.embed(backend.embed(table, tokens)?, positions.transpose()?)?,
+            ),
+        };
+        for index in first..=self.layers.len() {
+            if let Sharing::Keep(kept) = &mut sharing {
+                kept.push(backend.read(&x)?);
+            }
+            if let Some(weights) = self.layers.get(index) {
+                decoder.layer(index, weights, &mut batch, &mut x)?;
+            }
         }
         drop(batch);
 
@@ -90,6 +111,43 @@ impl<B: Backend> Resident<B> {
 
 impl<B: Backend> Engine for Resident<B> {
     fn run(&self, jobs: &[&Job], batching: Batching, listener: &mut dyn Listener) -> Result<()> {
+        self.trips(
+            jobs,
+            batching,
+            listener,
+            (&mut Residuals::default(), Use::ResumeAt(0)),
+        )
+    }
+
+    fn run_sharing(
+        &self,
+        jobs: &[&Job],
+        batching: Batching,
+        listener: &mut dyn Listener,
+        kept: &mut Residuals,
+    ) -> Result<()> {
+        let usage = kept.begin(
+            &self.decoder.files,
+            (jobs, batching, self.decoder.ops.rounding),
+        );
+        self.trips(jobs, batching, listener, (kept, usage))
+    }
+
+    fn replant(&mut self, package: &Package) {
+        self.decoder.describe(package.model.clone());
+    }
+}
+
+impl<B: Backend> Resident<B> {
+    /// Fills one trip through the model after another, until the jobs are done.
+    fn trips(
+        &self,
+        jobs: &[&Job],
+        batching: Batching,
+        listener: &mut dyn Listener,
+        (kept, usage): (&mut Residuals, Use),
+    ) -> Result<()> {
+        let mut trip = 0;
         let mut queue = jobs.iter().copied().enumerate().peekable();
         let mut active: Vec<Active<'_, B>> = Vec::new();
         loop {
@@ -119,7 +177,8 @@ impl<B: Backend> Engine for Resident<B> {
                 return Ok(());
             }
 
-            self.step(&mut active, &tokens, batching)?;
+            self.step(&mut active, &tokens, batching, kept.of_trip(usage, trip))?;
+            trip += 1;
             let cost = tokens.len() + hand_over(&mut active, listener);
             if listener.advanced(cost).is_break() {
                 return Ok(());

@@ -13,6 +13,7 @@ use crate::files::StoredLinear;
 use crate::footprint::streamed_bytes;
 use crate::job::{Job, Task};
 use crate::loader::Linear;
+use crate::package::Package;
 use crate::pass::Batch;
 
 /// No more sequences join a pass that has this many tokens. Reading the model then takes a small part of its time,
@@ -91,6 +92,10 @@ impl Meter<'_> {
 }
 
 impl<B: Backend> Engine for Streamed<B> {
+    fn replant(&mut self, package: &Package) {
+        self.decoder.describe(package.model.clone());
+    }
+
     fn run(&self, jobs: &[&Job], batching: Batching, listener: &mut dyn Listener) -> Result<()> {
         let spec = self.decoder.spec();
         let mut queue = jobs.iter().copied().enumerate().peekable();

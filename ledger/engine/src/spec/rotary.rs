@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use ledger_kernels::wide;
 
 /// How queries and keys are rotated.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rotary {
     /// `rope_theta`.
     pub base: f64,
@@ -19,7 +19,7 @@ pub struct Rotary {
 }
 
 /// How the frequencies are slowed, for a longer context.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Scaling {
     None,
     /// Each pair's frequency is divided by its own number.
@@ -34,7 +34,7 @@ pub enum Scaling {
 }
 
 /// arXiv 2309.00071.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Yarn {
     pub factor: f64,
     pub context: f64,

@@ -1,10 +1,10 @@
 //! Scores a run's recorded tokens again, and saves the values with all else that the judge needs.
 
 mod choices;
-mod limits;
+pub(super) mod limits;
 mod request;
-mod rows;
-mod source;
+pub(super) mod rows;
+pub(super) mod source;
 
 use std::collections::BTreeMap;
 
@@ -124,7 +124,7 @@ pub fn replay(
 }
 
 /// The new run, before it has a model or values.
-fn begin(original: &Run, is_own: bool) -> Run {
+pub(super) fn begin(original: &Run, is_own: bool) -> Run {
     let mut run = super::begin(super::fitted_name(&original.manifest.name, ".replay"));
     run.label = "the exact engine".to_owned();
     if let Some(id) = &original.id {

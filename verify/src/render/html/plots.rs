@@ -1,6 +1,6 @@
 //! The geometry of the plots. The template turns it into SVG.
 
-use ledger_schemas::{Band, Report};
+use ledger_schemas::{Band, Detail, Report};
 use serde::Serialize;
 
 use crate::render::printable::Safe;
@@ -147,10 +147,15 @@ pub(super) fn of(report: &Report) -> Vec<Plot> {
     if report.numbers.differing == 0 {
         return Vec::new();
     }
-    [sizes(report), by_position(report), by_sequence(report)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        before_and_after(report),
+        sizes(report),
+        by_position(report),
+        by_sequence(report),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 impl Plot {
@@ -212,13 +217,40 @@ fn step(joins_previous: bool, from: f64, to: f64, height: f64) -> String {
     format!("{pen}{from} {height}H{to}")
 }
 
+/// A step for each band, with a gap where no value was scored.
+fn steps(bands: &[&Band], [x, y]: [&Axis; 2], size: fn(&Band) -> f64) -> String {
+    let mut path = String::new();
+    for (index, band) in bands.iter().enumerate() {
+        let joins_previous = index > 0 && bands[index - 1].to == band.from;
+        let [from, to] = [band.from, band.to].map(|position| x.at(position as f64));
+        path += &step(joins_previous, from, to, y.at(size(band)));
+    }
+    path
+}
+
+fn filled_bands(detail: &Detail) -> Vec<&Band> {
+    let bands = detail.by_position.iter();
+    bands.filter(|band| band.count > 0).collect()
+}
+
+/// The mean difference by position, without and with the fault that `explain` found.
+fn before_and_after(report: &Report) -> Option<Plot> {
+    let diagnosis = report.diagnosis.as_ref()?;
+    let best = diagnosis.explanations.first()?;
+    let [before, after] = [&report.detail, diagnosis.explained_detail.as_ref()?].map(filled_bands);
+    let x = Axis::linear(before.last()?.to as f64, LEFT, RIGHT);
+    let means = before.iter().chain(&after).map(|band| band.mean_abs_delta);
+    let y = Axis::logarithmic(means, BOTTOM, TOP)?;
+
+    let mut plot = Plot::new("Before and after", "position in the context", &x, &y);
+    let means = |bands| steps(bands, [&x, &y], |band| band.mean_abs_delta);
+    plot.draw("before", "the checkpoint", means(&before));
+    plot.draw("after", format!("with {}", best.id), means(&after));
+    Some(plot)
+}
+
 fn by_position(report: &Report) -> Option<Plot> {
-    let bands: Vec<_> = report
-        .detail
-        .by_position
-        .iter()
-        .filter(|band| band.count > 0)
-        .collect();
+    let bands = filled_bands(&report.detail);
     let limit = report.detail.mean_limit;
     let x = Axis::linear(bands.iter().map(|band| band.to).max()? as f64, LEFT, RIGHT);
     let sizes = bands
@@ -226,16 +258,7 @@ fn by_position(report: &Report) -> Option<Plot> {
         .flat_map(|band| [band.mean_abs_delta, band.max_abs_delta]);
     let y = Axis::logarithmic(sizes.chain(limit), BOTTOM, TOP)?;
 
-    // A step for each band, with a gap where no value was scored.
-    let steps = |size: fn(&Band) -> f64| {
-        let mut path = String::new();
-        for (index, band) in bands.iter().enumerate() {
-            let joins_previous = index > 0 && bands[index - 1].to == band.from;
-            let [from, to] = [band.from, band.to].map(|position| x.at(position as f64));
-            path += &step(joins_previous, from, to, y.at(size(band)));
-        }
-        path
-    };
+    let steps = |size| steps(&bands, [&x, &y], size);
     let mut plot = Plot::new("By position", "position in the context", &x, &y);
     plot.draw("largest", "largest", steps(|band| band.max_abs_delta));
     plot.draw("mean", "mean", steps(|band| band.mean_abs_delta));

@@ -6,8 +6,8 @@ use ledger_schemas::{
 };
 
 use super::{
-    Body, Note, Outline, Row, Section, Table, Tone, Topic, describe, facts, identify, results,
-    speed,
+    Body, Note, Outline, Row, Section, Table, Tone, Topic, describe, diagnosis, facts, identify,
+    results, speed,
 };
 use crate::render::diff;
 use crate::render::wording::{
@@ -62,12 +62,8 @@ pub(super) fn sections(report: &Report, findings: &[&Finding]) -> Vec<Section> {
             .filter(|limit| had_a_say(limit, report))
             .map(limit),
     );
+    sections.extend(causes(report));
     sections.extend([
-        Section::new(
-            Topic::Causes,
-            "Likely causes",
-            Body::Notes(report.causes.iter().map(cause).collect()),
-        ),
         facts::material(&report.changes),
         next_steps(report),
         results::flipped_rows(report),
@@ -251,6 +247,17 @@ fn limit_test(test: &LimitTest) -> Row {
         false => (Tone::Good, "within".to_owned()),
     };
     Row::new(tone, [test.what.clone(), value, limit, standing])
+}
+
+/// What experiments show comes before what the differences merely look like.
+fn causes(report: &Report) -> Vec<Section> {
+    let notes = report.causes.iter().map(cause).collect();
+    let likely = Section::new(Topic::Causes, "Likely causes", Body::Notes(notes));
+    match &report.diagnosis {
+        None => vec![likely],
+        Some(found) if found.explanations.is_empty() => vec![likely, diagnosis::others(found)],
+        Some(found) => vec![diagnosis::explanations(found), diagnosis::others(found)],
+    }
 }
 
 fn cause(cause: &Cause) -> Note {

@@ -90,6 +90,7 @@ pub fn drift(text: impl Fn(&str) -> String) -> Report {
             ],
         }),
         next_steps: Vec::new(),
+        diagnosis: None,
         causes: vec![Cause {
             id: text("temperature"),
             evidence: text("gaps grew by 1.111"),

@@ -112,6 +112,15 @@ pub fn is_own(run: &Run) -> Result<bool, Error> {
 
 /// Refuses a run whose replay would be of another computation, and would report that as drift.
 pub fn check_repeatable(run: &Run, request: &ReplayRequest) -> Result<(), Error> {
+    check_inputs(run, request, request.model.is_some())
+}
+
+/// The same for `explain`, to which a changed config is a fault to find.
+pub fn check_explainable(run: &Run, request: &ReplayRequest) -> Result<(), Error> {
+    check_inputs(run, request, true)
+}
+
+fn check_inputs(run: &Run, request: &ReplayRequest, config_may_differ: bool) -> Result<(), Error> {
     for (path, value) in run.manifest.facts.seen() {
         let key = FactKey::parse(path);
         let Some((what, remedy)) = unrepeatable(&key) else {
@@ -121,7 +130,7 @@ pub fn check_repeatable(run: &Run, request: &ReplayRequest) -> Result<(), Error>
         let is_option = key.general().is_in(Group::ConfigOverrides) || path.contains("overrides.");
         let advice = match remedy {
             _ if is_unused(value) && !is_option => continue,
-            Remedy::Model if request.model.is_some() => continue,
+            Remedy::Model if config_may_differ => continue,
             Remedy::Adapter if request.adapter.is_some() || request.no_adapter => continue,
             Remedy::Model => "save the model as it was used, and give it with --model",
             Remedy::Adapter => "save the adapter, and give it with --adapter",

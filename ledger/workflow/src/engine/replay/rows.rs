@@ -38,7 +38,7 @@ pub fn cost(row: &Sequence) -> usize {
 }
 
 /// How many of the row's tokens serve as its prompt.
-fn unscored(row: &Sequence) -> usize {
+pub fn unscored(row: &Sequence) -> usize {
     tokens(row)
         .zip(row.token_ids.as_ref())
         .map_or(0, |((_, scored), all)| all.len() - scored.len())

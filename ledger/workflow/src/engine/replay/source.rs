@@ -45,7 +45,7 @@ struct Piece {
 }
 
 /// Finds the models of a run.
-pub(super) struct Finder<'a> {
+pub struct Finder<'a> {
     pub project: &'a Project,
     pub original: &'a Run,
     pub request: &'a ReplayRequest,
@@ -57,7 +57,7 @@ pub(super) struct Finder<'a> {
 
 impl Finder<'_> {
     /// The model that made the rows of this number. The new run gets its facts, under the path they had.
-    pub(super) fn model(&mut self, number: u64) -> Result<Model, Error> {
+    pub fn model(&mut self, number: u64) -> Result<Model, Error> {
         let parent = match number {
             1 => FactKey::from(Group::Model),
             _ => Group::Models.key(number),
