@@ -22,7 +22,7 @@ const RESOURCES: &str = "mem memory vram ram rss disk util utilization utilisati
 /// What may be timed or weighed. A loose name counts only if its other words are among these.
 const ACTIVITIES: &str = "eval evaluation inference infer generation generate gen load loading run train training test \
     prefill decode decoding prompt first token tokens response request process processing execution exec compute queue \
-    wait wall clock start end warmup setup model gpu cpu cuda host used usage free allocated reserved processed queued \
+    wait wall clock start end warmup setup model gpu cpu host used usage free allocated reserved processed queued \
     judge judging scoring grading preparation taken spent per of";
 /// Blocks whose numbers are all measured.
 const MEASURED_BLOCKS: &str =
