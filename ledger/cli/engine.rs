@@ -295,7 +295,8 @@ pub fn run(ui: &Ui, command: Command) -> CommandResult {
         out,
         compute,
     };
-    let run = engine::run(&ui.project()?, &request, ui)?;
+    let project = ui.project()?;
+    let run = engine::run(&project, &request, ui)?;
 
     if request.generation.is_some() {
         let lines = run.sequences().iter().enumerate().map(|(index, row)| {
@@ -310,12 +311,13 @@ pub fn run(ui: &Ui, command: Command) -> CommandResult {
         });
         ui.print(&lines.collect::<String>())?;
     }
-    Ok(tell_saved(ui, &run))
+    Ok(tell_saved(ui, &project, &run))
 }
 
 /// Returns the exit code: that of a process ended by the signal, if one came.
-fn tell_saved(ui: &Ui, run: &Run) -> u8 {
+fn tell_saved(ui: &Ui, project: &Project, run: &Run) -> u8 {
     ui.say(&format!("recorded {}", describe(run)));
+    crate::remote::tell_if_unshared(ui, project, run);
     if let Some(signal) = run.manifest.outcome.signal {
         return 128 + signal as u8;
     }
@@ -350,7 +352,7 @@ pub fn replay(
     report: &ReportArgs,
 ) -> CommandResult {
     let replayed = engine::replay(project, run, request, ui)?;
-    let code = tell_saved(ui, &replayed.run);
+    let code = tell_saved(ui, project, &replayed.run);
     replayed.report.map_or(Ok(code), |compared| {
         report.print(ui, Document::Comparison(&compared))
     })

@@ -6,6 +6,7 @@ use ledger_workflow::{check_name, history};
 
 use crate::error::CommandResult;
 use crate::record::describe;
+use crate::remote::tell_if_unshared;
 use crate::ui::Ui;
 use crate::verify::ReadArgs;
 
@@ -39,6 +40,7 @@ pub fn cmd_import(ui: &Ui, args: ImportArgs) -> CommandResult {
     )? {
         let run = run?;
         ui.say(&format!("imported {}", describe(&run)));
+        tell_if_unshared(ui, &project, &run);
         ui.print(&run.id.map(|id| format!("{id}\n")).unwrap_or_default())?;
     }
     Ok(0)

@@ -12,6 +12,7 @@ mod manual;
 mod merge;
 mod progress;
 mod record;
+mod remote;
 mod replay;
 mod report;
 mod rerun;
@@ -60,6 +61,8 @@ enum Command {
     Log(log::LogArgs),
     Show(show::ShowArgs),
     Check(check::CheckArgs),
+    #[command(flatten)]
+    Remote(remote::Command),
     Import(import::ImportArgs),
     Export(export::ExportArgs),
     Merge(merge::MergeArgs),
@@ -80,6 +83,7 @@ fn run(ui: &Ui, command: Command) -> CommandResult {
         Command::Log(args) => log::cmd_log(ui, args),
         Command::Show(args) => show::cmd_show(ui, args),
         Command::Check(args) => check::cmd_check(ui, args),
+        Command::Remote(command) => remote::run(ui, command),
         Command::Import(args) => import::cmd_import(ui, args),
         Command::Export(args) => export::cmd_export(ui, args),
         Command::Merge(args) => merge::cmd_merge(ui, args),

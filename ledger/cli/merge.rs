@@ -48,6 +48,7 @@ pub fn cmd_merge(ui: &Ui, args: MergeArgs) -> CommandResult {
         counted(count, "share"),
         describe(&run)
     ));
+    crate::remote::tell_if_unshared(ui, &project, &run);
     run.manifest
         .notes
         .iter()

@@ -186,7 +186,8 @@ fn cmd_vouch(ui: &Ui, args: VouchArgs) -> CommandResult {
 }
 
 fn cmd_redact(ui: &Ui, args: RedactArgs) -> CommandResult {
-    let redacted = review::redact(&ui.project()?, &args.run, &args.reason, ui)?;
+    let project = ui.project()?;
+    let redacted = review::redact(&project, &args.run, &args.reason, ui)?;
     let run = redacted.run.short();
     if !redacted.had_texts {
         ui.say(&format!(
@@ -197,6 +198,9 @@ fn cmd_redact(ui: &Ui, args: RedactArgs) -> CommandResult {
     ui.say(&format!(
         "removed the source and patch of run {run}; commit runs/ to share that"
     ));
+    if project.policy().store.remote.is_some() {
+        ui.say("if they were pushed, `ledger push` removes them from the object store too");
+    }
     let warning = Finding::warning(
         "still-in-history",
         "git's history still holds them if they were ever committed, and so does any file that --out wrote",

@@ -12,6 +12,13 @@ pub const PRODUCER_RECORD: &str = "ledger record";
 /// The `producer` of every run of the exact engine.
 pub const PRODUCER_ENGINE: &str = "ledger engine";
 
+/// The name of the blob that holds a run's readouts.
+pub const READOUTS_BLOB: &str = "readouts";
+/// The name of the blob that holds a run's graded rows and timed calls.
+pub const RESULTS_BLOB: &str = "results";
+/// The name of the blob that holds a run's source and patch.
+pub const TEXTS_BLOB: &str = "texts";
+
 /// The JSON Schema of [`StoredRun`].
 pub const RUN_SCHEMA: &str = include_str!("../run.schema.json");
 

@@ -246,6 +246,8 @@ pub struct StorePolicy {
     pub commit_limit: u64,
     /// Keep all prompts, outputs and source text out of git.
     pub private: bool,
+    /// The object store through which what stays out of git is shared: an `s3://`, `gs://`, `az://` or `file://` URL.
+    pub remote: Option<String>,
 }
 
 impl Default for StorePolicy {
@@ -253,6 +255,7 @@ impl Default for StorePolicy {
         Self {
             commit_limit: 8 << 20,
             private: false,
+            remote: None,
         }
     }
 }

@@ -11,6 +11,7 @@ mod merging;
 mod model;
 mod policy;
 mod projects;
+mod remote;
 mod signing;
 mod statements;
 mod team;

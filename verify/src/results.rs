@@ -18,16 +18,13 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use ledger_schemas::{Cause, Class, Metric, MetricFinding, Run};
+use ledger_schemas::{Cause, Class, Metric, MetricFinding, RESULTS_BLOB, Run};
 
 pub use columns::{looks_sampled, result_sequences};
 pub use context::{Context, Values};
 
 use crate::render::{counted, movement};
 use context::{Case, Judged};
-
-/// The name of the blob that holds a stored run's graded rows.
-const RESULTS_BLOB: &str = "results";
 
 /// What the results of two runs say. Each reason is a sentence for the verdict that it calls for.
 #[derive(Clone, Debug, Default, PartialEq)]

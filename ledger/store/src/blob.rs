@@ -97,31 +97,46 @@ impl Packed {
             Self::Memory(_) => holder,
             Self::File(path) => path,
         };
-        let damaged = |error: io::Error| StoreError::Damaged {
-            path: path.to_owned(),
-            fault: error.to_string(),
-        };
-        // One byte more than is promised is enough to spoil the hash.
-        let inner = zstd::Decoder::new(self.open()?)
-            .map_err(damaged)?
-            .take(blob.bytes.saturating_add(1));
-        let mut input = BufReader::with_capacity(
-            1 << 16,
-            Hashing {
-                inner,
-                hasher: blake3::Hasher::new(),
-            },
-        );
-        let decoded = decode(&mut input);
-        io::copy(&mut input, &mut io::sink()).map_err(damaged)?;
-        let found = Digest::from(input.get_ref().hasher.finalize());
-        if found != blob.blake3 {
-            return Err(StoreError::Altered {
-                path: path.to_owned(),
-                expected: blob.blake3.clone(),
-                found,
-            });
-        }
-        decoded.map_err(damaged)
+        unpack(self.open()?, blob, path, decode)
     }
+}
+
+/// Whether the file at `path` holds `blob`.
+pub(crate) fn check_file(path: &Path, blob: &Blob) -> Result<(), StoreError> {
+    Packed::File(path.to_owned()).unpack(blob, path, |_| Ok(()))
+}
+
+/// [`Packed::unpack`], for compressed bytes from anywhere. An error calls them `path`.
+pub(crate) fn unpack<T>(
+    packed: impl Read,
+    blob: &Blob,
+    path: &Path,
+    decode: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+) -> Result<T, StoreError> {
+    let damaged = |error: io::Error| StoreError::Damaged {
+        path: path.to_owned(),
+        fault: error.to_string(),
+    };
+    // One byte more than is promised is enough to spoil the hash.
+    let inner = zstd::Decoder::new(packed)
+        .map_err(damaged)?
+        .take(blob.bytes.saturating_add(1));
+    let mut input = BufReader::with_capacity(
+        1 << 16,
+        Hashing {
+            inner,
+            hasher: blake3::Hasher::new(),
+        },
+    );
+    let decoded = decode(&mut input);
+    io::copy(&mut input, &mut io::sink()).map_err(damaged)?;
+    let found = Digest::from(input.get_ref().hasher.finalize());
+    if found != blob.blake3 {
+        return Err(StoreError::Altered {
+            path: path.to_owned(),
+            expected: blob.blake3.clone(),
+            found,
+        });
+    }
+    decoded.map_err(damaged)
 }

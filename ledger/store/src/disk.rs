@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 use crate::{StoreError, pending};
 
 /// How the name of a file that is still being written begins.
@@ -24,30 +26,41 @@ pub(crate) fn write(
     staging: &Path,
     durability: Durability,
 ) -> Result<(), StoreError> {
-    let folder = folder_of(path);
     let mut steps = || -> io::Result<()> {
         fault_point()?;
-        fs::create_dir_all(folder)?;
-        // The umask then decides who may read it; a temporary file would be private to its owner.
-        let mut file = tempfile::Builder::new()
-            .prefix(&format!("{TEMPORARY}{}", pending::owner()))
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(staging)?;
+        let mut file = temporary(staging)?;
         fault_point()?;
         io::copy(&mut content, file.as_file_mut())?;
-        if durability == Durability::Synced {
-            fault_point()?;
-            file.as_file().sync_all()?;
-        }
-        fault_point()?;
-        file.persist(path)?;
-        if durability == Durability::Synced {
-            fault_point()?;
-            sync_folder(folder)?;
-        }
-        Ok(())
+        publish(file, path, durability)
     };
     steps().map_err(StoreError::write(path))
+}
+
+/// A new file in `staging`, which goes away unless it is published.
+pub(crate) fn temporary(staging: &Path) -> io::Result<NamedTempFile> {
+    fs::create_dir_all(staging)?;
+    // The umask then decides who may read it; a temporary file would be private to its owner.
+    tempfile::Builder::new()
+        .prefix(&format!("{TEMPORARY}{}", pending::owner()))
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(staging)
+}
+
+/// Puts the finished `file` at `path`.
+pub(crate) fn publish(file: NamedTempFile, path: &Path, durability: Durability) -> io::Result<()> {
+    let folder = folder_of(path);
+    fs::create_dir_all(folder)?;
+    if durability == Durability::Synced {
+        fault_point()?;
+        file.as_file().sync_all()?;
+    }
+    fault_point()?;
+    file.persist(path)?;
+    if durability == Durability::Synced {
+        fault_point()?;
+        sync_folder(folder)?;
+    }
+    Ok(())
 }
 
 /// Deletes the half-written files in `staging` whose writers were killed.

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ledger_schemas::Digest;
 
+use crate::RemoteError;
+
 /// A stored file that cannot be read, written or trusted.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what its fields are")]
@@ -36,6 +38,8 @@ pub enum StoreError {
     },
     #[error("{path} is damaged: {fault}")]
     Damaged { path: PathBuf, fault: String },
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
 }
 
 impl StoreError {

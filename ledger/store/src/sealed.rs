@@ -20,9 +20,9 @@ use crate::{StoreError, columns, portable, store, strict};
 /// The value of `format` in a stored run.
 pub const FORMAT: &str = "ledger-run";
 const VERSION: u32 = 1;
-pub(crate) const READOUTS: &str = "readouts";
-const TEXTS: &str = "texts";
-const RESULTS: &str = "results";
+pub(crate) const READOUTS: &str = ledger_schemas::READOUTS_BLOB;
+const TEXTS: &str = ledger_schemas::TEXTS_BLOB;
+const RESULTS: &str = ledger_schemas::RESULTS_BLOB;
 /// Followed by a number from 1. In a ledger these are the earlier runs' own blobs, so they take no more room.
 pub(crate) const REPEAT: &str = "repeat-";
 
@@ -175,6 +175,12 @@ impl Sealed {
     /// Everything but the blobs.
     pub fn manifest(&self) -> &Manifest {
         &self.manifest
+    }
+
+    /// Whether a blob that stays out of git is not at hand.
+    pub fn lacks_local_blobs(&self) -> bool {
+        let mut blobs = self.manifest.blobs.iter();
+        blobs.any(|(name, blob)| blob.local && !self.packed.contains_key(name))
     }
 
     /// The bytes whose BLAKE3 hash is the id. They do not depend on how the file is formatted.

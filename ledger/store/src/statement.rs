@@ -17,7 +17,7 @@ const VOUCH: &str = "ledger-vouch";
 const REDACTION: &str = "ledger-redaction";
 const VERSION: u32 = 1;
 /// The blob that holds a run's source and patch. No other can be redacted.
-const TEXTS: &str = "texts";
+const TEXTS: &str = ledger_schemas::TEXTS_BLOB;
 
 /// A person's word that the files changed since a run cannot move its numbers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

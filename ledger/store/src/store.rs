@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use ledger_schemas::{Blob, Digest};
 use serde_json::Value;
 
-use crate::blob::Packed;
+use crate::blob;
 use crate::disk::{self, Durability};
 use crate::{Baseline, Head, Place, Sealed, StoreError};
 
@@ -25,10 +25,12 @@ pub struct Store {
 
 /// The places where the entry at `entry` may have `blob`, its proper one first.
 pub(crate) fn blob_paths(entry: &Path, blob: &Blob) -> [PathBuf; 2] {
-    let (folder, name) = (
-        disk::folder_of(entry),
-        Place::Blob(blob.blake3.clone()).path(),
-    );
+    blob_paths_in(disk::folder_of(entry), blob)
+}
+
+/// The same, for any entry in `folder`.
+pub(crate) fn blob_paths_in(folder: &Path, blob: &Blob) -> [PathBuf; 2] {
+    let name = Place::Blob(blob.blake3.clone()).path();
     let (committed, local) = (folder.join(&name), folder.join(LOCAL).join(&name));
     if blob.local {
         [local, committed]
@@ -89,6 +91,7 @@ impl Store {
     pub fn add(&self, run: &Sealed) -> Result<(), StoreError> {
         let entry = self.path(&Place::Entry(run.id.clone()));
         disk::remove_leftovers(&self.local("")?);
+        let _holds_off_gc = self.join_writers();
         for (name, blob) in &run.manifest.blobs {
             let Some(packed) = run.packed.get(name) else {
                 continue;
@@ -97,11 +100,7 @@ impl Store {
                 continue;
             }
             let [path, _] = blob_paths(&entry, blob);
-            if path.exists()
-                && Packed::File(path.clone())
-                    .unpack(blob, &path, |_| Ok(()))
-                    .is_ok()
-            {
+            if path.exists() && blob::check_file(&path, blob).is_ok() {
                 continue;
             }
             let attributes = self.folder.join("blobs/.gitattributes");

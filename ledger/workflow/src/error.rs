@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use ledger_readers::ReadError;
-use ledger_store::StoreError;
+use ledger_store::{RemoteError, StoreError};
 
 /// A failure that any command can meet.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +51,20 @@ pub enum Error {
     NoReadouts { spec: String, reason: String },
     #[error("{cause}; the run is safe in {kept}")]
     SavedElsewhere { cause: StoreError, kept: PathBuf },
+    #[error(
+        "no object store is named; add remote = \"URL\" under [store] in ledger.toml, with an s3://, gs://, az:// or file:/// URL"
+    )]
+    NoRemote,
+    #[error("{cause}; `ledger push {run}` in a clone that has a sound copy replaces it")]
+    AlteredInStore { cause: RemoteError, run: String },
+    #[error("{spec} is not in the ledger; `ledger import` adds it")]
+    NotInLedger { spec: String },
+}
+
+impl From<RemoteError> for Error {
+    fn from(error: RemoteError) -> Self {
+        Self::Store(error.into())
+    }
 }
 
 impl Error {

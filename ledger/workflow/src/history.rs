@@ -180,9 +180,12 @@ pub fn portable_text(
 ) -> Result<String, Error> {
     let sealed = match project.target(spec, progress)? {
         Target::Entry(id) => {
-            let entry = project.store().get(&id)?;
+            let mut entry = project.store().get(&id)?;
             // Opening it checks each blob against its hash.
-            entry.open(spec)?;
+            let run = project.open_entry(&mut entry, spec, progress)?;
+            if let Readouts::Withheld(reason) = run.readouts {
+                progress.note(&format!("the file will lack the readouts: {reason}"));
+            }
             entry
         }
         Target::Path(path) => {

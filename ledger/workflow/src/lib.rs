@@ -10,6 +10,7 @@ pub mod merge;
 mod next_steps;
 mod project;
 pub mod record;
+pub mod remote;
 pub mod rerun;
 mod resolve;
 pub mod review;

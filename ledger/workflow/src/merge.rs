@@ -51,7 +51,7 @@ pub fn shares(
     {
         return shares
             .iter()
-            .map(|id| Ok(project.store().get(id)?.open(id.short())?))
+            .map(|id| project.open(id, id.short(), progress))
             .collect();
     }
     let runs = specs

@@ -2,11 +2,13 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ledger_schemas::Policy;
 use ledger_store::Store;
 
 use crate::Error;
+use crate::remote::Connection;
 
 /// The policy's file, at the project's root.
 pub const POLICY_FILE: &str = "ledger.toml";
@@ -18,6 +20,7 @@ pub struct Project {
     folder: PathBuf,
     policy: Policy,
     store: Store,
+    connection: Arc<Connection>,
 }
 
 impl Project {
@@ -39,6 +42,7 @@ impl Project {
             root,
             folder: folder.to_owned(),
             policy: Policy::default(),
+            connection: Arc::default(),
         }
     }
 
@@ -59,12 +63,18 @@ impl Project {
 
     /// For flags that add to the policy.
     pub fn policy_mut(&mut self) -> &mut Policy {
+        // The policy may come to name another object store.
+        self.connection = Arc::default();
         &mut self.policy
     }
 
     /// The ledger.
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    pub(crate) fn connection(&self) -> &Connection {
+        &self.connection
     }
 }
 

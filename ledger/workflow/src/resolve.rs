@@ -59,8 +59,22 @@ impl Project {
         progress: &dyn Progress,
     ) -> Result<Vec<Run>, Error> {
         match target {
-            Target::Path(path) => files::read(path, &self.policy().read, progress),
-            Target::Entry(id) => Ok(vec![self.store().get(id)?.open(label)?]),
+            Target::Path(path) => {
+                let mut runs = Vec::new();
+                for found in files::Runs::at(path, &self.policy().read, progress)? {
+                    runs.push(match found? {
+                        // An entry's file, or a portable file without the one beside it, may lack what the store has.
+                        (run, Some(mut stored)) if stored.lacks_local_blobs() => {
+                            let label = run.label.clone();
+                            drop(run);
+                            self.open_entry(&mut stored, &label, progress)?
+                        }
+                        (run, _) => run,
+                    });
+                }
+                Ok(runs)
+            }
+            Target::Entry(id) => Ok(vec![self.open(id, label, progress)?]),
         }
     }
 

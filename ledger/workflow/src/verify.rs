@@ -85,7 +85,7 @@ fn with_baseline(
     };
     let baseline = project.store().baseline(name)?.ok_or_else(alone)?.run;
     if run.id.as_ref() != Some(&baseline) {
-        return Ok([Some(project.store().get(&baseline)?.open(name)?), None]);
+        return Ok([Some(project.open(&baseline, name, progress)?), None]);
     }
     let newest = project
         .heads(progress)?
@@ -96,7 +96,7 @@ fn with_baseline(
         .ok_or_else(alone)?;
     Ok([
         None,
-        Some(project.store().get(&newest.id)?.open(newest.id.short())?),
+        Some(project.open(&newest.id, newest.id.short(), progress)?),
     ])
 }
 

@@ -96,8 +96,10 @@ fn a_ledger_that_git_ignores_gets_a_warning() {
 fn a_baseline_whose_values_stay_out_of_git_gets_a_warning() {
     let team = Team::without_baseline("[store]\ncommit_limit = 10\n");
     team.record();
-    team.run("baseline eval @").exits(0).says("stay out of git");
-    team.gate().exits(0).says("stay out of git");
+    team.run("baseline eval @")
+        .exits(0)
+        .says("too large for git");
+    team.gate().exits(0).says("too large for git");
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use ledger_schemas::{Decision, Finding, GatedRun, Level, REPLAY_BLOB, Readouts, Run};
+use ledger_schemas::{
+    Decision, Finding, GatedRun, Level, REPLAY_BLOB, RESULTS_BLOB, Readouts, Run,
+};
 
 use crate::facts::side;
 use crate::values::{Inspection, count, inspect};
@@ -68,6 +70,10 @@ fn decide(
     let is_excused = |gap: &Finding| gap.id == NO_SCORES && options.scores_optional;
     if gap.as_ref().is_some_and(|gap| !is_excused(gap)) {
         return (Decision::Unchecked, gap);
+    }
+    if run.manifest.blobs.contains_key(RESULTS_BLOB) && run.results.is_empty() {
+        let withheld = Finding::warning("withheld", "its graded rows and timed calls are withheld");
+        return (Decision::Unchecked, Some(withheld));
     }
     // Where there are logprobs, it is they that show whether the model ran soundly.
     let checked = if inspection.scores > 0 {

@@ -100,6 +100,9 @@ fn gate_merge(
         project.policy(),
         branch.fork,
     ));
+    // The branch that adds the first large run also names the store. That decides nothing: each blob is hashed.
+    let remote = &mut project.policy_mut().store.remote;
+    *remote = remote.take().or(proposed_policy.store.remote);
 
     let tree = MergedTree::new(repository, Some(&base_id), &merge.incoming, progress);
     let review = Review {
@@ -135,8 +138,9 @@ impl Review<'_> {
         progress: &dyn Progress,
     ) -> Result<GateReport, ReviewError> {
         let (project, branch) = (self.project, self.branch);
-        let records = MergedRecords::new(project, Some(branch.base), &self.changes.added)?;
-        let mut added = read_added(branch.store, &self.changes.added, &mut findings, progress);
+        let records =
+            MergedRecords::new(project, Some(branch.base), &self.changes.added, progress)?;
+        let mut added = read_added(project, &self.changes.added, &mut findings, progress);
         for run in added.values_mut().flatten() {
             records.add_patch(Rc::make_mut(run));
         }
@@ -179,7 +183,7 @@ impl Review<'_> {
             .collect();
         report
             .findings
-            .extend(sharing::warnings(branch.repository, &newest_added));
+            .extend(sharing::warnings(project, branch.repository, &newest_added));
         report
             .findings
             .sort_by_key(|finding| Reverse(finding.level));

@@ -14,7 +14,9 @@ use super::error::ReviewError;
 use super::git::{Repository, fields, literal};
 use super::records::without_values;
 use super::selection::saved;
+use super::sharing::altered_in_store;
 use super::wording::some_of;
+use crate::{Error, Project};
 
 /// The most paths that a suggested command lists one by one.
 const PATHS_IN_A_COMMAND: usize = 8;
@@ -256,19 +258,28 @@ fn is_failure(finding: &Finding) -> bool {
 ///
 /// Returns them by name and newest first, without their values. The faults go to `findings`.
 pub(super) fn read_added(
-    store: &Store,
+    project: &Project,
     ids: &BTreeSet<Digest>,
     findings: &mut Vec<Finding>,
     progress: &dyn Progress,
 ) -> BTreeMap<String, Vec<Rc<Run>>> {
+    let store = project.store();
+    let mut entries = Vec::new();
+    let mut small = Vec::new();
+    for id in ids {
+        match read_if_kept_out_of_git(project, id, progress) {
+            Some(entry) => entries.push(entry),
+            None => small.push(id),
+        }
+    }
+    let ids = small;
     progress.start("checking new runs", Some(ids.len() as u64), Unit::Items);
-    let ids: Vec<&Digest> = ids.iter().collect();
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let read_part = |part: &[&Digest]| {
         let entries = part.iter().map(|id| read_entry(store, id));
         entries.inspect(|_| progress.advance(1)).collect::<Vec<_>>()
     };
-    let entries: Vec<_> = std::thread::scope(|scope| {
+    let of_small: Vec<_> = std::thread::scope(|scope| {
         let parts = ids.chunks(ids.len().div_ceil(threads).max(1));
         let readers: Vec<_> = parts
             .map(|part| scope.spawn(move || read_part(part)))
@@ -279,6 +290,7 @@ pub(super) fn read_added(
             .collect()
     });
     progress.finish();
+    entries.extend(of_small);
 
     let mut added: BTreeMap<String, Vec<Rc<Run>>> = BTreeMap::new();
     for entry in entries {
@@ -300,6 +312,25 @@ pub(super) fn read_added(
         });
     }
     added
+}
+
+/// Fetches and reads the run `id`, if any of it stays out of git. Such runs may be large, so they go one at a time.
+fn read_if_kept_out_of_git(
+    project: &Project,
+    id: &Digest,
+    progress: &dyn Progress,
+) -> Option<Result<Run, Vec<Finding>>> {
+    let store = project.store();
+    if !store.blobs_of(id).ok()?.values().any(|blob| blob.local) {
+        return None;
+    }
+    // What the store cannot give is reported where the run is judged.
+    if let Err(Error::AlteredInStore { cause, run }) =
+        project.fetch(&mut store.get(id).ok()?, progress)
+    {
+        return Some(Err(vec![altered_in_store(&cause, &run)]));
+    }
+    Some(read_entry(store, id))
 }
 
 fn read_entry(store: &Store, id: &Digest) -> Result<Run, Vec<Finding>> {

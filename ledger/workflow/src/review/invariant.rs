@@ -19,7 +19,9 @@ use super::error::ReviewError;
 use super::judgement::{Judge, add};
 use super::proposal::Versions;
 use super::selection::{Candidate, Selection, cannot_supersede, is_same, select};
+use super::sharing::altered_in_store;
 use super::wording::some_of;
+use crate::Error;
 
 /// How many of the newest superseded runs are compared with the baseline, for the report alone.
 const SUPERSEDED_COMPARED: usize = 3;
@@ -123,6 +125,10 @@ pub(super) fn open_baseline(
 ) -> Option<Rc<Run>> {
     match judge.snapshot.records.open(id) {
         Ok(run) => Some(Rc::new(run)),
+        Err(ReviewError::Project(Error::AlteredInStore { cause, run })) => {
+            findings.push(altered_in_store(&cause, &run));
+            None
+        }
         Err(error) => {
             let message = format!("the baseline of {} cannot be read: {error}", judge.name);
             let advice = format!(

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::rc::Rc;
 
-use ledger_schemas::{Digest, FactKey, Finding, Group, Readouts, Run};
+use ledger_schemas::{Digest, FactKey, Finding, Group, Progress, Readouts, Run};
 use ledger_store::{Head, Place, Sealed, Store, Vouch};
 
 use super::commit::{Commit, path_of};
@@ -29,6 +29,7 @@ pub(super) struct MergedRecords<'a> {
     /// Newest first.
     vouches: Vec<Vouch>,
     heads: OnceCell<Vec<Head>>,
+    progress: &'a dyn Progress,
 }
 
 /// The run of `entry`, with nothing unpacked.
@@ -47,6 +48,7 @@ impl<'a> MergedRecords<'a> {
         project: &'a Project,
         base: Option<&'a Commit<'a>>,
         added: &'a BTreeSet<Digest>,
+        progress: &'a dyn Progress,
     ) -> Result<Self, ReviewError> {
         // One that cannot be read excuses nothing, and `check` or the branch's history reports it.
         let store = project.store();
@@ -68,6 +70,7 @@ impl<'a> MergedRecords<'a> {
             added,
             vouches,
             heads: OnceCell::new(),
+            progress,
         })
     }
 
@@ -187,10 +190,7 @@ impl Records for MergedRecords<'_> {
 
     /// It is the base's copy if the branch has damaged the run, or parted before it was added.
     fn open(&self, id: &Digest) -> Result<Run, ReviewError> {
-        let here = self
-            .store()
-            .get(id)
-            .and_then(|sealed| sealed.open(id.short()));
+        let here = self.project.open(id, id.short(), self.progress);
         let is_whole = |run: &Run| {
             let redacted = self
                 .store()
@@ -207,7 +207,13 @@ impl Records for MergedRecords<'_> {
             })
         };
         let mut run = match self.base_with(id) {
-            Some(base) if !here.as_ref().is_ok_and(is_whole) => base.run(id)?.open(id.short())?,
+            // The base would send us to the same object again.
+            _ if matches!(here, Err(Error::AlteredInStore { .. })) => here?,
+            Some(base) if !here.as_ref().is_ok_and(is_whole) => {
+                drop(here);
+                self.project
+                    .open_entry(&mut base.run(id)?, id.short(), self.progress)?
+            }
             _ => here?,
         };
         // What was redacted must not come back in a report's diff.

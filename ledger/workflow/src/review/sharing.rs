@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use ledger_schemas::{Finding, Run};
-use ledger_store::{FOLDER, Place};
+use ledger_schemas::{Finding, READOUTS_BLOB, RESULTS_BLOB, Run};
+use ledger_store::{FOLDER, Place, RemoteError};
 
 use super::commit::{Commit, path_of};
 use super::git::{Repository, fields};
@@ -17,34 +17,18 @@ pub fn sharing_warnings(project: &Project, run: &Run) -> Vec<Finding> {
     if !repository.top.join(".git").exists() {
         return Vec::new();
     }
-    warnings(&repository, &[run])
+    warnings(project, &repository, &[run])
 }
 
 /// The same, for several runs.
-pub(super) fn warnings(repository: &Repository, runs: &[&Run]) -> Vec<Finding> {
+pub(super) fn warnings(project: &Project, repository: &Repository, runs: &[&Run]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut places = Vec::new();
     for run in runs {
         places.extend(run.id.clone().map(Place::Entry));
-        let (local, committed): (Vec<_>, Vec<_>) =
-            run.manifest.blobs.iter().partition(|(_, blob)| blob.local);
-        places.extend(
-            committed
-                .into_iter()
-                .map(|(_, blob)| Place::Blob(blob.blake3.clone())),
-        );
-        if let Some(id) = &run.id
-            && local
-                .iter()
-                .any(|(name, _)| ["readouts", "results"].contains(&name.as_str()))
-        {
-            let message = format!(
-                "the values of run {} stay out of git, being large or private, so a gate in another clone cannot check them",
-                id.short()
-            );
-            let advice = "To commit them, raise commit_limit or unset private under [store] in ledger.toml, and record it again.";
-            findings.push(Finding::warning("not-shared", message).advise(advice));
-        }
+        let committed = run.manifest.blobs.values().filter(|blob| !blob.local);
+        places.extend(committed.map(|blob| Place::Blob(blob.blake3.clone())));
+        findings.extend(kept_out_of_git(project, run));
     }
 
     let files: Vec<String> = places
@@ -66,6 +50,64 @@ pub(super) fn warnings(repository: &Repository, runs: &[&Run]) -> Vec<Finding> {
         findings.push(Finding::warning("ledger-ignored", message).advise(advice));
     }
     findings
+}
+
+/// A warning if the values of `run` stay out of git, and are not known to be in an object store.
+fn kept_out_of_git(project: &Project, run: &Run) -> Option<Finding> {
+    let (store, policy) = (project.store(), &project.policy().store);
+    let id = run.id.as_ref()?.short();
+    let mut sizes = Vec::new();
+    for name in [READOUTS_BLOB, RESULTS_BLOB] {
+        let Some(blob) = run.manifest.blobs.get(name).filter(|blob| blob.local) else {
+            continue;
+        };
+        let size = store.find_blob(blob).and_then(|path| path.metadata().ok());
+        // With a store, a blob that is not here has been asked for, and the answer is reported with the run.
+        let is_settled = policy.remote.as_ref().is_some_and(|url| {
+            size.is_none() || store.shared_revision(&blob.blake3, url).is_some()
+        });
+        if !is_settled {
+            sizes.push(size.map_or(0, |file| file.len()));
+        }
+    }
+    let why = match sizes.into_iter().max()? {
+        size if size > policy.commit_limit && !policy.private => format!(
+            "are too large for git ({}, and the limit is {})",
+            in_units(size),
+            in_units(policy.commit_limit)
+        ),
+        _ if policy.private => "are private, and stay out of git".to_owned(),
+        _ => "stay out of git, being large or private".to_owned(),
+    };
+    let (until, advice) = match &policy.remote {
+        Some(_) => (
+            " until they are pushed",
+            "Send them to the object store: `ledger push`",
+        ),
+        None => (
+            "",
+            "Name an object store, as remote = \"s3://bucket/project\" under [store] in ledger.toml, and run ledger push. \
+             Or raise commit_limit or unset private there, and record it again.",
+        ),
+    };
+    let message = format!(
+        "the values of run {id} {why}, so a gate in another clone cannot check them{until}"
+    );
+    Some(Finding::warning("not-shared", message).advise(advice))
+}
+
+fn in_units(bytes: u64) -> String {
+    match bytes {
+        0..100_000 => format!("{bytes} bytes"),
+        _ => format!("{:.1} MB", bytes as f64 / 1e6),
+    }
+}
+
+/// The failure for a blob of `run` that the object store gave back altered.
+pub(super) fn altered_in_store(cause: &RemoteError, run: &str) -> Finding {
+    Finding::failure("altered", format!("run {run} cannot be judged: {cause}")).advise(format!(
+        "Find out who changed it. Then, in a clone that has a sound copy: `ledger push {run}`"
+    ))
 }
 
 /// Names the projects below and above this one, which could be taken for a part of it. Each needs a gate of its own.

@@ -26,7 +26,7 @@ pub(super) fn gate_runs(
 ) -> Result<GateReport, ReviewError> {
     let (repository, advisor) = (Repository::around(project), Advisor::new(project, None));
     let (nothing_added, nothing_incoming) = (BTreeSet::new(), BTreeMap::new());
-    let records = MergedRecords::new(project, None, &nothing_added)?;
+    let records = MergedRecords::new(project, None, &nothing_added, progress)?;
     let tree = MergedTree::new(&repository, None, &nothing_incoming, progress);
 
     let mut names = BTreeSet::new();
