@@ -1,10 +1,10 @@
-"""Times `record`, `log` and `gate --base` in a ledger of 10,000 committed runs, beside an empty one.
+"""Times `record`, `log`, its searches and `gate --base` in a ledger of 10,000 committed runs, beside an empty one.
 
     python benches/ledger.py target/release/ledger [--runs N]
 
 All the runs have one name. The gate is timed on a branch that adds a run, on one that is behind its base, and on one
 that is stale, where it searches as far back as it ever does. It needs only git.
-It exits with 1 if `log` or `gate --base` takes a second or more.
+It exits with 1 if `log`, a search or `gate --base` takes a second or more.
 """
 
 from __future__ import annotations
@@ -27,7 +27,10 @@ with open(os.environ["LEDGER_READOUTS"], "a") as out:
     for row in range(100):
         logprobs = [-0.37 * (1 + (row * 7 + position * 3) % 11) for position in range(50)]
         print(json.dumps({"id": str(row), "token_ids": list(range(50)), "logprobs": logprobs}), file=out)
+json.dump({"accuracy": 0.75, "accuracy_stderr": 0.04}, open("summary.json", "w"))
 """
+# An inference environment has about this many packages. They make up most of an entry, which a search must read.
+PACKAGES = 300
 LIMIT_SECONDS = 1.0
 # How many recorded runs of a name the gate searches. The rest of the history is imported, which is quicker to make.
 SEARCHED = 200
@@ -48,6 +51,11 @@ class Project:
         self.folder.mkdir(parents=True)
         (self.folder / "eval.py").write_text(EVAL)
         self.variables = {**os.environ, "HOME": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
+        for index in range(PACKAGES):
+            package = folder / "site-packages" / f"package_{index}-1.{index}.0.dist-info"
+            package.mkdir(parents=True)
+            (package / "METADATA").write_text(f"Name: package-{index}\nVersion: 1.{index}.0\n")
+        self.variables["PYTHONPATH"] = str(folder / "site-packages")
         self.run("git", "init", "--initial-branch=main")
         self.record("--name", "original", "--out", str(folder / "run.json"))
         if runs > SEARCHED:
@@ -123,6 +131,14 @@ def main() -> int:
             project.branch("stale", "main", "eval.py", EVAL + "# not recorded\n", record=False)
         times.append(compare(projects, "gate --base, stale", 9, "gate", "--base", "main", code=1))
         times.append(compare(projects, "log", 9, "log"))
+        searches = {
+            "log --where": ["--where", "packages.package-150=1.150.0", "--where", "result.accuracy>0.5"],
+            "log --file": ["--file", "summary.json"],
+            "log --format csv": ["--format", "csv", "--columns", "id,commit,note,result.*,package-7"],
+        }
+        for title, flags in searches.items():
+            times.append(compare(projects, title, 9, "log", *flags))
+        compare(projects, "log --format html", 3, "log", "--name", "eval", "--format", "html")
         compare(projects, "record", 31, "record", "--", sys.executable, "-c", "pass")
     return int(max(times) >= LIMIT_SECONDS)
 

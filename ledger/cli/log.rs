@@ -1,90 +1,168 @@
 //! `ledger log`.
 
-use ledger_verify::render::{counted, printable};
-use ledger_workflow::history::{self, Logged};
+mod text;
 
-use crate::error::CommandResult;
-use crate::ui::{BOLD, DIM, PlainFormat, RED, Ui};
+use std::path::PathBuf;
 
-/// List the runs in the ledger, newest first
+use ledger_verify::history::History;
+use ledger_verify::render::{self, printable};
+use ledger_workflow::log::{self, Condition, DEFAULT_COLUMNS, Log, Query};
+use serde_json::{Map, Value, json};
+
+use crate::error::{CommandError, CommandResult};
+use crate::ui::Ui;
+
+/// A page plots this many runs unless told otherwise. More would be no more than a pixel apart.
+const RUNS_ON_A_PAGE: usize = 500;
+
+const HELP: &str = "\
+Examples:
+  ledger log --name eval -n 5
+  ledger log --where settings.dtype=bfloat16 --where 'packages.torch>=2.4'
+  ledger log --where 'result.*~0.753'
+  ledger log --file results/table.csv
+  ledger log --columns id,commit,note,result.accuracy --format csv > runs.csv
+  ledger log --name eval --format html > history.html
+
+A PATH is a fact (`ledger show RUN --all` lists them), its last parts (dtype), a pattern with *, or
+one of id, saved, name, status, note, commit, dirty, model, result, result_name, sequences, logprobs
+and baseline_of. The name of a graded column stands for its mean.
+
+In a condition, = takes * for any text, and the first digits of a hash. < and > also order
+versions and dates. ~ finds words in a text, or a number that rounds to the digits given.
+A run that lacks the value meets no condition.";
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum LogFormat {
+    #[default]
+    Text,
+    Json,
+    Csv,
+    Html,
+}
+
+/// List or search the runs in the ledger, newest first
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ledger log --name eval -n 5")]
+#[command(after_help = HELP)]
 pub struct LogArgs {
     /// Only the runs of this name
     #[arg(long)]
     name: Option<String>,
 
+    /// Only the runs that meet this, and each other --where; also !=, <, <=, >, >= and ~
+    #[arg(long = "where", value_name = "PATH=VALUE")]
+    conditions: Vec<Condition>,
+
+    /// Only the runs that wrote this file's bytes, under any name
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+
     /// Only the newest N
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
 
-    /// How to write the list
+    /// Show these columns; write \, for a comma in a path
+    #[arg(long, value_name = "PATH,...")]
+    columns: Vec<String>,
+
+    /// How to write the list; html plots the history of one name
     #[arg(long, value_enum, default_value_t)]
-    format: PlainFormat,
+    format: LogFormat,
 }
 
 pub fn cmd_log(ui: &Ui, args: LogArgs) -> CommandResult {
-    let mut log = history::log(&ui.project()?, ui)?;
-    log.runs
-        .retain(|run| args.name.as_ref().is_none_or(|name| run.head.name == *name));
-    log.runs.truncate(args.limit.unwrap_or(usize::MAX));
+    let mut query = Query {
+        name: args.name,
+        conditions: args.conditions,
+        file: args.file,
+        limit: args.limit,
+        columns: split_columns(&args.columns)?,
+    };
     match args.format {
-        PlainFormat::Json => ui.print_json(&log)?,
-        PlainFormat::Text if log.runs.is_empty() => {
-            ui.say("no runs; `ledger record -- COMMAND` makes one")
+        LogFormat::Csv if query.columns.is_empty() => {
+            query.columns = DEFAULT_COLUMNS.map(str::to_owned).into();
         }
-        PlainFormat::Text => {
-            let width = log
-                .runs
-                .iter()
-                .map(|run| run.head.name.chars().count())
-                .max()
-                .unwrap_or(0)
-                .min(32);
-            ui.print(
-                &log.runs
-                    .iter()
-                    .map(|run| line(run, width))
-                    .collect::<String>(),
-            )?;
+        LogFormat::Html if query.name.is_none() || !query.columns.is_empty() => {
+            return Err(CommandError::usage(
+                "--format html plots the history of one name: give --name, and no --columns",
+            ));
         }
+        LogFormat::Html => query.limit = query.limit.or(Some(RUNS_ON_A_PAGE)),
+        _ => {}
+    }
+    let project = ui.project()?;
+    let mut log = log::log(&project, &query, ui)?;
+    let has_columns = !query.columns.is_empty();
+    match args.format {
+        LogFormat::Json if has_columns => ui.print_json(&chosen_as_json(&log))?,
+        LogFormat::Json => ui.print_json(&log)?,
+        LogFormat::Csv => {
+            let rows = log.table.rows.iter().map(Vec::as_slice);
+            ui.print_with(|out| out.write_all(&render::csv_table(&log.table.header, rows)))?;
+        }
+        LogFormat::Html if log.runs.is_empty() => {
+            return Err(CommandError::usage(why_none(&query)));
+        }
+        LogFormat::Html => {
+            let (name, runs) = (query.name.unwrap_or_default(), log.history(&project));
+            let history = History::of(&name, &runs, log.omitted, &project.options().classes);
+            ui.print_with(|out| out.write_all(render::history_page(&history).as_bytes()))?;
+        }
+        // The search for a file has said why it found nothing.
+        LogFormat::Text
+            if log.runs.is_empty() && query.file.is_some() && query.conditions.is_empty() => {}
+        LogFormat::Text if log.runs.is_empty() => ui.say(&why_none(&query)),
+        LogFormat::Text if has_columns => ui.print(&text::table(&log.table))?,
+        LogFormat::Text => ui.print(&text::listing(&log.runs))?,
     }
     log.unreadable.iter().for_each(|error| ui.error(error));
     Ok(if log.unreadable.is_empty() { 0 } else { 2 })
 }
 
-fn line(run: &Logged, name_width: usize) -> String {
-    let head = &run.head;
-    let status = head.outcome.status;
-    let alarm = if status.is_failure() {
-        RED
-    } else {
-        anstyle::Style::new()
-    };
-    let values = match &head.readouts {
-        None => "no logprobs".to_owned(),
-        Some(held) if held.non_finite > 0 => {
-            format!(
-                "{}, {RED}{} not finite{RED:#}",
-                counted(held.logprobs, "logprob"),
-                held.non_finite
-            )
+/// lm-evaluation-harness has commas in its metrics' names, so one may be escaped.
+fn split_columns(lists: &[String]) -> Result<Vec<String>, CommandError> {
+    let mut columns = Vec::new();
+    for list in lists {
+        // No argument can hold a NUL.
+        for column in list.replace("\\,", "\0").split(',').map(str::trim) {
+            if column.is_empty() {
+                return Err(CommandError::usage(format!(
+                    "--columns {list:?} has an empty column"
+                )));
+            }
+            columns.push(column.replace('\0', ","));
         }
-        Some(held) if held.logprobs == 0 => counted(held.sequences, "sequence"),
-        Some(held) => counted(held.logprobs, "logprob"),
+    }
+    Ok(columns)
+}
+
+fn chosen_as_json(log: &Log) -> Value {
+    let object = |row: &Vec<Value>| -> Map<String, Value> {
+        log.table
+            .header
+            .iter()
+            .cloned()
+            .zip(row.iter().cloned())
+            .collect()
     };
-    let baselines: String = run
-        .baseline_of
-        .iter()
-        .map(|name| format!("  baseline of {}", printable(name)))
-        .collect();
-    format!(
-        "{DIM}{}{DIM:#}  {}  {:name_width$}  {alarm}{:9}{alarm:#}  {values}{BOLD}{baselines}{BOLD:#}\n",
-        head.id.short(),
-        when(head.saved.as_deref().unwrap_or_default()),
-        printable(&head.name),
-        status.name(),
-    )
+    let runs: Vec<_> = log.table.rows.iter().map(object).collect();
+    json!({"runs": runs, "unreadable": log.unreadable})
+}
+
+fn why_none(query: &Query) -> String {
+    match &query.name {
+        _ if !query.conditions.is_empty() || query.file.is_some() => "no run matches".to_owned(),
+        Some(name) => format!("no runs are named {name}; `ledger log` lists them all"),
+        None => "no runs; `ledger record -- COMMAND` makes one".to_owned(),
+    }
+}
+
+/// The value of `record --note`, which is taken as it is even if it looks like a flag.
+pub fn check_note(note: &str) -> Result<String, &'static str> {
+    match note.trim() {
+        "--" => Err("the note is missing"),
+        note => Ok(note.to_owned()),
+    }
 }
 
 /// A stored time, to the minute.

@@ -34,6 +34,10 @@ pub struct RecordArgs {
     #[arg(long, value_parser = check_name)]
     name: Option<String>,
 
+    /// Words to find the run by, which `ledger log` shows; they go into git
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = crate::log::check_note)]
+    note: Option<String>,
+
     /// The seed of Python's, NumPy's and torch's generators
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -115,6 +119,7 @@ pub fn cmd_record(ui: &Ui, args: RecordArgs) -> CommandResult {
     };
     let request = Request {
         name: args.name,
+        note: args.note.filter(|note| !note.is_empty()),
         command: args.command,
         recipe,
         out: args.out,

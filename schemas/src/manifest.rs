@@ -60,6 +60,9 @@ pub struct Manifest {
     /// When it was saved, in RFC 3339 and UTC, to the nanosecond. The ledger is ordered by this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saved: Option<String>,
+    /// What the person who recorded it said of it. No verdict rests on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
     /// How it ended.
     pub outcome: Outcome,
     /// The digest and counts of the readouts. The store fills this in.

@@ -4,6 +4,7 @@ mod bisect;
 mod engine;
 mod foreign;
 mod history;
+mod log;
 mod merge;
 mod project;
 mod record;

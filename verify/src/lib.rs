@@ -1,6 +1,7 @@
 //! Internal to `ledger`, with no stable interface: the comparison of two runs.
 
 pub mod facts;
+pub mod history;
 mod judge;
 pub mod render;
 pub mod results;

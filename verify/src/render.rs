@@ -2,6 +2,7 @@
 //!
 //! JSON is the report itself. Every other format is drawn from one [`Outline`], so that all say the same thing.
 
+mod csv;
 mod diff;
 mod github;
 mod html;
@@ -18,11 +19,13 @@ mod wording;
 
 use ledger_schemas::{BisectReport, GateReport, GroupReport, Report};
 
+pub use self::csv::table as csv_table;
+pub use html::history_page;
 use outline::Outline;
 pub use printable::printable;
 pub use sentences::{movement, slowdown};
 pub(crate) use wording::distinct_figures;
-pub use wording::{counted, figure};
+pub use wording::{counted, figure, result_figure};
 
 /// A way to write a report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

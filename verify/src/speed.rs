@@ -13,7 +13,8 @@ use std::collections::BTreeSet;
 
 use ledger_schemas::{Decision, Run, Speed, SpeedFinding, Statistic};
 
-pub(crate) use kind::Kind;
+pub(crate) use kind::{Kind, words};
+pub(crate) use series::kind_of_figure;
 
 use crate::render::{counted, slowdown};
 use ranks::Estimate;

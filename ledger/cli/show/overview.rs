@@ -32,6 +32,7 @@ pub(super) fn rows(run: &Run, summary: &Summary) -> Vec<(&'static str, String)> 
     ]
     .map(|(words, key)| (words, key.on_server()));
     let lines = [
+        ("note", manifest.note.iter().cloned().collect()),
         (
             "command",
             manifest

@@ -22,6 +22,8 @@ pub struct Head {
     pub name: String,
     /// When it was saved.
     pub saved: Option<String>,
+    /// What the person who recorded it said of it.
+    pub note: Option<String>,
     /// Whether it is another program's file.
     #[serde(default, skip_serializing)]
     pub imported: bool,

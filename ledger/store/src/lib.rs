@@ -8,6 +8,7 @@ mod check;
 mod columns;
 mod disk;
 mod error;
+mod excerpt;
 mod head;
 mod local;
 mod pending;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ledger_readers::text::{first_line, read_text};
 use ledger_readers::{Folder, Problem};
-use ledger_schemas::{FieldHints, Progress, Run};
+use ledger_schemas::{Digest, FieldHints, Progress, Run};
 use ledger_store::{FORMAT, Place, Sealed, StoreError};
 
 use crate::Error;
@@ -108,6 +108,12 @@ fn is_stored(file: &Path) -> bool {
         let key = text[..at].trim_end().strip_suffix(':').unwrap_or_default();
         key.trim_end().ends_with("\"format\"")
     })
+}
+
+/// The id of the run in `file`, if `ledger` wrote it and it has not been altered.
+pub(crate) fn stored_id(file: &Path) -> Option<Digest> {
+    let text = is_stored_json(file).then(|| read_text(file).ok())??;
+    Some(Sealed::parse(&text, file).ok()?.id().clone())
 }
 
 fn open_stored(file: &Path) -> Found {

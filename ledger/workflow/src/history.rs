@@ -1,56 +1,15 @@
-//! `log`, `check`, `import` and `export`: looking after the ledger itself.
+//! `check`, `import` and `export`: looking after the ledger itself.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use ledger_schemas::{Decision, Digest, Finding, Level, Progress, Readouts, Run, Sequence};
-use ledger_store::{FOLDER, Head, Place};
+use ledger_store::{FOLDER, Place};
 use serde::Serialize;
 
 use crate::resolve::Target;
 use crate::{Error, Project, files, record};
-
-/// What `log` prints.
-#[derive(Debug, Serialize)]
-pub struct Log {
-    /// Newest first.
-    pub runs: Vec<Logged>,
-    /// Why each entry that is left out could not be read.
-    pub unreadable: Vec<String>,
-}
-
-/// One line of the log.
-#[derive(Debug, Serialize)]
-pub struct Logged {
-    /// The run.
-    #[serde(flatten)]
-    pub head: Head,
-    /// The names whose baseline it is.
-    pub baseline_of: Vec<String>,
-}
-
-/// Lists the ledger.
-pub fn log(project: &Project, progress: &dyn Progress) -> Result<Log, Error> {
-    record::recover(project, progress);
-    let (heads, mut errors) = project.store().heads()?;
-    let mut names: HashMap<Digest, Vec<String>> = HashMap::new();
-    for name in project.store().baseline_names()? {
-        match project.store().baseline(&name) {
-            Ok(Some(baseline)) => names.entry(baseline.run).or_default().push(name),
-            other => errors.extend(other.err()),
-        }
-    }
-    let runs = heads.into_iter().map(|head| Logged {
-        baseline_of: names.remove(&head.id).unwrap_or_default(),
-        head,
-    });
-    Ok(Log {
-        runs: runs.collect(),
-        unreadable: errors.iter().map(ToString::to_string).collect(),
-    })
-}
 
 /// What `check` prints.
 #[derive(Debug, Serialize)]

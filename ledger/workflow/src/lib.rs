@@ -6,6 +6,7 @@ pub mod engine;
 mod error;
 mod files;
 pub mod history;
+pub mod log;
 pub mod merge;
 mod next_steps;
 mod project;

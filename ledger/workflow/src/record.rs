@@ -39,6 +39,8 @@ use crate::{Error, Project};
 pub struct Request {
     /// The run's name; by default, that of the script or program.
     pub name: Option<String>,
+    /// What the user says of the run.
+    pub note: Option<String>,
     /// The program and its arguments, which need not be text.
     pub command: Vec<OsString>,
     /// The flags of `record`. Its command, folders and variables are filled in here.
@@ -184,6 +186,7 @@ fn first_draft(project: &Project, request: &Request) -> Run {
     };
     let mut run = draft(name, recipe);
     run.manifest.facts.set(FactKey::Command, portable_command);
+    run.manifest.note.clone_from(&request.note);
     run
 }
 

@@ -18,18 +18,20 @@ const USED_FILES: [Group; 4] = [
 /// One shard's answer about a fact: its index, and its value if it has one.
 type Answer<'a> = (usize, Option<&'a Value>);
 
-/// A run with nothing of `shard` but its name and its producer.
+/// A run with nothing of `shard` but its name, its note and its producer.
 pub(super) fn blank_like(shard: &Run) -> Run {
     let Manifest {
         name,
         producer,
         reading,
+        note,
         ..
     } = &shard.manifest;
     let manifest = Manifest {
         name: name.clone(),
         producer: producer.clone(),
         reading: reading.clone(),
+        note: note.clone(),
         ..Manifest::default()
     };
     Run {

@@ -1,13 +1,16 @@
 //! The report as one page, with no script and nothing to fetch.
 
 mod flips;
+mod history;
 mod plots;
+mod timeline;
 mod tokens;
 
 use minijinja::value::Serde;
 use minijinja::{Environment, context};
 use serde::Serialize;
 
+pub use self::history::history_page;
 use super::outline::{Bounds, Outline};
 use super::{Document, Style};
 

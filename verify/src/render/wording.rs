@@ -59,7 +59,16 @@ pub fn figure(value: f64) -> String {
     significant(value, 3)
 }
 
-fn significant(value: f64, digits: usize) -> String {
+/// A result as people publish it, with a digit more than [`figure`]: 0.7531 is 75.31%.
+pub fn result_figure(value: f64) -> String {
+    if value.abs() >= 1e3 {
+        figure(value)
+    } else {
+        significant(value, 4)
+    }
+}
+
+pub(super) fn significant(value: f64, digits: usize) -> String {
     let size = value.abs();
     if size == 0.0 || !size.is_finite() {
         return value.to_string();

@@ -66,7 +66,7 @@ impl Kind {
 }
 
 /// The words of a name in lower case, however it parts them: `total_ms`, `totalMs`, `Total (ms)`.
-pub(super) fn words(name: &str) -> Vec<String> {
+pub(crate) fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut previous = ' ';
     for character in name.chars() {

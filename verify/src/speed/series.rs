@@ -100,16 +100,24 @@ fn timings<'a>(names: &BTreeSet<&'a str>, calls: &[Call]) -> BTreeMap<&'a str, K
         let values = calls.iter().filter_map(|call| call.measurements.get(name));
         let is_clock =
             has_word(name, &CLOCK_WORDS) && calls.len() > 3 && values.is_sorted_by(|a, b| a < b);
-        // In `latency.total` it is the first part that says what is measured.
-        let kind = name
-            .rsplit('.')
-            .map(Kind::of)
-            .find(|&kind| kind != Kind::Other);
-        if let Some(kind) = kind.filter(|_| !is_clock && !has_word(name, &PAUSE_WORDS)) {
+        if let Some(kind) = kind_by_name(name).filter(|_| !is_clock) {
             timings.insert(name, kind);
         }
     }
     timings
+}
+
+/// Whether `name` is that of a rate or of a time that the model took.
+fn kind_by_name(name: &str) -> Option<Kind> {
+    // In `latency.total` it is the first part that says what is measured.
+    let mut kinds = name.rsplit('.').map(Kind::of);
+    let kind = kinds.find(|&kind| kind != Kind::Other);
+    kind.filter(|_| !has_word(name, &PAUSE_WORDS))
+}
+
+/// The same for one figure of a whole run, which has no series to show whether it is a clock.
+pub(crate) fn kind_of_figure(name: &str) -> Option<Kind> {
+    kind_by_name(name).filter(|&kind| kind == Kind::Rate || !has_word(name, &CLOCK_WORDS))
 }
 
 fn has_word(name: &str, wanted: &[&str]) -> bool {

@@ -75,6 +75,10 @@ impl Pass<'_> {
             self.mask(message, "", Depth::Randomness);
         }
         self.note("the messages");
+        if let Some(note) = &mut manifest.note {
+            self.mask(note, "", Depth::Randomness);
+            self.note("the note");
+        }
 
         for (path, text) in &mut run.texts {
             self.mask(text, "", Depth::Randomness);
