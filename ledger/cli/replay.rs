@@ -1,12 +1,13 @@
 //! `ledger replay`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use ledger_schemas::{LimitFlags, Precision};
 use ledger_verify::render::Document;
 use ledger_workflow::endpoint::{self, Limits};
-use ledger_workflow::engine::ReplayRequest;
+use ledger_workflow::engine::{ReplayRequest, SampleSize};
 
 use crate::engine::{self, EngineArgs};
 use crate::error::CommandResult;
@@ -19,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   ledger replay @
   ledger replay logprobs.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct
+  ledger replay long-run --sample 20000
   ledger replay eval --endpoint http://localhost:8000/v1
 
 The exit codes are those of verify.";
@@ -45,6 +47,14 @@ pub struct ReplayArgs {
     /// Replace the noise limit by this bound on each scored token
     #[arg(long, value_name = "NATS", value_parser = nats)]
     tolerance: Option<f64>,
+
+    /// Replay only a random part of this many tokens, and say what it could have missed
+    #[arg(long, value_name = "TOKENS", conflicts_with = "endpoint")]
+    sample: Option<NonZeroUsize>,
+
+    /// Choose that part with this seed
+    #[arg(long, value_name = "S", default_value_t = 0, requires = "sample")]
+    seed: u64,
 
     /// Also write the new run to one portable file
     #[arg(long, value_name = "FILE")]
@@ -88,6 +98,10 @@ pub fn cmd_replay(ui: &Ui, args: ReplayArgs) -> CommandResult {
         let request = ReplayRequest {
             model: args.model,
             flags,
+            sample: args.sample.map(|tokens| SampleSize {
+                tokens: tokens.get(),
+                seed: args.seed,
+            }),
             all: args.report.all,
             out: args.out,
             ..args.engine.into()

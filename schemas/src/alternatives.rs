@@ -102,6 +102,14 @@ impl Alternatives {
         self.ends.push(self.keys.len() as u32);
     }
 
+    /// Keeps only the first `positions`.
+    pub fn truncate(&mut self, positions: usize) {
+        self.ends.truncate(positions);
+        let entries = self.ends.last().map_or(0, |&end| end as usize);
+        self.keys.truncate(entries);
+        self.scores = self.scores.iter().take(entries).collect();
+    }
+
     /// Gives back unused capacity.
     pub fn shrink_to_fit(&mut self) {
         self.ends.shrink_to_fit();

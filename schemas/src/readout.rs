@@ -171,6 +171,26 @@ impl Sequence {
         self.logprobs.iter().flat_map(Scores::iter).chain(sum)
     }
 
+    /// Drops the last `count` of its token ids, with their values and all that describes the whole output.
+    pub fn drop_last(&mut self, count: usize) {
+        let Some(ids) = self.token_ids.as_mut().filter(|_| count > 0) else {
+            return;
+        };
+        let kept = ids.len().saturating_sub(count);
+        ids.truncate(kept);
+        if let Some(tokens) = &mut self.tokens {
+            tokens.truncate(kept);
+        }
+        if let Some(logprobs) = &mut self.logprobs {
+            *logprobs = logprobs.iter().take(kept).collect();
+        }
+        if let Some(alternatives) = &mut self.top_logprobs {
+            alternatives.truncate(kept);
+        }
+        (self.text, self.finish_reason) = (None, None);
+        (self.logprob_sum, self.token_count) = (None, None);
+    }
+
     /// The tools that the model called, with their arguments. A server's logprobs do not cover these.
     pub fn tool_calls(&self) -> Option<&serde_json::Value> {
         self.extra.get(TOOL_CALLS).filter(|calls| !calls.is_null())

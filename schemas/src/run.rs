@@ -1,9 +1,11 @@
 //! A run in memory, whoever made it.
 
+mod audit;
 mod replay;
 
 use std::collections::BTreeMap;
 
+pub use self::audit::*;
 pub use self::replay::*;
 use crate::{Digest, Group, Manifest, Results, Sequence};
 

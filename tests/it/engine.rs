@@ -1,5 +1,6 @@
 //! `score`, `generate`, `replay` and `explain`.
 
+mod audit;
 mod explain;
 mod input;
 mod replay;

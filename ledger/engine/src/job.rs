@@ -2,6 +2,7 @@
 
 use ledger_kernels::Softmax;
 
+use crate::draw::{Draw, KEPT_APART};
 use crate::sampler::{Candidate, Noise, Sampler};
 
 /// One sequence to score or to generate.
@@ -26,6 +27,8 @@ pub enum Task {
         chosen_by: Option<Sampler>,
         /// Tokens that this sampler may have been forbidden to choose, as an end is under a minimum length.
         maybe_banned: Vec<u32>,
+        /// The positions, in order, of which to keep a [`Draw`].
+        audited: Vec<usize>,
     },
     /// The model chooses them.
     Generate {
@@ -74,6 +77,8 @@ pub struct Output {
     pub others: Vec<Vec<(u32, f32)>>,
     /// By how many nats each token missed being allowed; empty if that was not checked.
     pub shortfalls: Vec<f32>,
+    /// What there was to choose from at the audited positions. This list alone is not in step.
+    pub draws: Vec<Draw>,
     /// Why it ended.
     pub finish: Finish,
 }
@@ -84,6 +89,7 @@ pub(crate) struct Prediction {
     logprob: f32,
     others: Vec<(u32, f32)>,
     shortfall: Option<f32>,
+    draw: Option<Draw>,
     finish: Finish,
 }
 
@@ -93,6 +99,7 @@ impl Output {
         self.logprobs.push(prediction.logprob);
         self.others.push(prediction.others);
         self.shortfalls.extend(prediction.shortfall);
+        self.draws.extend(prediction.draw);
         self.finish = prediction.finish;
     }
 }
@@ -164,7 +171,11 @@ impl Job {
     }
 
     pub(crate) fn has_sampler(&self) -> bool {
-        self.sampler().is_some()
+        self.sampler().is_some() || self.is_audited()
+    }
+
+    fn is_audited(&self) -> bool {
+        matches!(&self.task, Task::Score { audited, .. } if !audited.is_empty())
     }
 
     /// How many of a row's best logits it needs.
@@ -172,7 +183,8 @@ impl Job {
         let shortlist = self
             .sampler()
             .and_then(|(sampler, spare)| Some(sampler.shortlist()? + spare));
-        self.likeliest().max(shortlist.unwrap_or(0))
+        let kept_apart = if self.is_audited() { KEPT_APART } else { 0 };
+        self.likeliest().max(shortlist.unwrap_or(0)).max(kept_apart)
     }
 
     /// The tokens whose logits it needs at this position: the named ones, and then the given one.
@@ -197,13 +209,18 @@ impl Job {
             Some(logits) => Some(sampler.penalised(logits, &self.prompt, before)),
             None => sampler.shortlisted(&row.top, spare, &self.prompt, before),
         };
-        let (mut shortfall, mut finish) = (None, Finish::Length);
+        let (mut shortfall, mut draw, mut finish) = (None, None, Finish::Length);
         let (token, logit) = match &self.task {
             Task::Score {
                 tokens,
                 chosen_by,
                 maybe_banned,
+                audited,
             } => {
+                if audited.binary_search(&index).is_ok() {
+                    let so_far = &tokens[..=index];
+                    draw = Draw::new(whole_row?, &row.top, &self.prompt, so_far, maybe_banned);
+                }
                 let (token, logit, before) = (
                     tokens[index],
                     row.picked[row.picked.len() - 1],
@@ -254,6 +271,7 @@ impl Job {
             logprob: row.logprob(logit),
             others,
             shortfall,
+            draw,
             finish,
         })
     }

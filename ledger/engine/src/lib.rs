@@ -6,6 +6,7 @@ mod adapter;
 mod checkpoint;
 mod config;
 mod decoder;
+mod draw;
 mod encodings;
 mod error;
 mod families;
@@ -24,6 +25,7 @@ pub mod spec;
 mod text;
 pub mod variant;
 
+pub use draw::{BIN_WIDTH, Draw, Pool, Seen};
 pub use encodings::Quantisation;
 pub use error::EngineError;
 pub use footprint::{Footprint, Plan};

@@ -54,7 +54,7 @@ impl Noise {
     }
 
     /// Uniform in [0, 1).
-    pub(crate) fn at(self, position: usize) -> f64 {
+    pub fn at(self, position: usize) -> f64 {
         let hash = blake3::keyed_hash(&self.0, &(position as u64).to_le_bytes());
         (u64::from_le_bytes(hash.as_bytes().as_chunks().0[0]) >> 11) as f64 / (1u64 << 53) as f64
     }

@@ -26,7 +26,7 @@ pub use self::device::Device;
 use self::execute::Work;
 pub use self::explain::explain;
 use self::model::Model;
-pub use self::replay::{ReplayRequest, Replayed, replay};
+pub use self::replay::{ReplayRequest, Replayed, SampleSize, replay};
 pub use self::shard::ShardChoice;
 use crate::Project;
 

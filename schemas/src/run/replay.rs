@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Finding, Precision, Score};
+use crate::{Audit, Digest, Finding, Precision, Score, Seed};
 
 /// The blob that holds a [`ReplayEvidence`], as JSON.
 pub const REPLAY_BLOB: &str = "replay";
@@ -46,12 +46,31 @@ pub struct EngineEvidence {
     pub quantised_activations: Option<QuantisedActivations>,
     /// Whether the producer may have sampled with defaults that it did not record, as a server does.
     pub sampling_may_be_partial: bool,
-    /// The rows of the original that this replay took on, in order: all but its metrics, or one shard of them.
+    /// The rows of the original that this replay took on, in order: all but its metrics, or a part or shard of them.
     pub rows: Vec<ReplayedRow>,
     /// The precision of the calibration pass, if there was one.
     pub rounded_as: Option<Precision>,
     /// The most that rounding so moved a logprob.
     pub largest_rounding_error: f64,
+    /// One for each random sampler that the original records.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub audits: Vec<Audit>,
+    /// Set if `rows` is a random part of the original.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<SampledPart>,
+}
+
+/// The whole from which a random part was drawn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SampledPart {
+    /// What chose the part.
+    pub seed: Seed,
+    /// How many sequences could have been replayed.
+    pub sequences: u64,
+    /// Their scored tokens.
+    pub tokens: u64,
+    /// Those of the longest.
+    pub longest: u64,
 }
 
 /// Activations, or a cache, of fewer than 16 bits.
@@ -76,6 +95,12 @@ pub struct ReplayedRow {
     pub choice: Option<Choice>,
     /// The position of each token that its sampling settings rule out, and by how many nats.
     pub shortfalls: Vec<(usize, Score)>,
+    /// How many tokens at its end a random part left out.
+    #[serde(default)]
+    pub left_out: usize,
+    /// Which of the audits its tokens went into.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<usize>,
 }
 
 /// How a generation's tokens were chosen.
@@ -101,6 +126,9 @@ impl ReplayEvidence {
         if let (Some(ours), Some(theirs)) = (&mut self.engine, other.engine) {
             ours.rows.extend(theirs.rows);
             ours.rows.sort_by_key(|row| row.index);
+            for (audit, other) in ours.audits.iter_mut().zip(theirs.audits) {
+                audit.absorb(other);
+            }
             ours.rounded_as = match (ours.rounded_as, theirs.rounded_as) {
                 (Some(a), Some(b)) if a != b => None,
                 (a, b) => a.or(b),

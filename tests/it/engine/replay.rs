@@ -7,7 +7,7 @@ use crate::project::TestProject;
 
 const GENERATE: &str = "generate --model tiny/llama in.jsonl --max-tokens 24 --ignore-eos";
 
-fn finding<'a>(report: &'a Value, id: &str) -> &'a Value {
+pub(super) fn finding<'a>(report: &'a Value, id: &str) -> &'a Value {
     let findings = report["findings"].as_array().unwrap();
     findings
         .iter()
@@ -32,7 +32,7 @@ fn replay_edited(
 
 /// Replays `run`, and checks that `verify` then says all the same of the saved pair.
 #[track_caller]
-fn replay(project: &TestProject, run: &str, flags: &str, code: i32) -> Value {
+pub(super) fn replay(project: &TestProject, run: &str, flags: &str, code: i32) -> Value {
     let mut said = project.json(&format!("replay {run} {flags} --out again.json"), code);
     said["b"]["label"] = json!("again.json");
     assert_eq!(
@@ -167,7 +167,7 @@ fn tokens_that_the_recorded_sampler_could_not_choose_are_drift() {
 }
 
 #[test]
-fn tokens_with_no_logprobs_pass_only_if_they_were_the_best_choice() {
+fn a_few_tokens_with_no_logprobs_pass_only_if_they_were_the_best_choice() {
     let project = project();
     project
         .run(&format!("{GENERATE} --temperature 0 --out greedy.json"))

@@ -36,7 +36,9 @@ pub(super) struct Case<'a> {
     /// What a replay found of A's choices of token.
     pub choices: Choices,
     /// What else a replay noticed.
-    pub replay_findings: &'a [Finding],
+    pub replay_findings: Vec<Finding>,
+    /// If B replays only a random part of A, its size.
+    pub part: Option<String>,
 }
 
 impl<'a> Case<'a> {
@@ -70,13 +72,14 @@ impl<'a> Case<'a> {
         let holds_values = |run: &Run| {
             matches!(run.readouts, Readouts::Withheld(_)) || run.sequences().iter().any(has_values)
         };
+        let whole_a = replay.and_then(Replay::sampled_whole).unwrap_or(a);
 
         let mut case = Self {
             runs,
             options,
             has_lock,
             has_values: runs.map(|run| !has_lock && holds_values(run)),
-            inspections: runs.map(|run| inspect(run, &options.optional)),
+            inspections: [whole_a, b].map(|run| inspect(run, &options.optional)),
             facts,
             doubt: values
                 .doubt
@@ -87,11 +90,13 @@ impl<'a> Case<'a> {
             results: results::Judgement::default(),
             speed: speed::judge(a, b, options.max_slowdown),
             must_be_exact: replay.is_some_and(Replay::is_exact) && request.tolerance == Some(0.0),
-            choices: replay
-                .map(|replay| replay.choices(request.dtype))
-                .unwrap_or_default(),
-            replay_findings: replay.map_or(&[], Replay::findings),
+            choices: Choices::default(),
+            replay_findings: replay.map(Replay::findings).unwrap_or_default(),
+            part: replay.and_then(Replay::size_of_part),
         };
+        if let Some(replay) = replay {
+            case.choices = replay.choices(request.dtype, case.values_drifted());
+        }
         if !has_lock {
             case.results = case.judge_results();
         }

@@ -18,7 +18,7 @@ pub(super) fn findings(case: &Case<'_>) -> Vec<Finding> {
     all.extend(other_meaning(case));
     all.extend(low_coverage(case));
     all.extend_from_slice(&case.choices.findings);
-    all.extend_from_slice(case.replay_findings);
+    all.extend_from_slice(&case.replay_findings);
     all.sort_by_key(|finding| Reverse(finding.level));
     all
 }

@@ -1,19 +1,21 @@
 //! What a replay's stored evidence adds to its comparison with the run that it replays.
 
+mod audit;
+mod choices;
+mod part;
+
 use std::borrow::Cow;
 
 use ledger_schemas::{
-    Cause, Choice, EngineEvidence, FactKey, Finding, Origin, Precision, Readouts, ReplayEvidence,
-    ReplayedRow, Run, Sequence,
+    FactKey, Finding, Origin, Precision, Readouts, ReplayEvidence, ReplayedRow, Run, Sequence,
 };
 
+pub(super) use self::choices::Choices;
 use super::options::Options;
 use crate::values::{
-    Calibration, LimitRequest, ValueComparison, count, has_scores, join, precision_of_limit,
+    Calibration, LimitRequest, ValueComparison, has_scores, join, precision_of_limit,
 };
 
-/// The exact engine's sampler differs from the check of it by no more than this many nats.
-const OWN_SAMPLER_ERROR: f64 = 1e-4;
 /// How many times bfloat16's limit activations of 8 bits may reach, and those of fewer. FP8 keeps 4 of bfloat16's 8
 /// bits, in the inputs of the products alone; FP4 keeps 2. Neither was measured, so neither makes a pass.
 const WIDENING_FOR_8_BITS: f64 = 8.0;
@@ -27,21 +29,6 @@ pub(super) struct Replay<'a> {
     /// The original, as far as it was replayed.
     baseline: Cow<'a, Run>,
     candidate: Cow<'a, Run>,
-}
-
-/// Whether each generated token is one that the recorded sampling settings allow. Each text is a verdict's reason.
-///
-/// Equal logprobs show that the same model scored the tokens, but not that it chose them.
-#[derive(Default)]
-pub(super) struct Choices {
-    /// Some tokens could not have been chosen.
-    pub forbidden: Option<String>,
-    pub cause: Option<Cause>,
-    /// Some sequences have no logprobs, and their tokens do not pin the model down.
-    pub unproven: Option<String>,
-    /// Some sequences have no logprobs, and each of their tokens is the model's best.
-    pub all_greedy: Option<String>,
-    pub findings: Vec<Finding>,
 }
 
 /// The precision in which to calibrate `replay`; `None` unless it holds the evidence of replaying `original`.
@@ -87,8 +74,25 @@ impl<'a> Replay<'a> {
         [&self.baseline, &self.candidate]
     }
 
-    pub fn findings(&self) -> &[Finding] {
-        &self.evidence.findings
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut findings = self.evidence.findings.clone();
+        findings.extend(self.part().map(|(_, finding)| finding));
+        findings
+    }
+
+    /// If only a random part was replayed, its size: "400 of 9000 tokens".
+    pub fn size_of_part(&self) -> Option<String> {
+        self.part().map(|(size, _)| size)
+    }
+
+    fn part(&self) -> Option<(String, Finding)> {
+        part::describe(self.evidence.engine.as_ref()?)
+    }
+
+    /// The whole original, if only a random part of it was replayed. A fault that shows without a replay counts anywhere.
+    pub fn sampled_whole(&self) -> Option<&'a Run> {
+        let engine = self.evidence.engine.as_ref()?;
+        engine.sample.as_ref().map(|_| self.original)
     }
 
     /// Whether the exact engine made the original too.
@@ -171,142 +175,6 @@ impl<'a> Replay<'a> {
             precision
         }
     }
-
-    /// How far, in nats, rounding may carry a token over the edge of what is allowed.
-    ///
-    /// Two logits decide each edge, so it is twice the worst error that calibration saw. The least is four steps of a
-    /// logit between 16 and 32 in a half precision; in float32, far above any error of summation.
-    fn allowed_shortfall(&self, engine: &EngineEvidence, precision: Precision) -> f64 {
-        let least = match precision {
-            _ if engine.exact => OWN_SAMPLER_ERROR,
-            Precision::Bfloat16 => 0.5,
-            Precision::Float16 => 0.0625,
-            Precision::Float32 | Precision::Float64 => 0.01,
-        };
-        let is_calibrated = engine.rounded_as == Some(precision);
-        if is_calibrated {
-            least.max(2.0 * engine.largest_rounding_error)
-        } else {
-            least
-        }
-    }
-
-    /// Judges the original's choices of token.
-    pub fn choices(&self, dtype: Option<Precision>) -> Choices {
-        let mut choices = Choices::default();
-        let Some(engine) = &self.evidence.engine else {
-            return choices;
-        };
-        let unknown = engine
-            .rows
-            .iter()
-            .filter(|row| row.choice == Some(Choice::Unknown))
-            .count();
-        if unknown > 0 {
-            let message = format!(
-                "the choice of tokens was not checked in {}, whose sampling settings are unknown or not the engine's",
-                count(unknown, "sequence")
-            );
-            choices
-                .findings
-                .push(Finding::note("sampling-unchecked", message));
-        }
-        let allowed = self.allowed_shortfall(engine, self.precision(dtype));
-        let doubt = self.check_shortfalls(engine, allowed, &mut choices);
-        self.check_unscored_rows(engine, doubt, &mut choices);
-        choices
-    }
-
-    /// Returns a doubt if tokens fall short, but something that was not recorded may explain that.
-    fn check_shortfalls(
-        &self,
-        engine: &EngineEvidence,
-        allowed: f64,
-        choices: &mut Choices,
-    ) -> Option<String> {
-        let (mut checked, mut outside) = (0, Vec::new());
-        for row in &engine.rows {
-            if matches!(row.choice, Some(Choice::Greedy | Choice::Random)) {
-                checked += row.tokens;
-            }
-            for &(position, nats) in &row.shortfalls {
-                if nats.value() > allowed {
-                    outside.push((row.index, position, nats.value()));
-                }
-            }
-        }
-        let Some(&(index, position, nats)) = outside.iter().max_by(|a, b| a.2.total_cmp(&b.2))
-        else {
-            if checked > 0 {
-                let message =
-                    format!("the recorded sampling settings allow all {checked} chosen tokens");
-                choices.findings.push(Finding::note("sampling", message));
-            }
-            return None;
-        };
-        let label = self.original.sequences().get(index)?.label(index);
-        let summary = format!(
-            "{} of {checked} chosen tokens are not allowed by the recorded sampling settings",
-            outside.len()
-        );
-        let evidence =
-            format!("{summary}; the worst, token {position} of {label}, misses by {nats:.2} nats");
-        let excuse = match &engine.quantised_activations {
-            Some(quantised) => Some(format!("{}, which may explain it", quantised.why)),
-            None if engine.sampling_may_be_partial => {
-                Some("the producer may have applied defaults, such as a repetition penalty, that it did not record".to_owned())
-            }
-            None => None,
-        };
-        if let Some(excuse) = excuse {
-            choices
-                .findings
-                .push(Finding::warning("sampling", evidence).advise(excuse));
-            return Some(summary);
-        }
-        choices
-            .findings
-            .push(Finding::failure("sampling", evidence.clone()));
-        choices.forbidden = Some(summary);
-        choices.cause = Some(Cause {
-            id: "sampling".to_owned(),
-            evidence,
-            facts: Vec::new(),
-            next_step: "check that the sampler was given these settings, and that nothing edited its output".to_owned(),
-        });
-        None
-    }
-
-    /// The replay was given the tokens, so their being equal shows nothing. Only a greedy choice pins one down.
-    fn check_unscored_rows(
-        &self,
-        engine: &EngineEvidence,
-        doubt: Option<String>,
-        choices: &mut Choices,
-    ) {
-        let (mut unscored, mut all_greedy) = (0, true);
-        for (row, recorded) in engine.rows.iter().zip(self.baseline.sequences()) {
-            if row.tokens > 0 && !has_scores(recorded) {
-                unscored += 1;
-                all_greedy &= row.choice == Some(Choice::Greedy);
-            }
-        }
-        if unscored == 0 {
-            return;
-        }
-        let sequences = count(unscored, "sequence");
-        if doubt.is_some() {
-            choices.unproven = doubt;
-        } else if all_greedy {
-            choices.all_greedy = Some(format!(
-                "in the {sequences} with no logprobs, each token is the model's best choice"
-            ));
-        } else {
-            choices.unproven = Some(format!(
-                "{sequences} had no raw logprobs to compare, and no greedy choice to check"
-            ));
-        }
-    }
 }
 
 /// The `rows` of `original` that a replay took on, with no values that the engine cannot mirror.
@@ -317,6 +185,7 @@ fn replayed_part(original: &Run, rows: &[ReplayedRow]) -> Run {
         let Some(mut sequence) = all.get(row.index).cloned() else {
             continue;
         };
+        sequence.drop_last(row.left_out);
         if row.processed {
             (sequence.logprobs, sequence.top_logprobs) = (None, None);
             (sequence.logprob_sum, sequence.meaning) = (None, None);
@@ -325,8 +194,8 @@ fn replayed_part(original: &Run, rows: &[ReplayedRow]) -> Run {
     }
     let mut manifest = original.manifest.clone();
     manifest.blobs.clear();
-    if sequences.len() < all.len() {
-        let left_out = (all.len() - sequences.len()) as u64;
+    if sequences.len() < all.len() || rows.iter().any(|row| row.left_out > 0) {
+        let left_out = all.len().saturating_sub(sequences.len()) as u64;
         manifest.expected_sequences = manifest
             .expected_sequences
             .map(|count| count.saturating_sub(left_out));

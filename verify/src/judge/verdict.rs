@@ -39,7 +39,8 @@ const TABLE: &[(Verdict, Row)] = &[
     (Verdict::Consistent, |case| case.results.noise.clone()),
     (Verdict::Consistent, same_facts_alone),
     (Verdict::Consistent, within_limit),
-    (Verdict::Consistent, |case| case.choices.all_greedy.clone()),
+    (Verdict::Consistent, |case| case.choices.proven.clone()),
+    (Verdict::Consistent, equal_part),
 ];
 
 /// The verdict, and the reason for it.
@@ -313,4 +314,10 @@ fn within_limit(case: &Case<'_>) -> Option<String> {
             count(values.numbers.compared, "value")
         ),
     })
+}
+
+/// An equal part does not make the whole identical.
+fn equal_part(case: &Case<'_>) -> Option<String> {
+    let size = case.part.as_ref()?;
+    Some(format!("no difference in a random {size}"))
 }

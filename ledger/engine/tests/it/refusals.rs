@@ -374,6 +374,7 @@ fn a_job_that_the_model_cannot_do_is_refused() {
             tokens,
             chosen_by: None,
             maybe_banned: Vec::new(),
+            audited: Vec::new(),
         };
         package
             .check(&Job {

@@ -54,6 +54,7 @@ fn scoring(prompt: Vec<u32>, tokens: Vec<u32>, chosen_by: Option<Sampler>) -> Jo
             tokens,
             chosen_by,
             maybe_banned: Vec::new(),
+            audited: Vec::new(),
         },
         others: Others::Top(3),
     }

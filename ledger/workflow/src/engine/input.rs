@@ -294,6 +294,7 @@ impl<'a> Maker<'a> {
             tokens,
             chosen_by: None,
             maybe_banned: Vec::new(),
+            audited: Vec::new(),
         };
         let row = Sequence {
             id: Some(id),

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use ledger_engine::{Finish, Output};
+use ledger_engine::{Draw, Finish, Output, Pool, Seen};
 use ledger_schemas::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,44 @@ struct Line {
     logprobs: Vec<u32>,
     others: Vec<Vec<(u32, u32)>>,
     shortfalls: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    draws: Vec<SavedDraw>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedDraw {
+    position: usize,
+    pools: Vec<(u32, u32, u8)>,
+    chosen: usize,
+    end_logit: u32,
+}
+
+impl From<&Draw> for SavedDraw {
+    fn from(draw: &Draw) -> Self {
+        let saved = |pool: &Pool| (pool.logit.to_bits(), pool.count, pool.seen.0);
+        Self {
+            position: draw.position,
+            pools: draw.pools.iter().map(saved).collect(),
+            chosen: draw.chosen,
+            end_logit: draw.end_logit.to_bits(),
+        }
+    }
+}
+
+impl From<SavedDraw> for Draw {
+    fn from(saved: SavedDraw) -> Self {
+        let pool = |(logit, count, seen)| Pool {
+            logit: f32::from_bits(logit),
+            count,
+            seen: Seen(seen),
+        };
+        Self {
+            position: saved.position,
+            pools: saved.pools.into_iter().map(pool).collect(),
+            chosen: saved.chosen,
+            end_logit: f32::from_bits(saved.end_logit),
+        }
+    }
 }
 
 /// One finished job: its index, the device that did it, and its result.
@@ -56,6 +94,7 @@ fn parse(text: &[u8]) -> Option<Entry> {
         logprobs: floats(line.logprobs),
         others: convert(&line.others, f32::from_bits),
         shortfalls: floats(line.shortfalls),
+        draws: line.draws.into_iter().map(Draw::from).collect(),
         finish: *FINISHES.get(line.finish)?,
     };
     Some((line.index, line.device, output))
@@ -92,6 +131,7 @@ impl Journal {
             logprobs: bits(&output.logprobs),
             others: convert(&output.others, f32::to_bits),
             shortfalls: bits(&output.shortfalls),
+            draws: output.draws.iter().map(SavedDraw::from).collect(),
         })?;
         // The line break comes first, to close whatever a killed run left.
         self.file
@@ -118,6 +158,7 @@ mod tests {
             logprobs: vec![-1e-40],
             others,
             shortfalls: vec![0.5],
+            draws: Vec::from_iter(Draw::new(&[0.5, -3.0], &[(0, 0.5)], &[0], &[1], &[])),
             finish: Finish::Stop,
         };
         let (mut journal, _) = Journal::open(folder.path(), &key).unwrap();

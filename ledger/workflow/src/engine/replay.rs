@@ -1,24 +1,28 @@
 //! Scores a run's recorded tokens again, and saves the values with all else that the judge needs.
 
+mod audit;
 mod choices;
 pub(super) mod limits;
 mod request;
 pub(super) mod rows;
+mod sample;
 pub(super) mod source;
 
 use std::collections::BTreeMap;
 
 use ledger_engine::kernels::Dtype;
-use ledger_engine::{Output, Task};
+use ledger_engine::{Draw, Output, Task};
 use ledger_schemas::{
-    EngineEvidence, FactKey, Group, Link, Precision, Progress, Readouts, ReadoutsSummary, Relation,
-    Replay, ReplayEvidence, ReplayedRow, Report, Run,
+    Audit, EngineEvidence, FactKey, Group, Level, Link, Precision, Progress, Readouts,
+    ReadoutsSummary, Relation, Replay, ReplayEvidence, ReplayedRow, Report, Run,
 };
 use ledger_verify::{compare, replay_precision};
 
+use self::audit::Plan;
 use self::choices::Choices;
 use self::limits::cannot;
 pub use self::request::ReplayRequest;
+pub use self::sample::SampleSize;
 use self::source::Finder;
 use super::execute::Work;
 use super::model::Model;
@@ -62,14 +66,27 @@ pub fn replay(
     let mut run = begin(original, is_own);
     let mut findings = Vec::new();
     let mut rows = rows::survey(original, &mut findings)?;
+    let sample = request
+        .sample
+        .and_then(|size| sample::take(original, &mut rows, size));
+    let choices = Choices::new(original, is_own);
+    // The exact engine's own sampler needs no audit.
+    let plan = if is_own {
+        Plan::default()
+    } else {
+        Plan::new(original, &mut rows, &choices)
+    };
     if let Some(choice) = request.compute.shard {
-        let shard = choice.resolve(ReadoutsSummary::of(original.sequences()).digest.to_string())?;
+        let mut whole = ReadoutsSummary::of(original.sequences()).digest.to_string();
+        if let Some(size) = request.sample {
+            whole = format!("{whole} ({} tokens, seed {})", size.tokens, size.seed);
+        }
+        let shard = choice.resolve(whole)?;
         rows = shard::take(rows, &shard, |row| {
-            rows::cost(&original.sequences()[row.index])
+            rows::cost(&original.sequences()[row.index]) - row.left_out
         });
         run.manifest.shard = Some(shard);
     }
-    let choices = Choices::new(original, is_own);
     let finder = Finder {
         project,
         original,
@@ -78,15 +95,16 @@ pub fn replay(
         run: &mut run,
         findings: &mut findings,
     };
-    let mut parts = parts(finder, &rows, &choices, is_own)?;
+    let mut parts = parts(finder, &rows, &choices, &plan, is_own)?;
     run.manifest.expected_sequences = Some(parts.iter().map(|part| part.rows.len() as u64).sum());
 
     let mut work = Work::new(project, &request.compute, progress);
-    let exact = pass(&mut work, &parts, None)?;
+    let mut exact = pass(&mut work, &parts, None)?;
     run.readouts = readouts(original, &exact);
     for row in &mut rows {
         note_choices(row, original, &choices, &exact);
     }
+    let draws = take_draws(&plan, &rows, &mut exact);
     let quantised = parts
         .iter()
         .find_map(|part| limits::quantised_activations(original, &part.model.package));
@@ -98,6 +116,7 @@ pub fn replay(
         quantised_activations: quantised.filter(|_| !is_own),
         sampling_may_be_partial: choices.may_be_partial,
         rows,
+        sample,
         ..EngineEvidence::default()
     };
     let evidence = ReplayEvidence {
@@ -113,6 +132,7 @@ pub fn replay(
     if !is_own && request.flags.tolerance.is_none() {
         calibrate(project, &mut work, &mut parts, original, &mut run)?;
     }
+    add_audits(project, &plan, &draws, original, &mut run);
 
     // Scoring is other work than the original did, so their speeds must not be compared.
     work.describe(&mut run, &Group::Measurement.key("replay").to_string());
@@ -147,17 +167,18 @@ fn parts(
     mut finder: Finder<'_>,
     wanted: &[ReplayedRow],
     choices: &Choices,
+    plan: &Plan,
     is_own: bool,
 ) -> Result<Vec<Part>, Error> {
     let original = finder.original;
     let recorded = original.sequences();
     // Every shard names every model, even one that has none of its rows.
-    let mut rows_by_model: BTreeMap<u64, Vec<usize>> = BTreeMap::new();
+    let mut rows_by_model: BTreeMap<u64, Vec<&ReplayedRow>> = BTreeMap::new();
     for (index, row) in recorded.iter().enumerate() {
         if rows::tokens(row).is_some() {
             let rows = rows_by_model.entry(rows::model_number(row)).or_default();
-            if wanted.binary_search_by_key(&index, |row| row.index).is_ok() {
-                rows.push(index);
+            if let Ok(place) = wanted.binary_search_by_key(&index, |row| row.index) {
+                rows.push(&wanted[place]);
             }
         }
     }
@@ -175,14 +196,23 @@ fn parts(
             model.package.end_tokens()?
         };
         let mut items = Vec::new();
-        for &index in &rows {
+        for wanted in &rows {
+            let index = wanted.index;
             let row = &recorded[index];
-            let item = rows::item(row, choices.sampler(row), &maybe_banned);
+            let mut item = rows::item(row, choices.sampler(row), &maybe_banned);
+            if let Task::Score {
+                tokens, audited, ..
+            } = &mut item.job.task
+            {
+                tokens.truncate(sample::tokens_taken(row, wanted));
+                *audited = plan.positions(wanted, tokens.len());
+            }
             if let Err(error) = model.package.check(&item.job) {
                 return Err(cannot(original, format!("{}: {error}", row.label(index))));
             }
             items.push(item);
         }
+        let rows = rows.iter().map(|row| row.index).collect();
         parts.push(Part { model, items, rows });
     }
     Ok(parts)
@@ -226,6 +256,61 @@ fn note_choices(row: &mut ReplayedRow, original: &Run, choices: &Choices, exact:
     }
 }
 
+/// The draws of each audited sampler.
+fn take_draws(plan: &Plan, rows: &[ReplayedRow], exact: &mut Outputs<'_>) -> Vec<Vec<Draw>> {
+    let mut draws = vec![Vec::new(); plan.samplers()];
+    for row in rows {
+        if let Some(number) = row.audit
+            && let Some((_, output)) = exact.get_mut(&row.index)
+        {
+            draws[number].append(&mut output.draws);
+        }
+    }
+    draws
+}
+
+/// Adds the audits to the evidence, and if the judge then objects to the sampling, the settings that fit better.
+fn add_audits(project: &Project, plan: &Plan, draws: &[Vec<Draw>], original: &Run, run: &mut Run) {
+    if draws.is_empty() {
+        return;
+    }
+    let noise = audit::logit_noise(replay_precision(original, run), rounding_rms(run));
+    let mut audits = plan.measure(draws, noise);
+    let store = |run: &mut Run, audits: &[Audit]| {
+        if let Some(replay) = &mut run.replay
+            && let Some(engine) = &mut replay.evidence.engine
+        {
+            engine.audits = audits.to_vec();
+        }
+    };
+    store(run, &audits);
+    let findings = compare(original, run, &project.verify_options(false)).findings;
+    if findings
+        .iter()
+        .any(|finding| finding.id == "sampling" && finding.level > Level::Note)
+    {
+        plan.fit(&mut audits, draws, noise);
+        store(run, &audits);
+    }
+}
+
+/// The RMS by which the calibration pass moved the logprobs; 0 if there was none.
+fn rounding_rms(run: &Run) -> f64 {
+    let Some(replay) = &run.replay else {
+        return 0.0;
+    };
+    let (mut squares, mut count) = (0.0, 0.0_f64);
+    for (exact, rounded) in run.sequences().iter().zip(replay.calibration.sequences()) {
+        for (x, y) in exact.scores().zip(rounded.scores()) {
+            if let (Some(x), Some(y)) = (x.finite(), y.finite()) {
+                squares += (x - y).powi(2);
+                count += 1.0;
+            }
+        }
+    }
+    (squares / count.max(1.0)).sqrt()
+}
+
 fn is_past_limit(report: &Report) -> bool {
     report
         .limit
@@ -254,8 +339,12 @@ fn calibrate(
     };
     // The choices have been checked, and doing so is slow.
     for item in parts.iter_mut().flat_map(|part| &mut part.items) {
-        if let Task::Score { chosen_by, .. } = &mut item.job.task {
+        if let Task::Score {
+            chosen_by, audited, ..
+        } = &mut item.job.task
+        {
             *chosen_by = None;
+            audited.clear();
         }
     }
     let outputs = pass(work, parts, Some(dtype))?;

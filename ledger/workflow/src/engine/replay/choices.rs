@@ -53,16 +53,29 @@ impl Choices {
             .filter(|sampler| !sampler.allows_all())
     }
 
-    fn known_sampler(&self, row: &Sequence) -> Option<Sampler> {
-        let shared = self
-            .shared
-            .as_ref()
-            .filter(|_| row.origin == Some(Origin::Generated));
-        let sampling = row
-            .sampling
+    /// The sampler that drew the row's tokens at random, if it is known and the engine has it, and its record.
+    pub fn random_sampler<'a>(&'a self, row: &'a Sequence) -> Option<(Sampler, &'a Sampling)> {
+        let sampler = self
+            .known_sampler(row)
+            .filter(|sampler| !is_greedy(sampler))?;
+        Some((sampler, self.sampling(row)?))
+    }
+
+    fn sampling<'a>(&'a self, row: &'a Sequence) -> Option<&'a Sampling> {
+        // Nobody would give tokens to be scored, and keep no score.
+        let is_generated = match row.origin {
+            Some(origin) => origin == Origin::Generated,
+            None => row.scores().next().is_none(),
+        };
+        let shared = self.shared.as_ref().filter(|_| is_generated);
+        row.sampling
             .as_deref()
             .or(shared)
-            .filter(|_| row.origin != Some(Origin::Forced))?;
+            .filter(|_| row.origin != Some(Origin::Forced))
+    }
+
+    fn known_sampler(&self, row: &Sequence) -> Option<Sampler> {
+        let sampling = self.sampling(row)?;
         let is_off =
             |value: &Value| value.is_null() || value.as_f64() == Some(0.0) || *value == false;
         // llama.cpp truncates before it applies the temperature, which changes nothing at 0 or 1.
@@ -89,13 +102,20 @@ impl Choices {
 
     /// How the row's tokens were chosen; `None` if the caller gave them.
     pub fn choice(&self, row: &Sequence) -> Option<Choice> {
-        if row.origin != Some(Origin::Generated) && row.sampling.is_none() {
+        if row.origin != Some(Origin::Generated)
+            && row.sampling.is_none()
+            && self.known_sampler(row).is_none()
+        {
             return None;
         }
         Some(match self.known_sampler(row) {
-            Some(sampler) if sampler.temperature == 0.0 || sampler.top_k == 1 => Choice::Greedy,
+            Some(sampler) if is_greedy(&sampler) => Choice::Greedy,
             Some(_) => Choice::Random,
             None => Choice::Unknown,
         })
     }
+}
+
+fn is_greedy(sampler: &Sampler) -> bool {
+    sampler.temperature == 0.0 || sampler.top_k == 1
 }

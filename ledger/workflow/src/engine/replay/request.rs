@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use ledger_schemas::LimitFlags;
 
+use super::sample::SampleSize;
 use crate::engine::Compute;
 
 /// A call of `replay`.
@@ -17,6 +18,8 @@ pub struct ReplayRequest {
     pub no_adapter: bool,
     /// The limit, in place of the one that the run's precision gives.
     pub flags: LimitFlags,
+    /// How much of the run to replay, if not all.
+    pub sample: Option<SampleSize>,
     /// Whether the report lists incidental facts too.
     pub all: bool,
     /// A portable file to write as well.

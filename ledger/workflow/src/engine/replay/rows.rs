@@ -125,15 +125,11 @@ fn others(row: &Sequence) -> Others {
 /// The job for a row that has [`tokens`].
 pub fn item(row: &Sequence, chosen_by: Option<Sampler>, maybe_banned: &[u32]) -> Item {
     let (prompt, tokens) = tokens(row).unwrap_or_default();
-    let maybe_banned = if chosen_by.is_some() {
-        maybe_banned.to_vec()
-    } else {
-        Vec::new()
-    };
     let task = Task::Score {
         tokens: tokens.to_vec(),
         chosen_by,
-        maybe_banned,
+        maybe_banned: maybe_banned.to_vec(),
+        audited: Vec::new(),
     };
     let job = Job {
         prompt: prompt.to_vec(),
@@ -157,10 +153,8 @@ pub fn item(row: &Sequence, chosen_by: Option<Sampler>, maybe_banned: &[u32]) ->
 pub fn filled(recorded: &Sequence, item: &Item, output: &Output) -> Sequence {
     let mut row = fill(item.clone(), output);
     if unscored(recorded) > 0 {
-        (row.prompt_token_ids, row.token_ids) = (
-            recorded.prompt_token_ids.clone(),
-            recorded.token_ids.clone(),
-        );
+        row.prompt_token_ids = recorded.prompt_token_ids.clone();
+        row.token_ids = Some([&item.job.prompt[..], &output.tokens].concat());
         row.logprobs = Some([Score::ABSENT].into_iter().chain(row.scores()).collect());
         row.top_logprobs = row.top_logprobs.and_then(|others| {
             let (ends, keys, scores, _) = others.columns();
