@@ -3,11 +3,14 @@
 usage: proxy.py LEDGER
 
 A server on loopback answers at once with a 4 KB reply. One client alternates between the two routes.
+It also reads the recorder's memory as the calls go on, where /proc has it, and its peak once the run is saved.
 """
 
 import http.client
 import json
 import os
+import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -15,6 +18,7 @@ import tempfile
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlsplit
 
 CALLS = 3000
@@ -35,6 +39,12 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def tell_memory(calls: int) -> None:
+    status = Path(f"/proc/{os.getppid()}/status")
+    if status.exists() and (peak := re.search(r"VmHWM:\s*(\d+)", status.read_text())):
+        print(f"after {calls} calls the recorder has used {int(peak[1]) / 1024:.0f} MiB")
+
+
 def client(server: str) -> None:
     routes = {"direct": server, "proxy": urlsplit(os.environ["OPENAI_BASE_URL"]).netloc}
     connections = {route: http.client.HTTPConnection(address) for route, address in routes.items()}
@@ -47,6 +57,8 @@ def client(server: str) -> None:
             if connection.getresponse().read() != REPLY:
                 sys.exit(f"the {route} reply was changed")
             times[route].append((time.perf_counter() - start) * 1e3)
+        if call + 1 in (CALLS // 10, CALLS):
+            tell_memory(call + 1)
     for route, spans in times.items():
         print(
             f"{route:7} median {statistics.median(spans):.3f} ms, p99 {statistics.quantiles(spans, n=100)[98]:.3f} ms"
@@ -64,6 +76,8 @@ def main(ledger: str) -> None:
         record = [os.path.abspath(ledger), "record", "--endpoint", f"http://{address}/v1", "--"]
         subprocess.run([*record, *command], cwd=folder, check=True)
         server.shutdown()
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"with every call read into the run, its peak is {peak / 2**20:.0f} MiB")
 
 
 if __name__ == "__main__":

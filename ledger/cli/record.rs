@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ledger_schemas::{Finding, Group, Mode, Recipe, Report, Run, Seed, Verdict};
+use ledger_schemas::{Finding, Group, Mode, Recipe, Report, Run, Seed, Status, Verdict};
 use ledger_verify::render::{Document, Format, counted, render};
 use ledger_workflow::endpoint::Endpoint;
-use ledger_workflow::record::{self, Recorded, Request};
+use ledger_workflow::record::{self, Earlier, Recorded, Request};
 use ledger_workflow::{Project, check_name};
 
-use crate::error::CommandResult;
+use crate::error::{CommandError, CommandResult};
 use crate::report::style;
 use crate::ui::{Ui, working_folder};
 
@@ -21,9 +21,11 @@ Examples:
   ledger record --out a.json -- python eval.py
   ledger record --repeat 3 --deterministic -- uv run eval.py
   ledger record --readout scores.jsonl -- ./score.sh
+  ledger record --resume eval -- python eval.py
   ledger record --endpoint http://localhost:8000/v1 --logprobs 5 -- python ask.py
 
 The command gets LEDGER_SEED, and LEDGER_READOUTS: a file to which it may append readout lines.
+Each part of a resumed run gets another seed, and is saved with all that came before it.
 The exit code is the command's own, or 125 if only ledger failed.";
 
 /// Run a command, and record what ran and the logprobs that came out
@@ -38,9 +40,9 @@ pub struct RecordArgs {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = crate::log::check_note)]
     note: Option<String>,
 
-    /// The seed of Python's, NumPy's and torch's generators
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    /// The seed of Python's, NumPy's and torch's generators [default: 0]
+    #[arg(long)]
+    seed: Option<u64>,
 
     /// A file or folder that the command reads, to fingerprint
     #[arg(long, value_name = "PATH")]
@@ -78,6 +80,10 @@ pub struct RecordArgs {
     #[arg(long, value_name = "URL", conflicts_with = "no_capture")]
     endpoint: Option<String>,
 
+    /// Continue a run that was cut short, with its name and flags; the command must skip what it has done
+    #[arg(long, value_name = "RUN", conflicts_with = "repeat")]
+    resume: Option<String>,
+
     /// Also write the run to one portable file; {shard} stands for the rank in a cluster job
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -98,31 +104,31 @@ pub fn cmd_record(ui: &Ui, args: RecordArgs) -> CommandResult {
         project.policy_mut().store.private = true;
         Ok::<_, ledger_workflow::Error>(project)
     })?;
-    let recipe = Recipe {
-        seed: Seed(args.seed),
-        mode: match (args.observe, args.deterministic) {
-            (true, _) => Mode::Observe,
-            (_, true) => Mode::Deterministic,
-            _ => Mode::Seeded,
-        },
-        capture: !args.no_capture,
-        logprobs: args.logprobs,
-        inputs: args.input,
-        outputs: args.output,
-        readouts: args.readout,
-        endpoint: args
-            .endpoint
-            .map(|url| url.parse::<Endpoint>())
-            .transpose()?
-            .map(|url| url.to_string()),
-        ..Recipe::default()
+    let earlier = args
+        .resume
+        .as_ref()
+        .map(|spec| Earlier::find(&project, spec, ui));
+    let earlier = earlier.transpose()?;
+    let (name, defaults) = match &earlier {
+        Some(earlier) => (
+            Some(earlier.name().to_owned()),
+            earlier.flags(args.endpoint.is_some())?,
+        ),
+        None => (
+            None,
+            Recipe {
+                capture: true,
+                ..Recipe::default()
+            },
+        ),
     };
     let request = Request {
-        name: args.name,
+        recipe: recipe(&args, defaults)?,
+        name: args.name.or(name),
         note: args.note.filter(|note| !note.is_empty()),
         command: args.command,
-        recipe,
         out: args.out,
+        earlier,
     };
     let (last, repeats) = record::record(
         &project,
@@ -132,6 +138,7 @@ pub fn cmd_record(ui: &Ui, args: RecordArgs) -> CommandResult {
         ui,
     )?;
     tell_repeats(ui, &repeats);
+    suggest_resuming(ui, &last);
     if last.ended.interrupted {
         record::die_of_interrupt()?;
     }
@@ -139,6 +146,31 @@ pub fn cmd_record(ui: &Ui, args: RecordArgs) -> CommandResult {
         LEDGER_FAILED
     } else {
         last.ended.exit_code
+    })
+}
+
+/// The flags that were given, and `defaults` for the rest.
+fn recipe(args: &RecordArgs, defaults: Recipe) -> Result<Recipe, CommandError> {
+    let given_or = |given: &Vec<String>, default| match given.is_empty() {
+        true => default,
+        false => given.clone(),
+    };
+    let endpoint = args.endpoint.clone().or(defaults.endpoint);
+    let endpoint = endpoint.map(|url| url.parse::<Endpoint>()).transpose()?;
+    Ok(Recipe {
+        seed: args.seed.map_or(defaults.seed, Seed),
+        mode: match (args.observe, args.deterministic) {
+            (true, _) => Mode::Observe,
+            (_, true) => Mode::Deterministic,
+            _ => defaults.mode,
+        },
+        capture: defaults.capture && !args.no_capture,
+        logprobs: args.logprobs.or(defaults.logprobs),
+        inputs: given_or(&args.input, defaults.inputs),
+        outputs: given_or(&args.output, defaults.outputs),
+        readouts: given_or(&args.readout, defaults.readouts),
+        endpoint: endpoint.map(|url| url.to_string()),
+        ..Recipe::default()
     })
 }
 
@@ -193,6 +225,25 @@ pub fn describe(run: &Run) -> String {
         manifest.name,
         run.id.as_ref().map_or("", |id| id.short())
     )
+}
+
+/// Says how to go on with a run that was stopped after it had made something.
+fn suggest_resuming(ui: &Ui, recorded: &Recorded) {
+    let run = &recorded.run;
+    let was_stopped = matches!(
+        run.manifest.outcome.status,
+        Status::Killed | Status::Cancelled
+    );
+    if let Some(id) = &run.id
+        && was_stopped
+        && recorded.saved.is_ok()
+        && !run.sequences().is_empty()
+    {
+        ui.say(&format!(
+            "if the command can take up its work again, record that with --resume {}",
+            id.short()
+        ));
+    }
 }
 
 fn tell_repeats(ui: &Ui, reports: &[Report]) {

@@ -83,7 +83,7 @@ pub struct Manifest {
     /// What was noticed while recording or reading the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Finding>,
-    /// The runs that this one repeats, replays or merges.
+    /// The runs that this one repeats, replays, merges or resumes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<Link>,
     /// Which shard of a larger run this is.
@@ -203,6 +203,8 @@ pub enum Relation {
     Replays,
     /// Includes it as a share.
     Merges,
+    /// Continues it, and holds its values too.
+    Resumes,
 }
 
 /// One share of a run that was split.

@@ -212,7 +212,7 @@ impl Sequence {
     /// The hash of the id, tokens and values; not of how they came about, so scoring a generation gives the same.
     ///
     /// Stored runs hold digests made this way: the bytes hashed here are a format.
-    pub(crate) fn values_hash(&self) -> blake3::Hash {
+    pub fn values_hash(&self) -> blake3::Hash {
         let mut bytes = Vec::new();
         let mut field = |tag: u8, content: &mut dyn FnMut(&mut Vec<u8>)| {
             let start = bytes.len();

@@ -3,6 +3,7 @@
 mod dependencies;
 mod gaps;
 mod results;
+mod resume;
 
 use std::fs;
 use std::process::Stdio;

@@ -350,3 +350,20 @@ fn replay_keeps_to_its_limits_and_never_passes_on_failures() {
         );
     }
 }
+
+#[test]
+fn a_resumed_run_numbers_its_calls_on_and_replaces_one_that_failed() {
+    let served = Served::new(json!({}));
+    let ids = || -> Vec<Value> { served.rows().iter().map(|row| row["id"].clone()).collect() };
+    served.record("--logprobs 0", "one two one three");
+    let whole = ids();
+
+    served.record("--logprobs 0", "one two");
+    served.configure(json!({"fault": "broken"}));
+    served.record("--resume @", "one");
+    served.project.run("gate @").exits(1).says("HTTP 500");
+    served.configure(json!({}));
+    served.record("--resume @", "one three");
+    assert_eq!(ids(), whole);
+    served.project.run("gate @").exits(0);
+}

@@ -36,6 +36,7 @@ pub use own_files::{absolute, fact_name};
 pub use packages::installed_in;
 pub use phases::{Before, Subject, before, traced};
 pub use runner::{is_own_script, is_script};
+pub use usage::traced_files;
 pub use variables::{is_recorded_variable, is_setting_if_read, variables, variables_read};
 pub use written::{Changed, FileTime, MOST_SEARCHED, changed_files};
 

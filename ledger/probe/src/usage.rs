@@ -189,9 +189,7 @@ impl Usage {
             inputs.contains_key(path)
                 || sources.0.contains_key(path)
                 || outputs.iter().any(|output| path.starts_with(output))
-                || places.iter().any(|place| {
-                    path == *place || path.parent() == Some(place) && models::is_model_file(path)
-                })
+                || is_of_a_model(path, &places)
         };
         let seen = read
             .into_iter()
@@ -243,6 +241,40 @@ impl Usage {
             outputs,
         }
     }
+}
+
+/// The inputs and outputs in the `trace` of a command that `started` then, and whose recorder was killed.
+pub fn traced_files(
+    root: &Path,
+    trace: &Trace,
+    started: SystemTime,
+    meter: &dyn Progress,
+) -> Facts {
+    let places: Vec<&PathBuf> = trace.models.iter().flat_map(models::places).collect();
+    let is_data = |path: &&PathBuf| {
+        let is_code = trace.code.iter().any(|file| file.path == **path);
+        path.is_file() && files::is_data(root, path) && !is_code
+    };
+    let read = trace.read.iter().filter(is_data);
+    let read = read.filter(|path| !is_of_a_model(path, &places));
+    let has_changed = |path: &Path| code::is_newer(path, started);
+    let inputs = files::digests_after(read.cloned().collect(), has_changed, meter);
+
+    let mut facts = Facts::default();
+    files::record(&mut facts, Group::Input, root, inputs, &[]);
+    for path in trace.written.iter().filter(is_data) {
+        let key = Group::OutputFiles.key(fact_name(root, path));
+        facts.set_unknown(key, "a later run may have written to it");
+    }
+    facts
+}
+
+/// Whether `path` is a file of the model at one of `places`.
+fn is_of_a_model(path: &Path, places: &[&PathBuf]) -> bool {
+    let holds_it = |place: &&PathBuf| {
+        path == *place || path.parent() == Some(place) && models::is_model_file(path)
+    };
+    places.iter().any(holds_it)
 }
 
 /// Chooses the folders that get one digest, and adds their unread files to `inputs`.

@@ -2,6 +2,7 @@
 //!
 //! Nothing here contacts any host but the [`Endpoint`] that the user named, and no header is ever written down.
 
+mod call_id;
 mod calls;
 mod client;
 mod endpoint;
@@ -12,7 +13,8 @@ mod redirect;
 mod replay;
 mod request;
 
-pub use calls::{Collected, collect};
+pub use call_id::CallId;
+pub use calls::{Collected, NO_CALLS, collect};
 pub use client::Limits;
 pub use endpoint::{Endpoint, EndpointError};
 pub use proxy::Proxy;

@@ -11,6 +11,7 @@ pub(crate) mod own_runs;
 mod recorder;
 mod recover;
 mod results;
+mod resume;
 mod scratch;
 mod settings;
 mod trial;
@@ -29,6 +30,7 @@ use ledger_store::Pending;
 use ledger_verify::GateOptions;
 pub(crate) use recorder::Recorder;
 pub(crate) use recover::recover;
+pub use resume::{Earlier, ResumeError};
 pub(crate) use settings::pinned_by;
 pub(crate) use trial::try_out;
 
@@ -47,6 +49,8 @@ pub struct Request {
     pub recipe: Recipe,
     /// Where to write a portable file too.
     pub out: Option<PathBuf>,
+    /// The run that the command continues.
+    pub earlier: Option<Earlier>,
 }
 
 /// A command that ran.
@@ -187,6 +191,7 @@ fn first_draft(project: &Project, request: &Request) -> Run {
     let mut run = draft(name, recipe);
     run.manifest.facts.set(FactKey::Command, portable_command);
     run.manifest.note.clone_from(&request.note);
+    run.manifest.links = request.earlier.iter().flat_map(Earlier::links).collect();
     run
 }
 

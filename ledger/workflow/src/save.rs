@@ -1,6 +1,7 @@
 //! Saving a run. Every run that reaches the ledger is stamped and cleared of secrets here.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use ledger_readers::secrets::Redactor;
@@ -19,6 +20,13 @@ pub fn now() -> String {
 
 pub(crate) fn stamp(time: Timestamp) -> String {
     format!("{time:.9}")
+}
+
+/// When `run` began.
+pub(crate) fn started(run: &Run) -> Option<SystemTime> {
+    let time: Timestamp = run.manifest.started.as_ref()?.parse().ok()?;
+    let since_epoch = Duration::from_nanos(time.as_nanosecond().try_into().ok()?);
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch)
 }
 
 /// `name`, if a run may be called that.

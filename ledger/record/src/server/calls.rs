@@ -1,29 +1,24 @@
 //! From the proxy's journal to a run's sequences, facts and notes.
 
+mod call;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{self, Read};
 use std::path::Path;
 
-use ledger_schemas::{Facts, Finding, Group, Meaning, Observations, Origin, Sequence};
+use ledger_schemas::{Digest, Facts, Finding, Group, Observations, Sequence};
 use serde_json::{Value, json};
 
+use self::call::{Call, Setup, Shared};
+use super::call_id::CallId;
 use super::identity::{self, Identity};
-use super::journal::{self, Answer, Entry};
-use super::request::{BODY_LIMIT, Request, refusal};
+use super::journal::{self, Entry};
+use super::request::Request;
 
+/// The failure to capture of a command that made no call.
+pub const NO_CALLS: &str =
+    "no call passed through the proxy; the command must use $OPENAI_BASE_URL";
 /// A setting with more values than this, such as a seed for each request, is recorded as a digest of them.
 const VALUES_LISTED: usize = 8;
-/// The keys under which a streamed event carries output.
-const OUTPUT_KEYS: [&str; 7] = [
-    "content",
-    "text",
-    "response",
-    "reasoning",
-    "reasoning_content",
-    "arguments",
-    "delta",
-];
-
 /// What a command's calls to a server add to its run.
 #[derive(Debug, Default)]
 pub struct Collected {
@@ -37,21 +32,12 @@ pub struct Collected {
     pub capture_failures: Vec<String>,
 }
 
-struct Call {
-    request: Request,
-    is_retry: Option<bool>,
-    /// Under an empty id, until the calls are numbered.
-    sequences: Vec<Sequence>,
-    /// What the reply said of the server.
-    said: Facts,
-    timing: BTreeMap<&'static str, f64>,
-}
-
 /// Reads what the proxy wrote under `scratch`, also if it was killed; `None` if no proxy ran.
 pub fn collect(scratch: &Path) -> Option<Collected> {
-    let (mut identities, mut calls, mut unreadable) = (Vec::new(), BTreeMap::new(), 0);
+    let (mut identities, mut calls, mut unreadable) = (Vec::new(), Vec::new(), 0);
     let mut unread_routes: BTreeMap<String, usize> = BTreeMap::new();
     let mut not_asked = 0;
+    let (mut in_flight, mut shared) = (BTreeMap::new(), Shared::default());
     for (entry, body) in journal::read(scratch)? {
         match entry {
             Entry::Server(identity) => identities.push(identity),
@@ -61,27 +47,34 @@ pub fn collect(scratch: &Path) -> Option<Collected> {
                 api_version,
                 is_retry,
             } => match Request::parse(&path, api_version, &body) {
-                Some(request) => drop(calls.insert(call, Call::unanswered(request, is_retry))),
+                Some(request) => drop(in_flight.insert(call, (request, is_retry))),
                 None => unreadable += 1,
             },
             Entry::Unread { path } => *unread_routes.entry(path).or_default() += 1,
             Entry::NotAsked => not_asked += 1,
-            Entry::Answered(answer) => calls
-                .get_mut(&answer.call)
-                .into_iter()
-                .for_each(|call| call.answer(&answer, &body)),
+            Entry::Answered(answer) => {
+                if let Some((request, is_retry)) = in_flight.remove(&answer.call) {
+                    let call = Call::answered(&request, is_retry, &answer, &body, &mut shared);
+                    calls.push((answer.call, call));
+                }
+            }
         }
     }
-    let (mut calls, retried) = without_retried(calls.into_values().collect());
+    for (number, (request, is_retry)) in in_flight {
+        let reply = Err("the run ended before the reply did".to_owned());
+        calls.push((number, Call::new(&request, is_retry, reply, &mut shared)));
+    }
+    calls.sort_unstable_by_key(|(number, _)| *number);
+    let (mut calls, retried) = without_retried(calls.into_iter().map(|(_, call)| call).collect());
 
     let asked = calls
         .iter()
-        .filter_map(|call| call.request.model().map(str::to_owned))
+        .filter_map(|call| call.setup.model.clone())
         .collect();
     let mut observations =
-        describe_server(&identities, &asked, calls.iter().map(|call| &call.said));
+        describe_server(&identities, &asked, calls.iter().map(|call| &*call.said));
     add_settings(
-        calls.iter().map(|call| &call.request),
+        calls.iter().map(|call| &*call.setup),
         &mut observations.facts,
     );
     add_measurements(&calls, &mut observations.facts);
@@ -118,9 +111,7 @@ pub fn collect(scratch: &Path) -> Option<Collected> {
             "{unreadable} request(s) to the server were not JSON objects"
         ));
     } else if calls.is_empty() && unread_routes.is_empty() {
-        capture_failures.push(
-            "no call passed through the proxy; the command must use $OPENAI_BASE_URL".to_owned(),
-        );
+        capture_failures.push(NO_CALLS.to_owned());
     }
     number(&mut calls);
     Some(Collected {
@@ -131,192 +122,45 @@ pub fn collect(scratch: &Path) -> Option<Collected> {
     })
 }
 
-impl Call {
-    fn unanswered(request: Request, is_retry: Option<bool>) -> Self {
-        let (sequences, said) =
-            request.sequences("", Err("the run ended before the reply did".to_owned()));
-        Self {
-            request,
-            is_retry,
-            sequences,
-            said,
-            timing: BTreeMap::new(),
-        }
-    }
-
-    fn answer(&mut self, answer: &Answer, wire: &[u8]) {
-        let (body, fault) = match decode(answer.encoding.as_deref(), wire) {
-            (body, Err(error)) => (
-                body,
-                answer
-                    .fault
-                    .clone()
-                    .or(Some(format!("the reply cannot be unpacked: {error}"))),
-            ),
-            (body, Ok(())) => (body, answer.fault.clone()),
-        };
-        let reply = match answer.status {
-            Some(200..300) => Ok(body.as_slice()),
-            Some(status) => Err(refusal(status, &body)),
-            None => Err(fault.clone().unwrap_or_default()),
-        };
-        let succeeded = reply.is_ok();
-        (self.sequences, self.said) = self.request.sequences("", reply);
-        // A client may hang up once it has the last event, so a fault counts only if something is lacking.
-        for error in self
-            .sequences
-            .iter_mut()
-            .filter_map(|sequence| sequence.error.as_mut())
-            .filter(|_| succeeded)
-        {
-            fault.iter().for_each(|fault| error.clone_from(fault));
-        }
-        if self.error().is_none() {
-            self.time(answer, wire);
-        }
-    }
-
-    fn time(&mut self, answer: &Answer, wire: &[u8]) {
-        let Some(&(_, seconds)) = answer.pieces.last() else {
-            return;
-        };
-        let first =
-            first_output(wire).and_then(|at| answer.pieces.iter().find(|(end, _)| at <= *end));
-        let first = first
-            .map(|&(_, seconds)| seconds)
-            .filter(|_| answer.pieces.len() > 1 && answer.encoding.is_none());
-        let count = |row: &Sequence| {
-            let listed = row
-                .logprobs
-                .as_ref()
-                .map(|scores| scores.len())
-                .or(row.token_ids.as_ref().map(Vec::len));
-            row.token_count.map(|count| count as usize).or(listed)
-        };
-        let tokens: Option<usize> = self
-            .sequences
-            .iter()
-            .filter(|row| row.origin != Some(Origin::Forced))
-            .map(count)
-            .sum();
-        let figures = [
-            ("latency_ms", Some(seconds * 1e3)),
-            ("first_token_ms", first.map(|seconds| seconds * 1e3)),
-            ("tokens_per_s", tokens.map(|tokens| tokens as f64 / seconds)),
-        ];
-        self.timing = figures
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, (value? * 100.0).round() / 100.0)))
-            .collect();
-        self.sequences
-            .first_mut()
-            .map(|first| first.extra.insert("timing".to_owned(), json!(self.timing)));
-    }
-
-    fn mark_as_sglangs(&mut self) {
-        if !self.request.is_scaled_by_sglang() {
-            return;
-        }
-        for sequence in &mut self.sequences {
-            if sequence.origin != Some(Origin::Forced) && sequence.logprobs.is_some() {
-                sequence.meaning = Some(Meaning::Processed);
-            }
-        }
-    }
-
-    fn error(&self) -> Option<&str> {
-        self.sequences
-            .iter()
-            .find_map(|sequence| sequence.error.as_deref())
-    }
-}
-
-/// As much of the body as can be unpacked.
-fn decode(encoding: Option<&str>, wire: &[u8]) -> (Vec<u8>, io::Result<()>) {
-    let reader: io::Result<Box<dyn Read>> = match encoding.map(str::to_ascii_lowercase).as_deref() {
-        None | Some("identity") => Ok(Box::new(wire)),
-        Some("gzip") => Ok(Box::new(flate2::read::MultiGzDecoder::new(wire))),
-        Some("deflate") => Ok(Box::new(flate2::read::ZlibDecoder::new(wire))),
-        Some("zstd") => zstd::Decoder::new(wire).map(|decoder| Box::new(decoder) as _),
-        Some(other) => Err(io::Error::other(format!("{other} is not a known encoding"))),
-    };
-    let mut body = Vec::new();
-    let result = reader.and_then(|reader| reader.take(BODY_LIMIT as u64).read_to_end(&mut body));
-    (body, result.map(drop))
-}
-
-/// Where the first event that holds output ends, if the body is a stream. Earlier events only announce the role.
-fn first_output(wire: &[u8]) -> Option<usize> {
-    fn has_output(value: &Value) -> bool {
-        let is_output = |key: &str, value: &Value| {
-            OUTPUT_KEYS.contains(&key) && value.as_str().is_some_and(|s| !s.is_empty())
-        };
-        match value {
-            Value::Object(fields) => fields
-                .iter()
-                .any(|(key, value)| is_output(key, value) || has_output(value)),
-            Value::Array(items) => items.iter().any(has_output),
-            _ => false,
-        }
-    }
-    let mut end = 0;
-    let is_first = |line: &[u8]| {
-        end += line.len();
-        serde_json::from_slice(line.strip_prefix(b"data:").unwrap_or(line))
-            .is_ok_and(|event| has_output(&event))
-    };
-    (wire.split_inclusive(|&byte| byte == b'\n').any(is_first) && end < wire.len()).then_some(end)
-}
-
 /// Sets apart each failed call that a later one repeats, since it then leaves no row missing.
-fn without_retried(calls: Vec<Call>) -> (Vec<Call>, Vec<Call>) {
-    let mut failed: HashMap<String, Vec<usize>> = HashMap::new();
+fn without_retried(mut calls: Vec<Call>) -> (Vec<Call>, Vec<Call>) {
+    let mut failed: HashMap<&Digest, Vec<usize>> = HashMap::new();
     let mut replaced = BTreeSet::new();
     for (index, call) in calls.iter().enumerate() {
-        if failed.is_empty() && call.error().is_none() {
-            continue;
+        if let Some(earlier) = failed.get_mut(&call.request) {
+            replaced.extend(earlier.pop_if(|_| call.is_retry != Some(false)));
         }
-        let earlier = failed.entry(json!(call.request).to_string()).or_default();
-        replaced.extend(earlier.pop_if(|_| call.is_retry != Some(false)));
-        earlier.extend(call.error().map(|_| index));
+        if call.error().is_some() {
+            failed.entry(&call.request).or_default().push(index);
+        }
     }
-    let (retried, kept): (Vec<_>, Vec<_>) = calls
-        .into_iter()
-        .enumerate()
-        .partition(|(index, _)| replaced.contains(index));
-    (
-        kept.into_iter().map(|(_, call)| call).collect(),
-        retried.into_iter().map(|(_, call)| call).collect(),
-    )
+    let mut indices = 0..;
+    let is_replaced = |_: &mut Call| {
+        indices
+            .next()
+            .is_some_and(|index| replaced.contains(&index))
+    };
+    let retried = calls.extract_if(.., is_replaced).collect();
+    (calls, retried)
 }
 
 /// Names each call for its prompt. Calls of one prompt are told apart by their settings and then by their order,
 /// so that concurrent calls get the same names in every run.
 fn number(calls: &mut [Call]) {
-    let key = |(index, call): (usize, &Call)| {
-        let settings: BTreeMap<_, _> = call.request.settings().collect();
-        (
-            call.request.prompt_digest(),
-            json!((call.request.model(), settings)).to_string(),
-            index,
-        )
-    };
-    let keys: BTreeSet<_> = calls.iter().enumerate().map(key).collect();
-    let mut counts = HashMap::new();
-    for (prompt, _, index) in &keys {
-        let id = match *counts
-            .entry(prompt)
-            .and_modify(|count| *count += 1)
-            .or_insert(1)
-        {
-            1 => format!("call-{}", prompt.short()),
-            count => format!("call-{}-{count}", prompt.short()),
-        };
-        calls[*index]
-            .sequences
-            .iter_mut()
-            .filter_map(|row| row.id.as_mut())
-            .for_each(|end| end.insert_str(0, &id));
+    let mut order: Vec<&mut Call> = calls.iter_mut().collect();
+    order.sort_by(|a, b| (&a.prompt, &a.setup.key).cmp(&(&b.prompt, &b.setup.key)));
+    for of_prompt in order.chunk_by_mut(|a, b| a.prompt == b.prompt) {
+        for (number, call) in (1..).zip(of_prompt) {
+            for id in call.sequences.iter_mut().filter_map(|row| row.id.as_mut()) {
+                let (prompt, suffix) = (call.prompt.short(), id.as_str());
+                *id = CallId {
+                    prompt,
+                    number,
+                    suffix,
+                }
+                .with_number(number);
+            }
+        }
     }
 }
 
@@ -383,10 +227,10 @@ pub(super) fn describe_server<'a>(
     }
 }
 
-fn add_settings<'a>(requests: impl Iterator<Item = &'a Request>, facts: &mut Facts) {
+fn add_settings<'a>(setups: impl Iterator<Item = &'a Setup>, facts: &mut Facts) {
     let mut settings: BTreeMap<&String, Vec<&Value>> = BTreeMap::new();
-    requests
-        .flat_map(Request::settings)
+    setups
+        .flat_map(|setup| &setup.settings)
         .for_each(|(name, value)| settings.entry(name).or_default().push(value));
     settings
         .into_iter()
@@ -404,7 +248,7 @@ fn summarise(values: Vec<&Value>) -> Value {
         [value] => (*value).clone(),
         few if few.len() <= VALUES_LISTED => json!(few),
         many => {
-            let digest = ledger_schemas::Digest::of(json!(many).to_string().as_bytes());
+            let digest = Digest::of(json!(many).to_string().as_bytes());
             format!("{} values, digest {}", many.len(), digest.short()).into()
         }
     }
@@ -418,10 +262,7 @@ fn timings(calls: &[Call]) -> Vec<ledger_schemas::Call> {
         .iter()
         .filter(|call| !call.timing.is_empty())
         .collect();
-    let prompts: Vec<_> = timed
-        .iter()
-        .map(|call| call.request.prompt_digest())
-        .collect();
+    let prompts: Vec<_> = timed.iter().map(|call| &call.prompt).collect();
     let groups = prompts.iter().collect::<BTreeSet<_>>().len();
     let is_grouped = groups > 1 && timed.len() >= groups * CALLS_OF_A_GROUP;
     let mut timings = Vec::new();

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::identity::Identity;
 
 const FILE: &str = "calls.journal";
+/// How many entries may wait for the disk, which bounds the proxy's memory. A call makes two.
+const MOST_WAITING: usize = 512;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Entry {
@@ -47,13 +49,13 @@ pub(super) struct Answer {
     pub fault: Option<String>,
 }
 
-/// Hands entries to a thread of their own, so that a slow disk never holds up a reply.
-pub(super) type Writer = Sender<(Entry, Bytes)>;
+/// Hands entries to a thread of their own, so that a slow disk holds up no reply until it is far behind.
+pub(super) type Writer = SyncSender<(Entry, Bytes)>;
 
 /// The thread ends when every [`Writer`] is gone.
 pub(super) fn create(scratch: &Path) -> io::Result<(Writer, JoinHandle<io::Result<()>>)> {
     let mut file = File::create(scratch.join(FILE))?;
-    let (writer, entries) = mpsc::channel::<(Entry, Bytes)>();
+    let (writer, entries) = mpsc::sync_channel::<(Entry, Bytes)>(MOST_WAITING);
     let write_all = move || {
         entries.into_iter().try_for_each(|(entry, body)| {
             let line = serde_json::to_string(&(entry, body.len()))?;

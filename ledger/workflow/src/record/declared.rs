@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use ledger_probe::FileTime;
 use ledger_schemas::{Facts, Group, Part, Progress, Recording, Run};
@@ -20,12 +21,18 @@ pub(super) struct Declared {
 }
 
 impl Declared {
-    /// `name` is a path from `folder`, as the user gave it.
-    pub(super) fn before(folder: &Path, name: &str) -> Self {
+    /// `name` is a path from `folder`, as the user gave it. If the run `began` earlier, files since then are its own.
+    pub(super) fn before(folder: &Path, name: &str, began: Option<SystemTime>) -> Self {
         let path = folder.join(name);
+        let is_own = |file: &Path| {
+            let modified = file.metadata().and_then(|file| file.modified());
+            began.is_some_and(|began| modified.is_ok_and(|time| time >= began))
+        };
+        let mut before = list(&path);
+        before.retain(|file, _| !is_own(file));
         Self {
             name: name.to_owned(),
-            before: list(&path),
+            before,
             path,
         }
     }

@@ -1,6 +1,8 @@
 //! Collects what a command left in its scratch folder: the hook's reports, the proxy's calls, and `LEDGER_READOUTS`.
 
 use std::collections::HashSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use ledger_record::hook::{self, Crash, Unseen};
@@ -9,6 +11,8 @@ use ledger_schemas::{Group, Observations, Progress, Readouts, Recording, Run, Se
 
 /// The variable that names the file to which a command may append readouts.
 pub(super) const READOUTS_VARIABLE: &str = "LEDGER_READOUTS";
+/// The failure to capture of a command that was stopped while it wrote a row.
+pub(super) const CUT_LINE: &str = "the last line of LEDGER_READOUTS was cut short";
 /// More faults than this in one file are counted, not listed.
 const FAULTS_LISTED: usize = 3;
 
@@ -25,6 +29,8 @@ pub(super) struct Inside {
     pub gave_readouts: bool,
     /// Whether any call passed through the proxy.
     pub called_server: bool,
+    /// How many of the run's sequences, from the first, the hook or the proxy captured.
+    pub captured: usize,
 }
 
 /// The file that the command knows as `LEDGER_READOUTS`.
@@ -55,6 +61,8 @@ pub(super) fn from_scratch(scratch: &Path, run: &mut Run, progress: &dyn Progres
         append(run, calls.sequences);
     }
 
+    inside.captured = run.sequences().len();
+
     let recipe = run.manifest.recipe.as_ref();
     let declared_readouts = recipe.is_some_and(|recipe| !recipe.readouts.is_empty());
     inside.gave_readouts =
@@ -68,6 +76,7 @@ pub(super) fn from_scratch(scratch: &Path, run: &mut Run, progress: &dyn Progres
     }
     if !inside.gave_readouts && !inside.called_server {
         append(run, hooked.spare_sequences);
+        inside.captured = run.sequences().len();
     }
     inside
 }
@@ -77,9 +86,13 @@ fn add_appended(file: &Path, run: &mut Run, progress: &dyn Progress) -> bool {
     if !file.metadata().is_ok_and(|file| file.len() > 0) {
         return false;
     }
-    let (sequences, faults) = ledger_readers::read_readouts_lossy(file, progress);
+    let (sequences, mut faults) = ledger_readers::read_readouts_lossy(file, progress);
     append(run, sequences);
     let failures = &mut run.manifest.capture_failures;
+    if run.manifest.outcome.status.is_failure() && faults.len() == 1 && ends_in_mid_line(file) {
+        faults.clear();
+        failures.push(CUT_LINE.to_owned());
+    }
     for fault in faults.iter().take(FAULTS_LISTED) {
         failures.push(
             fault
@@ -93,6 +106,15 @@ fn add_appended(file: &Path, run: &mut Run, progress: &dyn Progress) -> bool {
         ));
     }
     true
+}
+
+fn ends_in_mid_line(file: &Path) -> bool {
+    let mut last = [0];
+    let read = File::open(file).and_then(|file| {
+        let length = file.metadata()?.len();
+        file.read_exact_at(&mut last, length.saturating_sub(1))
+    });
+    read.is_ok() && !b"}\n".contains(&last[0])
 }
 
 /// Records a capture failure if two sequences share an id and sample,

@@ -8,15 +8,15 @@ use ledger_probe::{Before, FileTime, Subject};
 use ledger_record::hook;
 use ledger_record::server::Proxy;
 use ledger_record::wrapper::{self, Ended, Wrapper};
-use ledger_schemas::{FactKey, Facts, Finding, Progress, Recording, Run, Trace};
+use ledger_schemas::{FactKey, Facts, Finding, Progress, Recording, Run, Seed, Trace};
 use ledger_store::Pending;
 
 use super::declared::Declared;
 use super::gather::{self, Inside, READOUTS_VARIABLE};
 use super::scratch::{self, Company};
 use super::{
-    Output, Recorded, Request, Site, gaps, is_failed_rerun, name, recover, results, save,
-    set_aside, settings, warnings,
+    Earlier, Output, Recorded, Request, Site, gaps, is_failed_rerun, name, recover, results,
+    resume, save, set_aside, settings, warnings,
 };
 use crate::save::out_path;
 use crate::{Error, Project, now};
@@ -104,8 +104,9 @@ impl<'a> Recorder<'a> {
         let scratch = pending.map(Pending::path);
         let probes = ledger_probe::before(&self.subject(), self.progress);
         let readouts = self.request.recipe.readouts.iter();
+        let began = self.request.earlier.as_ref().and_then(Earlier::began);
         let declared = readouts
-            .map(|name| Declared::before(&self.site.folder, name))
+            .map(|name| Declared::before(&self.site.folder, name, began))
             .collect();
         let mut command = self.command(&mut run, scratch);
         let proxy = self.proxy(&mut run, scratch)?;
@@ -196,7 +197,11 @@ impl<'a> Recorder<'a> {
         for declared in &declared {
             declared.add_to(run, &mut reader, progress);
         }
+        reader.read_all(self.earlier_outputs(), progress);
         reader.add_to(run, scratch.map(gather::readouts_file).as_deref(), progress);
+        if let Some(earlier) = &self.request.earlier {
+            earlier.join(run, inside.captured, root);
+        }
         gather::refuse_repeated_ids(run);
         gaps::report(run, &mut inside, ended, root);
     }
@@ -218,6 +223,14 @@ impl<'a> Recorder<'a> {
             .collect()
     }
 
+    /// What the earlier parts of a resumed run wrote. To read that again does not make it an input.
+    fn earlier_outputs(&self) -> Vec<PathBuf> {
+        let earlier = self.request.earlier.iter();
+        earlier
+            .flat_map(|earlier| earlier.outputs(&self.site.root))
+            .collect()
+    }
+
     fn subject(&self) -> Subject {
         let (site, recipe) = (self.site, &self.request.recipe);
         let in_folder = |path: &String| site.folder.join(path);
@@ -231,6 +244,7 @@ impl<'a> Recorder<'a> {
                 .iter()
                 .chain(&recipe.readouts)
                 .map(in_folder)
+                .chain(self.earlier_outputs())
                 .collect(),
         }
     }
@@ -260,22 +274,29 @@ impl<'a> Recorder<'a> {
                 None => command.env_remove(name),
             };
         }
-        command.envs(settings::variables(recipe, site, &mut run.manifest.facts));
+        let seed = resume::seed_of_part(recipe.seed, &run.manifest);
+        command.envs(settings::variables(
+            recipe,
+            seed,
+            site,
+            &mut run.manifest.facts,
+        ));
 
         // The command must not fail for want of somewhere to write.
         let readouts = scratch.map_or_else(|| PathBuf::from("/dev/null"), gather::readouts_file);
         command.env(READOUTS_VARIABLE, readouts);
-        if let Some(Err(error)) = scratch.map(|scratch| self.add_hook(&mut command, scratch)) {
+        if let Some(Err(error)) = scratch.map(|scratch| self.add_hook(&mut command, seed, scratch))
+        {
             self.lose_capture(run, &error);
         }
         command
     }
 
-    fn add_hook(&self, command: &mut Command, scratch: &Path) -> std::io::Result<()> {
+    fn add_hook(&self, command: &mut Command, seed: Seed, scratch: &Path) -> std::io::Result<()> {
         let (site, recipe) = (self.site, &self.request.recipe);
         let hook_settings = hook::Settings {
             root: ledger_probe::project_root(&site.root),
-            seed: recipe.seed,
+            seed,
             mode: recipe.mode,
             capture: recipe.capture,
             logprobs: recipe.logprobs,

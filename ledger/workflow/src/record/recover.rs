@@ -1,10 +1,10 @@
 //! Finishes the records of runs whose recorder was killed, or could not save.
 
 use jiff::Timestamp;
-use ledger_schemas::{Finding, Progress, Status};
+use ledger_schemas::{Finding, Progress, Run, Status, Trace};
 use ledger_store::Pending;
 
-use super::{gaps, gather, own_runs, scratch};
+use super::{Earlier, gaps, gather, own_runs, scratch};
 use crate::save::stamp;
 use crate::{Error, Project};
 
@@ -49,8 +49,12 @@ fn finish(project: &Project, pending: Pending, progress: &dyn Progress) -> Resul
 
     let inside = gather::from_scratch(pending.path(), &mut run, progress);
     ledger_probe::traced(project.root(), &inside.trace, progress).add_to(&mut run);
+    add_files_used(project, &mut run, &inside.trace, progress);
     inside.observations.clone().add_to(&mut run);
     gaps::report_from_inside(&mut run, &inside);
+    if let Some(earlier) = Earlier::of(project, &run, progress)? {
+        earlier.join(&mut run, inside.captured, project.root());
+    }
     gather::refuse_repeated_ids(&mut run);
     for path in run
         .manifest
@@ -84,4 +88,14 @@ fn finish(project: &Project, pending: Pending, progress: &dyn Progress) -> Resul
         run.manifest.name
     ));
     Ok(())
+}
+
+/// Adds the inputs and outputs that the hook saw, which a later part of the run must know. The draft's digests stand.
+fn add_files_used(project: &Project, run: &mut Run, trace: &Trace, progress: &dyn Progress) {
+    let Some(started) = crate::save::started(run) else {
+        return;
+    };
+    let mut facts = ledger_probe::traced_files(project.root(), trace, started, progress);
+    facts.extend(std::mem::take(&mut run.manifest.facts));
+    run.manifest.facts = facts;
 }

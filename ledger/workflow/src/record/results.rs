@@ -228,7 +228,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads those of `files` that fit the limits, the smallest first. A file that the user named always fits.
-    fn read_all(&mut self, mut files: Vec<PathBuf>, progress: &dyn Progress) {
+    pub(super) fn read_all(&mut self, mut files: Vec<PathBuf>, progress: &dyn Progress) {
         files.retain(|file| self.settled.insert(file.clone()));
         let size = |file: &PathBuf| file.metadata().map_or(0, |file| file.len());
         files.sort_by_cached_key(size);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use ledger_schemas::{FactKey, Facts, Group, Mode, Recipe, Recording, Run};
+use ledger_schemas::{FactKey, Facts, Group, Mode, Recipe, Recording, Run, Seed};
 
 use super::Site;
 
@@ -45,8 +45,11 @@ const DETERMINISTIC: [(&str, Setting); 11] = [
 ];
 
 /// The variables to give the command, each of which is also noted in `facts`.
+///
+/// The hash seed is the same in every part of a resumed run, so that each walks its sets in one order.
 pub(super) fn variables(
     recipe: &Recipe,
+    seed_of_part: Seed,
     site: &Site,
     facts: &mut Facts,
 ) -> Vec<(&'static str, String)> {
@@ -65,7 +68,7 @@ pub(super) fn variables(
             .map_or(1, usize::from)
             .to_string()
     };
-    let mut variables = vec![("LEDGER_SEED", seed.to_string())];
+    let mut variables = vec![("LEDGER_SEED", seed_of_part.0.to_string())];
     for (name, setting) in tables.iter().copied().flatten() {
         let value = match (setting, site.variable(name)) {
             (Appended(flag), Some(flags)) if !flags.contains(flag) => format!("{flags} {flag}"),

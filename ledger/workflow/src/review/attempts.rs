@@ -267,13 +267,16 @@ pub(super) fn is_attempt_at(
     baseline: Option<&Run>,
     classes: &Classes,
 ) -> bool {
-    let is_repeat = run
-        .manifest
-        .links
-        .iter()
-        .any(|link| link.relation == Relation::Repeats && Some(&link.run) == other.id.as_ref());
-    if is_repeat {
-        return true;
+    let mut links = run.manifest.links.iter();
+    let link = links.find(|link| Some(&link.run) == other.id.as_ref());
+    match link.map(|link| link.relation) {
+        Some(Relation::Repeats) => return true,
+        // The run holds its earlier parts' rows, but for those made again, which must not hide a NaN.
+        Some(Relation::Resumes) => {
+            let readouts = other.manifest.readouts.as_ref();
+            return readouts.is_some_and(|readouts| readouts.non_finite > 0);
+        }
+        _ => {}
     }
     // An imported file does not show what was changed before it was made.
     if run.manifest.imported
