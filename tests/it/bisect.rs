@@ -170,6 +170,32 @@ fn results_alone_are_enough_and_outputs_are_no_changes() {
 }
 
 #[test]
+fn an_untracked_file_that_only_b_found_is_a_change() {
+    let job = format!("value=$(cat extra.txt || echo -1.2345678)\n{REPORT}");
+    let project = shell_project(&job, &[("notes.txt", "a")]);
+    project
+        .write("extra.txt", "-3.2345678")
+        .write("notes.txt", "b");
+    project.run("record -- sh job.sh").exits(0);
+    let report = project.json("bisect @~1 @ --yes", 1);
+    assert_eq!(culprits(&report), ["input.files.extra.txt"]);
+    assert_eq!(project.read("extra.txt"), "-3.2345678");
+}
+
+#[test]
+fn runs_that_agree_within_noise_are_bisected_by_their_bits_and_pass() {
+    let job = format!("value=$(cat value.txt)\n{REPORT}");
+    let project = shell_project(&job, &[("value.txt", "-1.2345678"), ("notes.txt", "a")]);
+    project
+        .write("value.txt", "-1.2345679")
+        .write("notes.txt", "b");
+    project.run("record -- sh job.sh").exits(0);
+    let report = project.json("bisect @~1 @ --yes", 0);
+    assert_eq!(report["verdict"], "consistent");
+    assert_eq!(culprits(&report), ["input.files.value.txt"]);
+}
+
+#[test]
 fn each_run_may_name_its_own_readout_file() {
     let job = "echo \"{\\\"id\\\": \\\"q\\\", \\\"logprobs\\\": [$2]}\" > $1";
     let project = TestProject::new();

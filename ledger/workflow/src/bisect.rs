@@ -8,7 +8,9 @@ mod search;
 
 use ledger_probe::git::Worktree;
 use ledger_record::wrapper::Wrapper;
-use ledger_schemas::{BisectReport, Change, Finding, Likeness, Progress, Run, Status, Trial};
+use ledger_schemas::{
+    BisectReport, Change, Fact, Finding, Group, Likeness, Progress, Run, Status, Trial,
+};
 use ledger_verify::render::counted;
 use ledger_verify::{Conclusion, Observed, Options, Referee, Search, compare, conclude};
 
@@ -47,7 +49,10 @@ impl<'a> Bisection<'a> {
     ) -> Result<Self, RerunError> {
         let [a, b] = runs;
         let plans = [Plan::new(a)?, Plan::new(b)?];
-        let trees = [plans[0].restore(project)?, plans[1].restore(project)?];
+        let trees = [
+            restore_a(project, &plans[0], runs)?,
+            plans[1].restore(project)?,
+        ];
         let packages = if sync {
             Some([Packages::of(a, &trees[0])?, Packages::of(b, &trees[1])?])
         } else {
@@ -144,7 +149,7 @@ impl<'a> Bisection<'a> {
 
     /// A's tree and environment, with `edits` made in them.
     fn prepare(&self, edits: &[&Edit]) -> Result<(Worktree, Option<Environment>), RerunError> {
-        let tree = self.plans[0].restore(self.project)?;
+        let tree = restore_a(self.project, &self.plans[0], self.runs)?;
         let (mut packages_of_b, mut python_of_b) = (Vec::new(), false);
         for edit in edits {
             match edit {
@@ -173,6 +178,25 @@ impl<'a> Bisection<'a> {
         }
         Ok((tree, environment))
     }
+}
+
+/// A's tree, without the untracked files that were made for B. A restored tree is lent whatever git does not hold.
+fn restore_a(project: &Project, plan: &Plan, [a, b]: [&Run; 2]) -> Result<Worktree, RerunError> {
+    let tree = plan.restore(project)?;
+    let began = crate::save::started(a);
+    for (name, _) in b.manifest.facts.under(Group::InputFiles) {
+        let modified = project.root().join(name).metadata();
+        let is_later = modified.and_then(|file| file.modified()).ok() > began;
+        let was_unused = matches!(
+            a.manifest.facts.get(Group::InputFiles.key(name)),
+            Fact::Absent
+        );
+        if is_later && was_unused {
+            tree.withdraw(name)
+                .map_err(Error::io("change the scratch tree"))?;
+        }
+    }
+    Ok(tree)
 }
 
 /// Runs and judges the trials of one search.

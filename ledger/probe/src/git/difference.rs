@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::Worktree;
-use super::restore::vacate;
-use crate::own_files::{is_ledger_path, is_portable_run};
+use super::restore::{inside, vacate};
+use crate::own_files::{absolute, is_ledger_path, is_portable_run};
 
 const EXECUTABLE: u32 = 0o100;
 const BLOCK: u64 = 1 << 16;
@@ -67,6 +67,16 @@ impl Worktree {
             }
         }
         Ok(())
+    }
+
+    /// Takes back the file that facts call `name`, if it was lent and is not part of the recorded commit or patch.
+    pub fn withdraw(&self, name: &str) -> io::Result<()> {
+        let file = absolute(self.path(), name);
+        let path = file.strip_prefix(self.repository()).ok();
+        match path.and_then(|path| inside(path.to_str()?)) {
+            Some(path) if !super::tracks(&file) => self.remove(path),
+            _ => Ok(()),
+        }
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
