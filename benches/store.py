@@ -2,7 +2,7 @@
 
     python benches/store.py target/release/ledger [--tokens N] [--remote URL]
 
-The baseline and the branch's run each have N tokens with five alternatives, as in verify.py, which take 330 MB of
+The baseline and the branch's two runs each have N tokens with five alternatives, as in verify.py, which take 330 MB of
 temporary files a million. The store is a temporary folder, unless --remote names one whose credentials and endpoint
 are in the environment. It exits with 1 if the gate fails or needs a gigabyte.
 """
@@ -54,7 +54,9 @@ def main() -> int:
         ledger(author, "baseline", "eval", "@")
         commit(author)
         git(author, "checkout", "-b", "change")
-        ledger(author, "import", str(b), "--name", "eval")
+        # An earlier run on the branch, as a killed part is, must not cost the gate a third run's memory.
+        for _ in range(2):
+            ledger(author, "import", str(b), "--name", "eval")
         commit(author)
         ledger(author, "push")
 

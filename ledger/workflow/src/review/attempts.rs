@@ -1,8 +1,8 @@
 //! Runs that try one thing again and again. People stop when one passes, so the last must not be judged alone.
 
 use ledger_schemas::{
-    Attempt, Change, Class, Decision, FactKey, Finding, GatedRun, Group, Level, MetricFinding,
-    Outcome, Readouts, Relation, Report, Results, Run,
+    Attempt, Change, Class, Decision, Digest, FactKey, Finding, GatedRun, Group, Level,
+    MetricFinding, Outcome, Readouts, Relation, Report, Results, Run,
 };
 use ledger_verify::facts::{Classes, compare_facts, side};
 
@@ -18,11 +18,39 @@ use super::selection::{crashed, is_same};
 pub(super) struct Attempts {
     shown: Vec<Attempt>,
     findings: Vec<Finding>,
-    /// The run with the graded rows of every attempt, where some alone are too few to decide a result.
-    pub pooled: Option<Run>,
+    /// The results of those that ran to their end, and that no chosen baseline has settled.
+    complete: Vec<Run>,
+    is_any_undecided: bool,
 }
 
 impl Attempts {
+    /// The id of each attempt that was judged.
+    pub fn ids(&self) -> impl Iterator<Item = &Option<Digest>> {
+        self.shown.iter().map(|attempt| &attempt.run.id)
+    }
+
+    /// Judges the attempts together with `run`, which has its values.
+    ///
+    /// Returns it with the graded rows of every attempt, where some alone are too few to decide a result.
+    pub fn pool_with(&mut self, judge: &Judge, run: &Run, baseline: Option<&Run>) -> Option<Run> {
+        if self.complete.is_empty() {
+            return None;
+        }
+        let all: Vec<&Run> = std::iter::once(run).chain(&self.complete).collect();
+        self.findings
+            .extend(rules::pooled(&all, baseline, &judge.rules));
+        let baseline = baseline.filter(|baseline| !is_same(baseline, run))?;
+        if !self.is_any_undecided && !is_undecided(&judge.comparison(run, baseline)) {
+            return None;
+        }
+        let message = format!(
+            "its results were pooled with those of the other attempts, {} in all",
+            all.len()
+        );
+        self.findings.push(Finding::note("pooled", message));
+        Some(pool(run, &self.complete))
+    }
+
     pub fn add_to(self, gated: &mut GatedRun) {
         for finding in self.findings {
             match finding.level {
@@ -45,7 +73,7 @@ enum Showing {
     Undecided(String),
 }
 
-/// Judges `others`, which are attempts at what `run` did. None may fail alone, and they must hold together.
+/// Judges `others`, which are attempts at what `run` did. None may fail alone. `run` need not have its values.
 ///
 /// If the branch `chose_baseline`, the attempts before that run need only be valid: someone picked among them, and said why.
 pub(super) fn judge(
@@ -56,8 +84,6 @@ pub(super) fn judge(
     chose_baseline: bool,
 ) -> Result<Attempts, ReviewError> {
     let mut attempts = Attempts::default();
-    let mut complete: Vec<Run> = Vec::new();
-    let mut is_any_undecided = false;
     for &other in others {
         let Some(id) = &other.id else {
             continue;
@@ -75,10 +101,12 @@ pub(super) fn judge(
             judge_partial(judge, attempt, to_agree_with)
         } else {
             let showing = judge_one(judge, &attempt, to_agree_with);
-            complete.extend((!is_settled).then(|| only_results(attempt)));
+            attempts
+                .complete
+                .extend((!is_settled).then(|| only_results(attempt)));
             showing
         };
-        is_any_undecided |= matches!(showing, Showing::Undecided(_));
+        attempts.is_any_undecided |= matches!(showing, Showing::Undecided(_));
         attempts
             .findings
             .extend(showing.finding(&other.label, judge.name, run));
@@ -88,24 +116,6 @@ pub(super) fn judge(
             decision,
             reason,
         });
-    }
-    if complete.is_empty() {
-        return Ok(attempts);
-    }
-
-    let all: Vec<&Run> = std::iter::once(run).chain(&complete).collect();
-    attempts
-        .findings
-        .extend(rules::pooled(&all, baseline, &judge.rules));
-    if let Some(baseline) = baseline.filter(|baseline| !is_same(baseline, run))
-        && (is_any_undecided || is_undecided(&judge.comparison(run, baseline)))
-    {
-        let message = format!(
-            "its results were pooled with those of the other attempts, {} in all",
-            all.len()
-        );
-        attempts.findings.push(Finding::note("pooled", message));
-        attempts.pooled = Some(pool(run, &complete));
     }
     Ok(attempts)
 }

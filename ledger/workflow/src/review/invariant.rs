@@ -211,11 +211,27 @@ impl Hearing<'_> {
             }
             self.judged.push(judged);
         }
+        // The branch's other runs come and go before the speaker is unpacked, so that two runs are in memory and not three.
+        let attempts = match speaker {
+            Some(speaker) => self.judge_attempts(speaker)?,
+            None => Attempts::default(),
+        };
+        let superseded = self.superseded(speaker.map(Rc::as_ref), &attempts);
+        // A comment is enough to make a run of "other code", so a reviewer should see what it left behind.
+        let failures: Vec<Finding> = superseded
+            .iter()
+            .take(SUPERSEDED_COMPARED)
+            .filter_map(|run| self.past_failure(run))
+            .collect();
+        let superseded = superseded.into_iter().map(|run| side(run)).collect();
         if let Some(speaker) = speaker {
-            let judged = self.judge_speaker(speaker)?;
+            let judged = self.judge_speaker(speaker, attempts)?;
             self.judged.push(judged);
         }
-        self.list_superseded();
+        if let Some(last) = self.judged.last_mut() {
+            last.gated.superseded = superseded;
+            add(&mut last.gated, failures);
+        }
         Ok(())
     }
 
@@ -248,41 +264,44 @@ impl Hearing<'_> {
         Ok(Judged { run, gated })
     }
 
-    fn judge_speaker(&self, speaker: &Candidate) -> Result<Judged, ReviewError> {
+    /// The branch's runs, but for `run`.
+    fn added_beside(&self, run: &Run) -> Vec<&Rc<Run>> {
+        let added = self.case.added.iter();
+        added.filter(|other| !is_same(other, run)).collect()
+    }
+
+    /// Judges the branch's other attempts at what `speaker` did.
+    fn judge_attempts(&self, speaker: &Candidate) -> Result<Attempts, ReviewError> {
+        if !speaker.is_added || speaker.is_stale() {
+            return Ok(Attempts::default());
+        }
+        let others = self.added_beside(&speaker.run).into_iter();
+        let alike: Vec<&Run> = others
+            .filter(|other| self.is_attempt(other, speaker))
+            .map(Rc::as_ref)
+            .collect();
+        let (baseline, is_chosen) = (
+            self.standard.baseline.as_deref(),
+            self.standard.proposal.is_some(),
+        );
+        attempts::judge(self.judge, &speaker.run, &alike, baseline, is_chosen)
+    }
+
+    fn judge_speaker(
+        &self,
+        speaker: &Candidate,
+        mut attempts: Attempts,
+    ) -> Result<Judged, ReviewError> {
         let (judge, run) = (self.judge, self.with_values(&speaker.run)?);
         let mut gated = judge.alone(&run)?;
         judge.freshness(&mut gated, speaker);
         let remedy = self.remedy(speaker);
-        let mut attempts = Attempts::default();
         if speaker.is_added {
-            let others: Vec<&Rc<Run>> = self
-                .case
-                .added
-                .iter()
-                .filter(|other| !is_same(other, &run))
-                .collect();
+            let others = self.added_beside(&run);
             add(&mut gated, cannot_supersede(&run, &others, self.case.now));
-            if !speaker.is_stale() {
-                let alike: Vec<&Run> = others
-                    .into_iter()
-                    .filter(|other| self.is_attempt(other, speaker))
-                    .map(Rc::as_ref)
-                    .collect();
-                let baseline = self.standard.baseline.as_deref();
-                attempts = attempts::judge(
-                    judge,
-                    &run,
-                    &alike,
-                    baseline,
-                    self.standard.proposal.is_some(),
-                )?;
-            }
         }
-        self.hold_to_standard(
-            &mut gated,
-            attempts.pooled.as_ref().unwrap_or(&run),
-            &remedy,
-        );
+        let pooled = attempts.pool_with(judge, &run, self.standard.baseline.as_deref());
+        self.hold_to_standard(&mut gated, pooled.as_ref().unwrap_or(&run), &remedy);
         attempts.add_to(&mut gated);
 
         // A reason may say that the evaluation now runs other code. It cannot say that no code need run at all.
@@ -354,29 +373,13 @@ impl Hearing<'_> {
         Finding::failure("unvouched", message).advise(self.judge.how_to_refresh(stale))
     }
 
-    /// Lists, with the last judged run, the added runs that were not judged at all.
-    fn list_superseded(&mut self) {
-        let mut judged_ids = HashSet::new();
-        for Judged { run, gated } in &self.judged {
-            judged_ids.insert(&run.id);
-            judged_ids.extend(gated.attempts.iter().map(|attempt| &attempt.run.id));
-        }
-        let superseded: Vec<&Rc<Run>> = self
-            .case
-            .added
-            .iter()
-            .filter(|run| !judged_ids.contains(&run.id))
-            .collect();
-        // A comment is enough to make a run of "other code", so a reviewer should see what it left behind.
-        let failures: Vec<Finding> = superseded
-            .iter()
-            .take(SUPERSEDED_COMPARED)
-            .filter_map(|run| self.past_failure(run))
-            .collect();
-        if let Some(last) = self.judged.last_mut() {
-            last.gated.superseded = superseded.into_iter().map(|run| side(run)).collect();
-            add(&mut last.gated, failures);
-        }
+    /// The added runs that are not judged at all.
+    fn superseded(&self, speaker: Option<&Candidate>, attempts: &Attempts) -> Vec<&Rc<Run>> {
+        let mut judged_ids: HashSet<_> = attempts.ids().collect();
+        judged_ids.extend(self.judged.iter().map(|judged| &judged.run.id));
+        judged_ids.extend(speaker.map(|speaker| &speaker.run.id));
+        let added = self.case.added.iter();
+        added.filter(|run| !judged_ids.contains(&run.id)).collect()
     }
 
     /// A note if the superseded `run` would have failed against a baseline that still stands.
