@@ -1,5 +1,8 @@
 //! Shell completions and the manual pages.
 
+#[cfg(test)]
+mod reference;
+
 use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! What is known about a run, by dotted path. `docs/facts.md` lists the paths.
+//! What is known about a run, by dotted path. `docs/reference/facts.md` lists the paths.
 
 mod classes;
 mod field;

@@ -1,4 +1,4 @@
-//! The stored description of one run. `docs/formats.md` specifies the file.
+//! The stored description of one run. `docs/reference/formats.md` specifies the file.
 
 use std::collections::BTreeMap;
 

@@ -4,7 +4,7 @@ Every pair of honest runs is compared whole, and then again as users' files ofte
 summed scores, and a few sequences at a time. With no SET, it scores the small sets in labelled/.
 
 It exits with 1 if more than one honest comparison in 200 raises an alarm, if a fault in a dense float32 model is missed,
-or if the small sets' table is not the one in docs/statistics.md. `--write` puts the table there.
+or if the small sets' table is not the one in README.md. `--write` puts the table on its page.
 """
 
 from __future__ import annotations
@@ -27,7 +27,8 @@ HONEST = {"", "eager", "rebatched"}
 SIGNATURES = {"temperature": "temperature", "top-k": "renormalised", "window": "long-context"}
 MOST_FALSE_ALARMS = 1 / 200
 HERE = Path(__file__).resolve().parent
-PAGE = HERE.parents[1] / "docs" / "statistics.md"
+# The page that holds each table.
+PAGES = {"test sets": HERE.parents[1] / "docs/explanation/statistics.md", "small sets": HERE / "README.md"}
 
 WHOLE = "Logprobs with 5 alternatives"
 BARE = "Logprobs alone"
@@ -161,7 +162,7 @@ def with_table(page: str, name: str, table: str) -> str:
     before, start, rest = page.partition(f"<!-- score.py: {name} -->\n")
     _, end, after = rest.partition("<!-- end -->")
     if not end:
-        sys.exit(f"{PAGE} has no place for the table {name}")
+        sys.exit(f"{PAGES[name]} has no place for the table {name}")
     return f"{before}{start}\n{table}\n{end}{after}"
 
 
@@ -169,18 +170,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ledger", type=Path)
     parser.add_argument("sets", nargs="*", type=Path, metavar="SET")
-    parser.add_argument("--write", action="store_true", help="put the table in docs/statistics.md")
+    parser.add_argument("--write", action="store_true", help="put the table on its page")
     arguments = parser.parse_args()
     counts = count(arguments.ledger.resolve(), arguments.sets or sorted((HERE / "labelled").iterdir()))
     print(counts.table(), end="")
 
     faults = list(counts.faults())
-    page = PAGE.read_text()
-    updated = with_table(page, "test sets" if arguments.sets else "small sets", counts.table())
+    name = "test sets" if arguments.sets else "small sets"
+    page = PAGES[name].read_text()
+    updated = with_table(page, name, counts.table())
     if arguments.write:
-        PAGE.write_text(updated)
+        PAGES[name].write_text(updated)
     elif not arguments.sets and updated != page:
-        faults.append(f"{PAGE} has other counts; if the change is meant, give --write")
+        faults.append(f"{PAGES[name]} has other counts; if the change is meant, give --write")
     for fault in faults:
         print(fault, file=sys.stderr)
     return 1 if faults else 0

@@ -1,6 +1,7 @@
 //! The real binary, in temporary projects. One test binary, since each costs a link.
 
 mod bisect;
+mod docs;
 mod engine;
 mod foreign;
 mod history;

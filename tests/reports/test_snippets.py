@@ -1,4 +1,4 @@
-"""The snippets of docs/ci.md: linted, then run on local repositories."""
+"""The snippets of docs/how-to/gate-a-pull-request.md: linted, then run on local repositories."""
 
 import json
 import re
@@ -10,12 +10,13 @@ import pytest
 import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
+PAGE = ROOT / "docs/how-to/gate-a-pull-request.md"
 ACTION = ROOT / "ledger/action"
 CHANGES = {"honest": [-0.11, -1.37, -2.93], "drift": [-0.91, -2.37, -0.43], "nan": [-0.11, float("nan"), -2.93]}
 
 
 def snippet(file_name):
-    return re.search(rf"```yaml\n# {re.escape(file_name)}\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)[1]
+    return re.search(rf"```yaml\n# {re.escape(file_name)}\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
 
 
 @pytest.fixture
@@ -88,13 +89,12 @@ def run_action(tmp_path, shell):
 
 
 def test_the_workflow_action_and_job_are_valid(tmp_path, shell):
-    shutil.copytree(ACTION, tmp_path / "ledger/action")
+    shutil.copytree(ACTION, tmp_path / "tools/ledger/ledger/action")
     (tmp_path / ".github/workflows").mkdir(parents=True)
-    workflow = snippet(".github/workflows/ledger.yml").replace("OWNER/REPO/ledger/action@REF", "./ledger/action")
-    (tmp_path / ".github/workflows/ledger.yml").write_text(workflow)
+    (tmp_path / ".github/workflows/ledger.yml").write_text(snippet(".github/workflows/ledger.yml"))
     (tmp_path / ".gitlab-ci.yml").write_text(snippet(".gitlab-ci.yml"))
-    shell(tmp_path, "git init -q && actionlint && shellcheck ledger/action/*.sh")
-    shell(tmp_path, "check-jsonschema --builtin-schema vendor.github-actions ledger/action/action.yml")
+    shell(tmp_path, "git init -q && actionlint && shellcheck tools/ledger/ledger/action/*.sh")
+    shell(tmp_path, "check-jsonschema --builtin-schema vendor.github-actions tools/ledger/ledger/action/action.yml")
     shell(tmp_path, "check-jsonschema --builtin-schema vendor.gitlab-ci .gitlab-ci.yml")
 
 
@@ -136,13 +136,16 @@ def test_the_gitlab_job_passes_only_an_honest_change(pull_request, shell, change
     assert "</html>" in (clone / job["artifacts"]["paths"][0]).read_text()
 
 
-def test_the_hook_refuses_an_edited_record(tmp_path, pull_request, shell):
+@pytest.mark.parametrize("source", ["page", "repository"])
+def test_the_hook_refuses_an_edited_record(tmp_path, pull_request, shell, source):
     hooks = tmp_path / "hooks"
     hooks.mkdir()
     shutil.copy(ROOT / ".pre-commit-hooks.yaml", hooks)
     shell(hooks, "git init -q && git add . && git commit -qm hooks && git tag REF")
     clone, _ = pull_request("honest")
-    config = snippet(".pre-commit-config.yaml").replace("https://github.com/OWNER/REPO", str(hooks))
+    config = snippet(".pre-commit-config.yaml")
+    if source == "repository":
+        config = yaml.safe_dump({"repos": [{"repo": str(hooks), "rev": "REF", "hooks": [{"id": "ledger-check"}]}]})
     (clone / ".pre-commit-config.yaml").write_text(config)
     shell(clone, "pre-commit install && git add . && git commit -m hook")
 

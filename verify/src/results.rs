@@ -2,7 +2,7 @@
 //!
 //! A result has no rounding noise of its own, so a difference must be accounted for by what is known of the model's
 //! values. `columns` pairs the rows, `paired` tests them for a shift, and `reach` says how far noise in the values
-//! could have moved a result. `rows` and `aggregates` draw the findings. `docs/results.md` has the rules.
+//! could have moved a result. `rows` and `aggregates` draw the findings. `docs/reference/results.md` has the rules.
 
 mod aggregates;
 mod columns;

@@ -1,6 +1,16 @@
 //! Whether the calls of run B are slower than those of run A: group by group, in the middle and in the tail.
 //!
-//! `series` gathers the times and rates, and `ranks` gives each ratio an interval. `docs/results.md` has the rules.
+//! `series` gathers the times and rates, and `ranks` gives each ratio an interval. `docs/reference/results.md` has the rules.
+//!
+//! | Statistic | Calls a side | 90% interval of B ÷ A |
+//! | --- | --- | --- |
+//! | `median` | 4; 5 to be sure of a slowdown | Hodges and Lehmann's up to 20 calls, then Mood's |
+//! | `tail` (p90; p75 at 16 calls) | 16 | Mood's quantile test |
+//! | `p99` | 400 | the same |
+//! | `slowest` | fewer than 16 | none |
+//!
+//! The group `all calls` pools the tails of the others, each as a multiple of its median in A. From 20 groups it also
+//! gives the median of their ratios, so one call for each of many prompts will do.
 
 mod kind;
 mod ranks;

@@ -2,7 +2,7 @@
 //!
 //! [`ValueComparison`] joins the sequences of two runs (`join`), measures their differences in one pass (`pass`), holds
 //! them against a model of rounding noise (`noise`, `bounds`, `limit`), and explains what is left over (`causes`).
-//! `docs/statistics.md` derives the model.
+//! `noise` derives the model.
 
 mod alternatives;
 mod bounds;

@@ -3,6 +3,10 @@
 //!
 //! The lists of excluded layers are not needed: a layer's tensors show whether it is quantised, and a tensor that is
 //! left over is refused.
+//!
+//! - A layer's tensors show whether it is quantised, so the lists of excluded layers are not read. Any unknown option
+//!   in `quantization_config` is refused, as are rotations, sparsity and a quantised KV cache.
+//! - A row and a group must be multiples of 8 inputs. Groups that `g_idx` scatters decode more slowly.
 
 mod awq;
 mod compressed_tensors;

@@ -1,6 +1,19 @@
 //! How much memory a model and its work take, and so how the work must be done to stay under a cap.
 //!
 //! Every size here is an upper estimate, in bytes.
+//!
+//! The engine estimates what the weights, the activations and the KV caches will take. It first makes its batches
+//! smaller, and starts a sequence only when there is room for its cache. If the weights themselves do not fit, it loads
+//! one layer, passes up to 16,384 tokens through it, drops it, and loads the next. The head is loaded in slices if it
+//! must be.
+//!
+//! - Scoring then needs one layer, one layer's cache for the longest sequence, and 4 bytes for each token and hidden
+//!   unit. The checkpoint is read once for each pass, and must not change meanwhile.
+//! - Generating works too, but reads the whole checkpoint for each token.
+//! - On the CPU the cap covers the whole process, with the input and the results. A cap that holds the model's work but
+//!   not the program as well, some 50 MB, gives a note. A smaller one is an error that names the least that would do.
+//! - On a GPU the cap, or else nine tenths of what is free there, bounds the GPU's memory.
+//! - The second pass of `replay` holds quantised weights in the precision that it imitates, at 2 bytes each.
 
 use ledger_kernels::rows::BLOCK;
 

@@ -1,4 +1,9 @@
 //! Between text and token ids.
+//!
+//! As in transformers 5, a `GPT2Tokenizer` splits text as GPT-2 does, whatever its file says; with SmolLM2, whitespace
+//! before a digit then gets other ids than in transformers 4 or llama.cpp. Likewise a `LlamaTokenizer` adds a space
+//! after a special token only if `legacy` is true, and tokens that only `added_tokens_decoder` lists stay whole.
+//! Mistral, Mixtral, OLMo 2 and Phi-3 keep to their file, whatever its class.
 
 mod chat;
 mod gguf;

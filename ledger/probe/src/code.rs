@@ -1,4 +1,23 @@
 //! The runner, and every first-party file that ran.
+//!
+//! | Command | Runner | Also in `code.files` |
+//! | --- | --- | --- |
+//! | `python eval.py`, `python -m pkg` | the script, or the module's file | each file of the project that Python ran |
+//! | `python -c CODE`, `sh -c CODE` | the code | the same |
+//! | `bash run.sh` | the script | the project's scripts that it names, and those that they name |
+//! | `cargo run` | the target's main file | the workspace's sources and manifests that it is built from; crates and features go in `code.crates` |
+//! | `lm_eval` | the installed script, less its first line, which names the environment | what Python ran |
+//! | any other program | its file | |
+//!
+//! Shell scripts are read, not run. A script that they name counts even on a branch that was not taken, and a name that
+//! they compute is missed unless Python runs it. What `docker run` or `ssh` starts is out of sight, and the run says
+//! so.
+//!
+//! The text of each source file of up to 1 MiB is stored, for diffs and reruns. A file that git ignores has only a
+//! digest. Of the inputs that git tracks, the smallest are stored too, up to 64 KiB each and 256 KiB in all, so that a
+//! changed config gets a diff. Where git converts a file's line endings, `git.stored.PATH` is the digest of its copy.
+//!
+//! A project in a subfolder names the other files of its repository from its own root, as `../common/lib.py`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,16 @@
 //! Inputs and outputs: those that are declared, those that the command names, and those that it was seen to use.
+//!
+//! | | Inputs | Outputs |
+//! | --- | --- | --- |
+//! | Declared | `--input`, a file or folder | `--output`, a file or folder |
+//! | Named in the arguments or a shell script | a file that the command leaves as it was | a file that it writes |
+//! | Seen by the Python hook | the project's files that were read | those that were written |
+//! | On Linux | a file on standard input | |
+//!
+//! Declare what native code opens by a name of its own. A declared folder of over 1,000 files gets one digest, under
+//! `input.folders` or `output.folders`. If a script reads over 1,000 files, their fullest folders get one too, which
+//! covers the unread files in them. A folder is left listed if the run writes there, if git ignores only some of it, or
+//! if over 256 MiB of it is unread.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

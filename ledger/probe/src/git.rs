@@ -2,6 +2,19 @@
 //!
 //! The `git` program is asked first: libgit2 is silently wrong about sparse checkouts and filters such as LFS, and
 //! cannot open some newer repositories. It stands in where the program is not installed, as in many containers.
+//!
+//! The run has the commit, branch, remote and submodules, and a patch that restores the tree. The patch holds every
+//! change to a tracked file of up to 4 MiB, in submodules too, and creates the untracked files that ran.
+//!
+//! Any other untracked file makes the tree dirty, but is not stored. These do not make it dirty:
+//!
+//! - the ledger's own files in `runs/`, and files written by `--out`;
+//! - the run's outputs, and the files that its standard output and error go to;
+//! - an untracked file that the run writes again.
+//!
+//! Linked worktrees, shallow, partial and sparse clones, LFS and SHA-256 repositories work. With no commit or no
+//! repository, `git.commit` is unknown. Where the `git` program is not installed libgit2 stands in; it reports a sparse
+//! checkout or a changed LFS file as unknown.
 
 mod difference;
 mod library;

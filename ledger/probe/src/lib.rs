@@ -1,4 +1,4 @@
-//! Internal to `ledger`, with no stable interface: facts about this machine. `docs/fingerprints.md` describes them.
+//! Internal to `ledger`, with no stable interface: facts about this machine. `docs/reference/recording.md` describes them.
 //!
 //! No probe returns an error. One that fails or hangs leaves its facts unknown, with the reason.
 

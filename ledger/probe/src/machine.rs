@@ -1,4 +1,17 @@
 //! The machine: devices, processor and system.
+//!
+//! | Facts | Source |
+//! | --- | --- |
+//! | NVIDIA GPUs, driver, `cuda.driver` | NVML, loaded at run time |
+//! | AMD GPUs, driver | the compute driver's topology in sysfs, with each partition; an integrated GPU beside cards is left out |
+//! | `cuda.toolkit` | `nvcc` in `CUDA_HOME`, on `PATH` or in `/usr/local/cuda` |
+//! | `cuda.runtime`, `libraries` | the numerics libraries, and the project's own extensions, that Python had loaded |
+//! | `container.image` | Podman, Apptainer or GitLab; elsewhere set `CONTAINER_IMAGE` |
+//!
+//! `gpu.names` follows `CUDA_VISIBLE_DEVICES` and ROCm's like variables, as the Python that ran the model had them, and
+//! names a MIG slice as itself. `gpu.used` names the cards on which torch held memory. Among unlike NVIDIA cards an
+//! index does not tell which is meant unless `CUDA_DEVICE_ORDER=PCI_BUS_ID`; then all are listed, and the variable is
+//! `gpu.selection`. No driver means no GPU, but a broken driver means unknown.
 
 mod amd;
 mod cpu;

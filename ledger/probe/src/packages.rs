@@ -1,4 +1,8 @@
 //! The packages of the Pythons that ran, read from their folders. No Python is started for this.
+//!
+//! If several ran, `packages` is the one that has torch or another engine, and the rest are under `pythons`. A git or
+//! editable install has its commit, followed by `+DIGEST` if it is outside the project and has edits. If no Python
+//! reported, packages are unknown.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

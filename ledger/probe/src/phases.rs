@@ -1,4 +1,12 @@
 //! Which probe runs when. The command waits only for what it could change: the tree, its scripts and small inputs.
+//!
+//! | When | What |
+//! | --- | --- |
+//! | Before the command | git, the scripts that the command names, and the first 4 MiB of inputs |
+//! | Beside it | the machine, the locks and larger inputs; with over 300 runs in `runs/`, git's search for untracked files |
+//! | After it | packages, models, libraries, outputs, and the inputs that Python was seen to read |
+//!
+//! An input that changed before it could be hashed is unknown.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;

@@ -1,4 +1,11 @@
 //! Turns the leaves that are left of a foreign file, wherever they are nested, into facts under this project's keys.
+//!
+//! A name is split into words, so `gpuName`, `gpu-name` and `gpu: {name: …}` are one spelling. The model, revision,
+//! GPU, driver, CUDA, commit, packages, precision, seed and sampling settings are found at any depth, also in a command
+//! line, and get the paths of Facts. A resolved value outranks a requested one, which is kept under its own path if it
+//! differs. A field that a later header line repeats gets `#2`, `#3` and so on. A blank probe, or the revision `main`,
+//! is unknown. Sibling blocks of one shape that each name a model or a GPU are **stages**: what they agree on is one
+//! fact, and the rest goes under `stages.NAME`.
 
 mod advisories;
 mod known;

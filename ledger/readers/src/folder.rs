@@ -1,4 +1,10 @@
 //! The runs at a path: a file with its sidecar, or a folder.
+//!
+//! A folder is one run, unless it holds several manifests; each then takes the files that lie nearest to it and are
+//! named most like it. Runs that `ledger` stored in the folder are runs beside those. Ids that occur in several files
+//! get the file's name before them, without its timestamp. Where two files disagree on a fact, both sides are kept. A
+//! damaged JSON, YAML, TOML or CSV file in a folder is an error. Other files that cannot be read are listed in a note;
+//! hidden files, source code, logs and weights are passed over.
 
 mod grouping;
 mod names;

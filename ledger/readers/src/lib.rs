@@ -3,7 +3,7 @@
 //! Reading runs one way. `text` gives UTF-8, and `syntax` splits that into trees. A tree is a line of the exchange
 //! format (`readouts`), a server's reply (`wire`), a known program's output (`harness`), or home-made (`general`).
 //! Each of those takes out of the tree what it understands (`tree`), and what is left becomes facts (`facts`).
-//! `file` and `folder` put the steps together. `docs/reading.md` states the rules.
+//! `file` and `folder` put the steps together. `docs/reference/readers.md` states the rules.
 
 mod device;
 mod draft;

@@ -2,6 +2,38 @@
 //!
 //! [`install`] writes the package under `python/` into the run's scratch folder, and puts it first on `PYTHONPATH`.
 //! Each Python process then appends events to a journal of its own, and [`collect`] joins the journals.
+//!
+//! | Process | Its seed |
+//! | --- | --- |
+//! | the command, and each other command line that it starts | `--seed` |
+//! | a rank other than 0 (`RANK`, `SLURM_PROCID`, `OMPI_COMM_WORLD_RANK`) | derived from `--seed` and the rank |
+//! | a spawned `multiprocessing` worker | derived from its name |
+//! | a forked child | derived, for `random`; NumPy and torch continue the parent's stream, as they do without `ledger` |
+//! | the second and later runs of one command line | derived from the count |
+//!
+//! | Seen | Recorded as |
+//! | --- | --- |
+//! | a module that runs | code, with its text at that moment |
+//! | a file that Python opens for reading before any write to it, a native extension, a `datasets` data file | input |
+//! | a SQLite file that it opens and does not change | input |
+//! | a file that Python opens for writing or renames, and that still exists at the end | output |
+//! | a folder that your code lists or globs, or from which a library reads what it listed | `input.listed.FOLDER/PATTERN`, the names that matched |
+//! | a file that your code tries to open, and that is not there | `input.absent` |
+//! | the modules that were imported from elsewhere | `incidental.imports.*`, so that the gate sees a new file that would shadow one |
+//! | an inherited variable that your code looks up | `env.NAME`, or null if it is not set |
+//!
+//! | Facts | What they hold |
+//! | --- | --- |
+//! | `settings.engine.*` | the engine's arguments, as given, without credentials |
+//! | `settings.resolved.*` | cache size, batch limits, CUDA graphs, parallelism, logprob mode and speculation, as resolved |
+//! | `settings.dtype`, `.kv_cache_dtype`, `.quantization`, `.attention` | as resolved |
+//! | `settings.request_order` | vLLM: the number of requests, and a digest of their order |
+//!
+//! SGLang's logprobs come after its temperature and penalties, and are then marked `processed`. The rows of SGLang and
+//! llama-cpp-python are left out if the command writes readouts of its own or calls an `--endpoint`.
+//!
+//! A vLLM run has a note when prefix caching, asynchronous scheduling, speculation or a separate engine process may
+//! keep it from repeating bit for bit.
 
 mod facts;
 mod files;

@@ -1,4 +1,4 @@
-//! Internal to `ledger`, with no stable interface: the ledger on disk. `docs/formats.md` specifies its files.
+//! Internal to `ledger`, with no stable interface: the ledger on disk. `docs/reference/formats.md` specifies its files.
 //!
 //! Every file but a baseline is written once, under the hash of its content, so writers need no lock.
 

@@ -1,4 +1,7 @@
 //! `rerun`: the recorded command again, in its restored tree.
+//!
+//! - Paths into the recorded project are moved into the scratch tree. A path elsewhere stays, so an output there is
+//!   written again.
 
 mod setup;
 

@@ -1,4 +1,4 @@
-//! Review before a merge: baselines, the gate and its policy, signatures and provenance. See `docs/gate.md`.
+//! Review before a merge: baselines, the gate and its policy, signatures and provenance. See `docs/reference/gate.md`.
 //!
 //! The gate has two halves. `git`, `commit`, `merge`, `history`, `tree` and `records` read the repository, and offer it as a
 //! `snapshot`. `invariant` rules on that snapshot alone, through `selection`, `freshness`, `attempts` and `judgement`.

@@ -1,4 +1,13 @@
 //! Text from models and files, made safe to show.
+//!
+//! | In the input | In the report |
+//! | --- | --- |
+//! | control characters, ANSI escapes, bidirectional and zero-width characters, unusual spaces | spelt out: `\n`, `\u{1b}`, `\u{202e}` |
+//! | `::` at the start of a line, and `##[` or `##vso[` anywhere, which CI runners obey | broken by a backslash |
+//! | HTML, XML and Markdown syntax | escaped |
+//! | `@name`, `#12` and addresses, in Markdown | set as code, so that they notify nobody |
+//!
+//! JSON uses its own `\u` escapes for the first two rows, and parses to the exact text.
 
 use std::borrow::Cow;
 use std::fmt;

@@ -1,6 +1,11 @@
 //! The paired test and interval for one metric, and the correction for testing several.
 //!
 //! The unit is the question. Its samples are averaged first, since they are not independent of each other.
+//!
+//! | Metric | Test | 95% interval |
+//! | --- | --- | --- |
+//! | 0 or 1, one sample a question | McNemar's, exact | Bonett and Price's |
+//! | any other | paired *t*, and never surer than the sign test could be | *t*; where most questions are unchanged, it allows for one more change each way |
 
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal, StudentsT};
 

@@ -1,4 +1,15 @@
 //! The finding on each metric of the rows.
+//!
+//! A run counts as sampled if it says so, or if two samples of one question differ. A question that only one side has
+//! leaves the metric undecided at best, as do rows that are withheld.
+//!
+//! Not every near-tie can be seen, so a forced sequence whose score moved by *d* nats counts as 2*d* of a flip, with
+//! Poisson scatter. That allows a few flips in bfloat16 and none in float32. A generation with equal tokens allows
+//! none.
+//!
+//! A metric is taken to be made of logprobs, as a row's perplexity is, if it moves in most rows where they do, no
+//! further than they could move it, and no more in one direction than they do. It then shares their verdict, and gets
+//! no test.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;

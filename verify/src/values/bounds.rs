@@ -1,4 +1,19 @@
 //! How large noise can make each statistic.
+//!
+//! The bound on a mean is its expected value, plus the larger of two allowances: for many errors that are each a little
+//! large, which is Gaussian, and for one that is very large, which follows Student's t with six degrees of freedom.
+//! Both grow with the number of sequences or tokens that were searched for the worst. So one token may move far more
+//! than the mean of a thousand, and the worst of 300 sequences more than the worst of 16.
+//!
+//! Noise lowers a long sum, by half the variance of each token. Two runs of one precision lose about the same, so
+//! `offset` allows only a third of that loss, beside Student's t on at least 8 distinct sums.
+//!
+//! Errors are not independent, and the bounds allow for that in three ways:
+//!
+//! - The size of the pass's error varies by 25% between passages of text.
+//! - It varies by 40% between kinds of position, and part of it recurs with the token. Neither averages out over
+//!   prompts that share one template and one answer.
+//! - Repeats of one context count once.
 
 use super::divergence::Kind;
 use super::errors::{

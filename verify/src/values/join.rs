@@ -1,4 +1,8 @@
 //! Which sequence of one run matches which of the other.
+//!
+//! Sequences are joined by id and sample. Those left over are joined by prompt, and among rows with one prompt, equal
+//! tokens are paired first. Rows with neither id nor prompt are joined in order. If both sides are left with prompts
+//! that the other lacks, and the tokenizer or the chat template changed, that is drift.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;

@@ -1,4 +1,42 @@
-//! How far honest rounding moves a value, and a sum of values. `docs/statistics.md` has the derivation.
+//! How far honest rounding moves a value, and a sum of values.
+//!
+//! **A logit** has two errors. The forward pass leaves one that is a multiple of the unit roundoff *u*, which is 2⁻⁸ in
+//! bfloat16 and 2⁻¹¹ in float16. The multiple is about 12 in both formats on SmolLM2 and distilgpt2; the model allows
+//! 15 for each side, and takes the sides as independent. The logit is then rounded to a grid of step *s*, which adds a
+//! variance of *s*²/12. So the difference of one logit between two runs has the variance
+//!
+//! `σ² = max(√2 · 15u, 0.28 · max(s_A, s_B))² + (s_A² + s_B²) / 12`
+//!
+//! The step is read from the readout at each position, as the largest power of two that divides the gaps between the
+//! alternatives. In bfloat16 it is 0.125 for SmolLM2 and 0.5 for GPT-2, whose large logits also make its pass noisier:
+//! that is the term in 0.28. Where neither side shows a grid, the step of logits just below 64 is assumed, and the
+//! report says so. A temperature below 1 magnifies the step and the error, in values that were taken after it.
+//!
+//! **Long contexts** are noisier. Beyond 2,048 tokens the pass's error grows as the fourth root of the context, in half
+//! precision. Qwen3-14B at 10,000 tokens, on A100s and H100s, has σ = 0.135, and the model gives 0.126. Where a readout
+//! shows a grid and gives no prompt, the prompt is taken to have 8,192 tokens, and the report says so.
+//!
+//! **A mixture of experts** routes each token by a comparison of scores. A near-tie flips with a chance in proportion
+//! to the pass's error *e*, and then moves the logits by an amount that does not depend on *e*. So routing adds a
+//! variance in proportion to *e*: the model takes 0.6 *e*, which is 0.22² in bfloat16. Another expert also scales all
+//! the gaps of a position together, by a factor of variance 0.005 *e*, or 2%. Kimi-K2 at 116,000 tokens has σ = 0.23,
+//! and the model gives 0.25.
+//!
+//! In float32 the order of long sums matters more than *u*, and σ is 2⁻¹³: about ten times what transformers, vLLM and
+//! llama.cpp differ by. It grows by 2⁻²⁶ a position, for the rounding of rotary angles. Every logprob may also move by
+//! 0.0004, for the bias of a float32 softmax over a large vocabulary.
+//!
+//! **A logprob** is a logit less the normaliser, whose error is the probability-weighted mean of all logits' errors.
+//! For a token of probability *p* the deviation is therefore at most √2 (1 − *p*) σ. A confident token hardly moves,
+//! and an improbable one moves most; the model adds 2% for each nat of improbability, up to 50%.
+//!
+//! **A summed score** has the root sum of squares of its tokens' deviations. Since (1 − *p*)² ≤ 0.41 |ln *p*|, the sum
+//! itself bounds that, even where the number of tokens is unknown. Values that are themselves stored in half precision,
+//! as lm-evaluation-harness's are, or printed with three to six decimals, get that rounding as well.
+//!
+//! **The gaps between alternatives** are free of the normaliser, and show σ directly at every position, however
+//! confident. They are the most sensitive statistic, so record alternatives where you can. A token that has left the
+//! list counts by how far it must have fallen.
 
 use std::f64::consts::SQRT_2;
 

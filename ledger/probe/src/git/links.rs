@@ -2,6 +2,17 @@
 //!
 //! Folders are made anew, so new files stay in the scratch tree. Outputs are left out, and small files are copied.
 //! A link is made only to an environment, a recorded input, or a file that the run is known not to have written.
+//!
+//! | Untracked or ignored | In the rerun's tree |
+//! | --- | --- |
+//! | A folder | made anew, so new files stay there |
+//! | An output of the run, or a file modified while it ran | left out |
+//! | A file of up to 8 MiB | copied |
+//! | A larger file that is a recorded input, or older than a run that succeeded in this very tree | linked |
+//! | Any other large file | copied, up to 1 GiB in all; then left out, with a note |
+//! | A link out of the project, committed or not | treated as what it leads to; kept as a link if that is a program or over 10,000 files |
+//! | A virtual environment | linked; uv and pixi are told not to sync it, and editable installs import the restored code |
+//! | Cargo's `target`, and Python's caches | left out |
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, Metadata};

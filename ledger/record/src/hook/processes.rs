@@ -1,4 +1,8 @@
 //! Finds the Pythons that failed unnoticed, as `python eval.py | tee log` does.
+//!
+//! A Python that ran your code and ended with an uncaught exception makes the run invalid though the command exits with
+//! 0, as `python eval.py | tee log` does. Behind a pipe, so does one that exits with another code or is killed. A
+//! Python that your own Python started is exempt, and so is one that was run again with success.
 
 use super::journal::{Event, JournalError};
 

@@ -1,4 +1,4 @@
-//! The input of `score` and `generate`: one JSON object a line. `docs/engine.md` lists the keys.
+//! The input of `score` and `generate`: one JSON object a line. `docs/reference/engine.md` lists the keys.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap, HashSet};

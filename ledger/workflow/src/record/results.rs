@@ -1,6 +1,18 @@
 //! Reads the results in the structured files that a command wrote: graded rows, aggregates, pass flags and timed calls.
 //!
 //! They never join the run's readouts, which a baseline from a release that read no results could not be matched with.
+//!
+//! | The command is | Its files are found by |
+//! | --- | --- |
+//! | a Python that starts no other program | the hook, its arguments and `--output`. Outside the project, a file counts if your own code wrote it or an argument names its place |
+//! | anything else | also their time of change, among the project's first 100,000 files. Hidden folders, caches and environments are passed over, and so is a file with no result in it. There is no such search while another `record` runs in the project |
+//!
+//! - A table or result is named without the timestamps in its file's path, so two runs match.
+//! - Clocks, durations and so the file's digest raise no alarm. `output.contents.NAME`, a digest of the rest, shows any
+//!   other change.
+//! - A config, a copy of an input, a checkpoint's state, a cache or a hidden file gives no results, so a NaN in one
+//!   does not make the run invalid. A file that cannot be read keeps only its digest.
+//! - The smallest 200 files are read, up to 256 MiB in all. A warning names what is past that.
 
 mod contents;
 mod files;

@@ -1,4 +1,14 @@
 //! Whether a run still describes the tree: how its dependencies compare with the files that are there now.
+//!
+//! - Files count as git stores them, so line endings that git converts do not matter, and a sparse checkout is enough.
+//!   An LFS pointer stands for its file, and a submodule for the commit that it is pinned at.
+//! - A file that git ignores may be absent, as data often is in CI; the report notes it. Files outside the repository
+//!   are not checked, and `unwatched` exempts others.
+//! - A name that has only imported runs, or a command in another language, is judged on what it hashed, and the report
+//!   says so. Declare its other files with `--input`.
+//! - A Python that ran without the hook exits 3, unless `--input` names its sources.
+//! - A new run must cover each changed file that the baseline used, unless a reason says that other code now does the
+//!   job.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

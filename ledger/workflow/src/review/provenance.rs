@@ -1,4 +1,12 @@
 //! A run as an in-toto Statement with SLSA provenance. It is an export: SLSA has no way to say "unknown".
+//!
+//! | Field | Content |
+//! | --- | --- |
+//! | `subject` | the output files, and `readouts.jsonl` as `--format readouts` prints it; with neither, `run.json` as `--format run` does |
+//! | `buildType` | `urn:inference-ledger:run:v1` |
+//! | `externalParameters` | the name, command, settings, variables and model id, by the paths of their facts |
+//! | `internalParameters` | the machine's facts, the `outcome`, and what is `unknown` with the reasons |
+//! | `resolvedDependencies` | the commits of source and model, each hashed file, and the packages |
 
 use ledger_probe::sha256_bytes;
 use ledger_schemas::{FactKey, Facts, Group, Progress, Run};
@@ -6,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{Error, Project, history, redact};
 
-/// Names the layout of the parameters, which `docs/gate.md` describes.
+/// Names the layout of the parameters, which the table above describes.
 const BUILD_TYPE: &str = "urn:inference-ledger:run:v1";
 const BUILDER: &str = "urn:inference-ledger:self-recorded";
 /// The facts that the caller chose.

@@ -5,7 +5,7 @@
 //! some threads miss and an illegal launch each end in an error that names the kernel, the PTX line and the thread.
 //! An instruction that is not known to round the same everywhere is refused when the module loads.
 //!
-//! It cannot check the driver's compiler, the hardware, or speed. `docs/gpu.md` lists the variables that it reads.
+//! It cannot check the driver's compiler, the hardware, or speed. `tests/gpu/README.md` lists the variables that it reads.
 
 mod alu;
 mod api;
