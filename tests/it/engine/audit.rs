@@ -55,6 +55,44 @@ fn sampled_tokens_pass_only_under_the_settings_that_drew_them() {
 }
 
 #[test]
+fn a_manifest_is_held_to_what_it_states_and_not_to_what_it_omits() {
+    let project = project();
+    let mut rows = sampled(&project);
+    for row in &mut rows {
+        row.as_object_mut().unwrap().remove("sampling");
+    }
+    project.write("run/samples.jsonl", jsonl(&rows));
+    let claim = |sampling: Value, code| {
+        let manifest = json!({"model": "tiny", "dtype": "float32", "sampling": sampling});
+        project.write("run/summary.json", manifest.to_string());
+        replay(&project, "./run", MODEL, code)
+    };
+    claim(
+        json!({"temperature": 0.8, "top_k": 20, "frequency_penalty": 0}),
+        0,
+    );
+    claim(
+        json!({"temperature": 0.8, "top_k": 20, "presence_penalty": -2}),
+        1,
+    );
+    let omitted = claim(json!({"temperature": 0.8}), 3);
+    assert!(
+        finding(&omitted, "sampling")["message"]
+            .to_string()
+            .contains("top-k 20")
+    );
+    let lacking = claim(
+        json!({"temperature": 0.8, "top_k": 20, "frequency_penalty": 0.5}),
+        3,
+    );
+    assert!(
+        finding(&lacking, "audit")["message"]
+            .to_string()
+            .contains("frequency_penalty")
+    );
+}
+
+#[test]
 fn a_random_part_says_what_it_could_miss_and_is_never_identical() {
     let project = project();
     sampled(&project);

@@ -74,7 +74,7 @@ pub fn replay(
     let plan = if is_own {
         Plan::default()
     } else {
-        Plan::new(original, &mut rows, &choices)
+        Plan::new(original, &mut rows, &choices, &mut findings)
     };
     if let Some(choice) = request.compute.shard {
         let mut whole = ReadoutsSummary::of(original.sequences()).digest.to_string();

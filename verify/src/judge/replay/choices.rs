@@ -128,7 +128,7 @@ impl Replay<'_> {
             ));
         } else if too_few > 0 {
             choices.unproven = Some(format!(
-                "{} had no raw logprobs to compare, and too few open choices to test the sampler",
+                "{} had no raw logprobs to compare, and too little by which to test their sampler",
                 sequences(too_few)
             ));
         } else if audited > 0 {

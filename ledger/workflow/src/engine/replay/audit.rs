@@ -6,7 +6,7 @@ mod fit;
 mod tests;
 
 use ledger_engine::{Draw, Noise, Sampler, Seen};
-use ledger_schemas::{Audit, Cut, Precision, ReplayedRow, Run, Sampling, Tail, Tilt};
+use ledger_schemas::{Audit, Cut, Finding, Precision, ReplayedRow, Run, Sampling, Tail, Tilt};
 
 use self::distribution::{Entry, Settings};
 use super::choices::Choices;
@@ -47,12 +47,17 @@ struct Claim {
 #[derive(Default)]
 pub struct Plan {
     claims: Vec<Claim>,
-    may_be_partial: bool,
+    may_omit_defaults: bool,
 }
 
 impl Plan {
     /// Groups the randomly sampled `rows` by their sampler, and gives each the number of its audit.
-    pub fn new(original: &Run, rows: &mut [ReplayedRow], choices: &Choices) -> Self {
+    pub fn new(
+        original: &Run,
+        rows: &mut [ReplayedRow],
+        choices: &Choices,
+        findings: &mut Vec<Finding>,
+    ) -> Self {
         let mut claims: Vec<Claim> = Vec::new();
         let mut claim_of_row = Vec::new();
         for row in rows.iter() {
@@ -77,6 +82,16 @@ impl Plan {
             claim_of_row.push(Some(sampler));
         }
         claims.retain(|claim| claim.tokens >= FEWEST_TOKENS);
+        if let Some(path) = choices
+            .other_shaping
+            .as_ref()
+            .filter(|_| !claims.is_empty())
+        {
+            let message =
+                format!("the sampled tokens were not audited, since the engine lacks {path}");
+            findings.push(Finding::note("audit", message));
+            claims.clear();
+        }
         for (row, sampler) in rows.iter_mut().zip(claim_of_row) {
             row.audit = claims
                 .iter()
@@ -84,7 +99,7 @@ impl Plan {
         }
         Self {
             claims,
-            may_be_partial: choices.may_be_partial,
+            may_omit_defaults: choices.may_omit_defaults,
         }
     }
 
@@ -111,7 +126,7 @@ impl Plan {
     /// Adds to each audit the settings that fit better, if there are any.
     pub fn fit(&self, audits: &mut [Audit], draws: &[Vec<Draw>], noise: f64) {
         for ((claim, draws), audit) in self.claims.iter().zip(draws).zip(audits) {
-            audit.fit = fit::fit(claim, self.may_be_partial, draws, noise);
+            audit.fit = fit::fit(claim, self.may_omit_defaults, draws, noise);
         }
     }
 

@@ -1,8 +1,13 @@
 //! Which sampler chose a run's tokens, so that the engine can check each against it.
 
 use ledger_engine::Sampler;
-use ledger_schemas::{Choice, Group, Origin, PRODUCER_REPLY, Run, Sampling, Sequence};
+use ledger_schemas::{
+    Choice, Group, Origin, PRODUCER_READOUTS, PRODUCER_RECORD, PRODUCER_REPLY, Run, Sampling,
+    Sequence,
+};
 use serde_json::{Map, Value};
+
+use super::limits::is_unused;
 
 /// Settings that end a sequence or hold back its end, and change no other choice.
 const ONLY_ABOUT_LENGTH: [&str; 9] = [
@@ -17,11 +22,40 @@ const ONLY_ABOUT_LENGTH: [&str; 9] = [
     "eos_token_id",
 ];
 
+/// Settings that shape the choice and that the engine lacks, with the number at which each does nothing. A reader keeps
+/// them as facts, and not in a row's sampling.
+const OTHER_SHAPING: [(&str, f64); 20] = [
+    ("allowed_token_ids", 0.0),
+    ("bad_words", 0.0),
+    ("best_of", 1.0),
+    ("dry_multiplier", 0.0),
+    ("dynatemp_range", 0.0),
+    ("frequency_penalty", 0.0),
+    ("grammar", 0.0),
+    ("guided_choice", 0.0),
+    ("guided_json", 0.0),
+    ("guided_regex", 0.0),
+    ("json_schema", 0.0),
+    ("logit_bias", 0.0),
+    ("logits_processors", 0.0),
+    ("mirostat", 0.0),
+    ("no_repeat_ngram_size", 0.0),
+    ("num_beams", 1.0),
+    ("response_format", 0.0),
+    ("structured_outputs", 0.0),
+    ("typical_p", 1.0),
+    ("xtc_probability", 0.0),
+];
+
 pub struct Choices {
     /// The run's own settings, for a run none of whose rows has any.
     shared: Option<Sampling>,
     /// A server applies defaults that no request shows, so what is known of its sampling may be only a part.
     pub may_be_partial: bool,
+    /// The same, or the settings come from another program's manifest, which lists only those that its user gave.
+    pub may_omit_defaults: bool,
+    /// The path of a fact that shows a setting which the engine's sampler lacks.
+    pub other_shaping: Option<String>,
 }
 
 impl Choices {
@@ -41,8 +75,13 @@ impl Choices {
             .chain(facts.unknown().map(|(path, _)| path));
         let is_remote =
             run.manifest.producer == PRODUCER_REPLY || paths.any(|path| path.starts_with("server"));
+        let may_be_partial = is_remote || (shared.is_some() && !is_own);
+        let states_all =
+            [PRODUCER_RECORD, PRODUCER_READOUTS].contains(&run.manifest.producer.as_str());
         Self {
-            may_be_partial: is_remote || (shared.is_some() && !is_own),
+            may_be_partial,
+            may_omit_defaults: may_be_partial || !states_all,
+            other_shaping: other_shaping(run),
             shared,
         }
     }
@@ -118,4 +157,16 @@ impl Choices {
 
 fn is_greedy(sampler: &Sampler) -> bool {
     sampler.temperature == 0.0 || sampler.top_k == 1
+}
+
+fn other_shaping(run: &Run) -> Option<String> {
+    for (path, value) in run.manifest.facts.seen() {
+        for (name, idle) in OTHER_SHAPING {
+            let is_on = !is_unused(value) && value.as_f64() != Some(idle);
+            if is_on && path.split('.').any(|part| part == name) {
+                return Some(path.to_owned());
+            }
+        }
+    }
+    None
 }

@@ -141,7 +141,7 @@ fn check_inputs(run: &Run, request: &ReplayRequest, config_may_differ: bool) -> 
     Ok(())
 }
 
-fn is_unused(value: &Value) -> bool {
+pub fn is_unused(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::Bool(on) => !on,

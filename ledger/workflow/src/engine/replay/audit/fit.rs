@@ -142,7 +142,12 @@ impl Knob {
 }
 
 /// The settings that fit `draws` better than the recorded ones; `None` if none does by much.
-pub(super) fn fit(claim: &Claim, may_be_partial: bool, draws: &[Draw], noise: f64) -> Option<Fit> {
+pub(super) fn fit(
+    claim: &Claim,
+    may_omit_defaults: bool,
+    draws: &[Draw],
+    noise: f64,
+) -> Option<Fit> {
     let recorded = Settings::from(claim.sampler);
     let spread = draws
         .iter()
@@ -156,7 +161,7 @@ pub(super) fn fit(claim: &Claim, may_be_partial: bool, draws: &[Draw], noise: f6
     let (mut all, mut defaults) = (Vec::new(), Vec::new());
     for knob in &KNOBS {
         all.push(knob);
-        if knob.name == LLAMA_CPP || (may_be_partial && (knob.may_be_default)(&claim.sampling)) {
+        if knob.name == LLAMA_CPP || (may_omit_defaults && (knob.may_be_default)(&claim.sampling)) {
             defaults.push(knob);
         }
     }

@@ -224,7 +224,7 @@ fn a_run_of_any_length_gives_a_bounded_number_of_tokens_and_those_pass() {
             tokens: length,
             ..claim(THINKING)
         }],
-        may_be_partial: false,
+        may_omit_defaults: false,
     };
     let row = ReplayedRow {
         audit: Some(0),
@@ -278,9 +278,9 @@ fn a_wrong_record_is_drift_and_the_true_settings_are_named() {
 #[test]
 fn a_narrower_sampler_is_drift_unless_a_partial_record_may_have_left_it_out() {
     let draws = simulate(Sampler { top_k: 5, ..PLAIN }, [8, 50], 0, false);
-    for (may_be_partial, verdict) in [(true, Verdict::Inconclusive), (false, Verdict::Drift)] {
+    for (may_omit_defaults, verdict) in [(true, Verdict::Inconclusive), (false, Verdict::Drift)] {
         let mut audit = audit(PLAIN, &draws);
-        audit.fit = fit::fit(&claim(PLAIN), may_be_partial, &draws, BFLOAT16_NOISE);
+        audit.fit = fit::fit(&claim(PLAIN), may_omit_defaults, &draws, BFLOAT16_NOISE);
         assert_eq!(audit.fit.as_ref().unwrap().settings, ["top-k 5"]);
         assert_eq!(judge(audit).verdict, verdict);
     }
