@@ -58,7 +58,7 @@ impl Shared {
         let called = || self.unclaimed.load(SeqCst) > 0 || self.closed.load(SeqCst);
         while !self.closed.load(SeqCst) {
             self.work();
-            if !spin_until(called) {
+            if !spin_until(SPIN, called) {
                 self.sleepers.fetch_add(1, SeqCst);
                 if !called() {
                     thread::park();
@@ -69,10 +69,13 @@ impl Shared {
     }
 }
 
-/// Whether `ready` came true within [`SPIN`].
-fn spin_until(ready: impl Fn() -> bool) -> bool {
+/// Whether `ready` came true within `patience`.
+///
+/// It is asked at least once. A thread that has just been woken may lose its core for longer than that, and would
+/// otherwise sleep again with nobody left to wake it.
+fn spin_until(patience: Duration, ready: impl Fn() -> bool) -> bool {
     let start = Instant::now();
-    while start.elapsed() < SPIN {
+    while start.elapsed() < patience {
         for _ in 0..32 {
             if ready() {
                 return true;
@@ -80,7 +83,7 @@ fn spin_until(ready: impl Fn() -> bool) -> bool {
             std::hint::spin_loop();
         }
     }
-    false
+    ready()
 }
 
 pub struct Pool {
@@ -139,7 +142,7 @@ impl Pool {
                 .for_each(|worker| worker.thread().unpark());
         }
         shared.work();
-        while !spin_until(|| shared.unfinished.load(SeqCst) == 0) {
+        while !spin_until(SPIN, || shared.unfinished.load(SeqCst) == 0) {
             thread::park();
         }
         // SAFETY: every task is finished.
@@ -189,6 +192,12 @@ mod tests {
                 thread::sleep(SPIN * 3);
             }
         }
+    }
+
+    #[test]
+    fn a_thread_whose_time_is_already_up_still_looks_before_it_sleeps() {
+        assert!(spin_until(Duration::ZERO, || true));
+        assert!(!spin_until(Duration::ZERO, || false));
     }
 
     #[test]
