@@ -4,7 +4,7 @@ usage: verify.py LEDGER [--tokens N...] [--folders N...] [--runs N] [--peer SCRI
 
 The readouts are made up: bfloat16 logits with honest noise, five alternatives, 1,000 tokens a sequence. A million
 tokens take 330 MB of temporary files. The peer runs at the first size only, since it holds everything in memory.
-It then times `verify` on folders of small runs, to show that the time grows no faster than the folder.
+It then times `verify` and `import` on folders of small runs, to show that they grow no faster than the folder.
 """
 
 from __future__ import annotations
@@ -126,6 +126,7 @@ def time_folder(ledgers: dict[str, Path], count: int, runs: int) -> None:
             if not cost.output.startswith(b"CONSISTENT"):
                 sys.exit(f"wrong report: {cost.output[:200]!r}")
             print(f"{count:>9,} runs    {name:16} {cost}")
+        print(f"{count:>9,} runs    {'ledger import':16} {measure([ledgers[OURS], 'import', 'results'], folder)}")
 
 
 def main() -> None:

@@ -222,22 +222,22 @@ fn junit_passes_only_what_passed() {
             ..samples::gate(&drift(), 0)
         };
         let xml = render(Document::Gate(&gate), Format::Junit, &Style::default());
-        ["<testcase ", "<failure ", "<error ", "name=\"twin (2)\""]
+        ["<testcase ", "<failure ", "<error ", "name=\"same (2)\""]
             .map(|element| xml.matches(element).count())
     };
-    let twins = |second| {
+    let namesakes = |second| {
         vec![
-            samples::gated("twin", Decision::Pass),
-            samples::gated("twin", second),
+            samples::gated("same", Decision::Pass),
+            samples::gated("same", second),
         ]
     };
-    assert_eq!(counts(Decision::Pass, twins(Decision::Pass)), [3, 0, 0, 1]);
-    assert_eq!(counts(Decision::Fail, twins(Decision::Fail)), [3, 1, 0, 1]);
+    assert_eq!(counts(Decision::Pass, namesakes(Decision::Pass)), [3, 0, 0, 1]);
+    assert_eq!(counts(Decision::Fail, namesakes(Decision::Fail)), [3, 1, 0, 1]);
     assert_eq!(
-        counts(Decision::Unchecked, twins(Decision::Unchecked)),
+        counts(Decision::Unchecked, namesakes(Decision::Unchecked)),
         [3, 0, 1, 1]
     );
-    assert_eq!(counts(Decision::Fail, twins(Decision::Pass)), [3, 1, 0, 1]);
+    assert_eq!(counts(Decision::Fail, namesakes(Decision::Pass)), [3, 1, 0, 1]);
     assert_eq!(counts(Decision::Unchecked, Vec::new()), [1, 0, 1, 0]);
 }
 

@@ -40,8 +40,8 @@ const SHAPES: &[(&str, usize, &str)] = &[
     ("xoxp-", 20, "SLACK_TOKEN"),
     ("pypi-AgE", 30, "PYPI_TOKEN"),
 ];
-/// A random string has a stretch this long with no separator; `hf_model_name_or_path` has none.
-const RANDOM_STRETCH: usize = 12;
+/// A random string has a piece this long with no separator; `hf_model_name_or_path` has none.
+const RANDOM_PIECE: usize = 12;
 
 /// The end of the bytes from `start` on that `belongs` accepts. It must treat all non-ASCII bytes alike.
 pub(super) fn end_of(text: &str, start: usize, belongs: impl Fn(u8) -> bool) -> usize {
@@ -97,9 +97,9 @@ pub(super) fn tokens(text: &str) -> Vec<Found> {
         .collect()
 }
 
-fn is_random(stretch: &str) -> bool {
-    stretch.len() >= 2 * RANDOM_STRETCH
-        || stretch.len() >= RANDOM_STRETCH && !stretch.bytes().all(|b| b.is_ascii_lowercase())
+fn is_random(piece: &str) -> bool {
+    piece.len() >= 2 * RANDOM_PIECE
+        || piece.len() >= RANDOM_PIECE && !piece.bytes().all(|b| b.is_ascii_lowercase())
 }
 
 /// The body of each PEM private key.
@@ -167,7 +167,7 @@ pub(super) fn looks_random(value: &str) -> bool {
             && part.contains(|c: char| c.is_ascii_digit())
             && part.contains(|c: char| c.is_ascii_alphabetic())
     };
-    value.len() >= RANDOM_STRETCH
+    value.len() >= RANDOM_PIECE
         && value.is_ascii()
         && !value.contains(['<', '|'])
         && value.split(['.', '_']).any(mixed)

@@ -57,13 +57,13 @@ pub(super) const POSITIVE: Rule = failure(
 pub(super) const ZEROS: Rule = failure(
     "placeholder",
     "logprob",
-    "in a stretch of zeros that no alternatives support",
+    "in a run of zeros that no alternatives support",
     "record alternatives too; with speculative decoding some servers fill in 0",
 );
 pub(super) const UNIFORM: Rule = failure(
     "placeholder",
     "logprob",
-    "in a stretch of one very low value",
+    "in a run of one very low value",
     "some servers turn NaN logits into a uniform distribution, or clip minus infinity",
 );
 pub(super) const BAD_ALTERNATIVE: Rule = failure(

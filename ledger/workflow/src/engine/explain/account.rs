@@ -95,7 +95,7 @@ impl Account<'_> {
             if sentences.len() > 1 { "both" } else { "it" },
         );
         let mut summary = sentences.join(", and ");
-        summary += &if claim.matched.share > 0.0 && mean_after < mean_before {
+        summary += &if claim.matched.fraction > 0.0 && mean_after < mean_before {
             format!(
                 "; with {it}, the mean difference falls from {before} to {}",
                 figure(mean_after)
@@ -106,10 +106,10 @@ impl Account<'_> {
                 "; such rounding does not repeat, but gives differences of this size, and they correlate at {correlation}"
             )
         };
-        if !claim.rivals.is_empty() {
+        if !claim.competitors.is_empty() {
             summary += &format!(
                 "; these tokens cannot tell it from {}",
-                claim.rivals.join(" or ")
+                claim.competitors.join(" or ")
             );
         }
         Explanation {

@@ -68,7 +68,7 @@ impl Candidate {
 pub struct Match {
     pub correlation: f64,
     /// The part of the differences' sum of squares that goes away with it. It is negative if they grow.
-    pub share: f64,
+    pub fraction: f64,
     /// The size of the differences.
     pub before: f64,
     /// That of the effect.
@@ -82,7 +82,7 @@ impl Match {
         let left = minus(differences, effect);
         Self {
             correlation: correlation(differences, effect),
-            share: 1.0 - dot(&left, &left) / dot(differences, differences).max(f64::MIN_POSITIVE),
+            fraction: 1.0 - dot(&left, &left) / dot(differences, differences).max(f64::MIN_POSITIVE),
             before: size(differences),
             effect: size(effect),
             after: size(&left),
@@ -106,7 +106,7 @@ impl Match {
         if is_inexact && is_like_size && self.correlation > 0.0 {
             self.correlation.powi(2)
         } else {
-            self.share.max(0.0)
+            self.fraction.max(0.0)
         }
     }
 
@@ -131,7 +131,7 @@ mod tests {
         let leaves_noise = |before, after| {
             Match {
                 correlation: 0.0,
-                share: 0.0,
+                fraction: 0.0,
                 before,
                 effect: 0.0,
                 after,

@@ -2,7 +2,7 @@
 //!
 //! 1. The slope of the run's differences on the effect is far from 0, and near 1.
 //! 2. What is left is the noise of an honest run that has this fault.
-//! 3. The effect survives a joint regression with each of its rivals.
+//! 3. The effect survives a joint regression with each of its competitors.
 //! 4. All that holds on sequences that neither picked nor fitted it.
 
 use ledger_engine::kernels::Dtype;
@@ -25,19 +25,19 @@ const NEAR_THE_BEST: f64 = 0.6;
 /// A slope must lie this many standard errors above 0 on the held-out half. Only finalists meet that half, so chance
 /// passes about one run in ten thousand.
 const SIGNIFICANT: f64 = 4.0;
-/// Beside a rival, this many will do: it is one comparison, between two that are both plausible.
-const SIGNIFICANT_BESIDE_A_RIVAL: f64 = 3.0;
+/// Beside a competitor, this many will do: it is one comparison, between two that are both plausible.
+const SIGNIFICANT_BESIDE_A_COMPETITOR: f64 = 3.0;
 /// A slope is near 1 within this distance. An inexact effect keeps less of its slope, and need only reach the second.
 const NEAR_ONE: f64 = 0.3;
 const LEAST_INEXACT_SLOPE: f64 = 0.25;
 /// `partly` takes this part of the differences, or this part of them if it is inexact.
-const REAL_SHARE: f64 = 0.25;
-const REAL_INEXACT_SHARE: f64 = 0.08;
+const REAL_FRACTION: f64 = 0.25;
+const REAL_INEXACT_FRACTION: f64 = 0.08;
 /// A pair's second guess must take away this part of what the first leaves.
-const SECOND_SHARE: f64 = 1.0 / 3.0;
+const SECOND_FRACTION: f64 = 1.0 / 3.0;
 /// Where the noise is only assumed, `reproduces` takes this part of the differences: a quieter engine could hide the
 /// rest of another fault in it.
-const SHARE_UNDER_ASSUMED_NOISE: f64 = 0.9;
+const FRACTION_UNDER_ASSUMED_NOISE: f64 = 0.9;
 /// Past this size in nats, any two faults wreck the values alike, so an inexact match shows little.
 const WRECKED: f64 = 1.0;
 
@@ -50,8 +50,8 @@ pub struct Examined {
     pub slope: Slope,
     /// `None` if it is not worth naming.
     pub status: Option<ExplanationStatus>,
-    /// The ids of the rivals that it cannot be told from.
-    pub rivals: Vec<String>,
+    /// The ids of the competitors that it cannot be told from.
+    pub competitors: Vec<String>,
 }
 
 pub struct Examiner<'a, 'b> {
@@ -74,17 +74,17 @@ impl Examiner<'_, '_> {
         let best = ranked.first().map_or(0.0, |(_, explained)| *explained);
         let mut all = Vec::new();
         for &(candidate, explained) in ranked.iter().take(FINALISTS) {
-            if explained >= (NEAR_THE_BEST * best).max(least_share(candidate) / 2.0) {
+            if explained >= (NEAR_THE_BEST * best).max(least_fraction(candidate) / 2.0) {
                 all.extend(self.examine(candidate)?);
             }
         }
         all.extend(self.coarser_precision(singles)?);
         if !all.iter().any(reproduces)
             && let Some(&(pair, explained)) = pairs.ranked(self.noise.size).first()
-            && explained >= SECOND_SHARE
+            && explained >= SECOND_FRACTION
             && let Some(pair) = self.examine(pair)?
             && all.iter().all(|single| {
-                1.0 - pair.matched.share <= (1.0 - SECOND_SHARE) * (1.0 - single.matched.share)
+                1.0 - pair.matched.fraction <= (1.0 - SECOND_FRACTION) * (1.0 - single.matched.fraction)
             })
         {
             // Its parts need no entries of their own.
@@ -95,7 +95,7 @@ impl Examiner<'_, '_> {
         }
         self.trials.progress.finish();
 
-        self.hold_against_rivals(&mut all);
+        self.hold_against_competitors(&mut all);
         all.retain(|examined| examined.status.is_some());
         if all.iter().any(reproduces) {
             all.retain(reproduces);
@@ -127,21 +127,21 @@ impl Examiner<'_, '_> {
         let has_slope = match is_inexact {
             true => {
                 slope.value >= LEAST_INEXACT_SLOPE
-                    && (matched.before < WRECKED || matched.share >= 0.5)
+                    && (matched.before < WRECKED || matched.fraction >= 0.5)
             }
             false => (slope.value - 1.0).abs() <= NEAR_ONE,
         };
 
         let is_real = slope.above(0.0) >= SIGNIFICANT
             && has_slope
-            && matched.explained(is_inexact, self.noise.size) >= least_share(&candidate);
+            && matched.explained(is_inexact, self.noise.size) >= least_fraction(&candidate);
         let mut examined = Examined {
             candidate,
             pass,
             matched,
             slope,
             status: None,
-            rivals: Vec::new(),
+            competitors: Vec::new(),
         };
         if is_real {
             examined.status = Some(match self.leaves_noise(&examined)? {
@@ -181,12 +181,12 @@ impl Examiner<'_, '_> {
         }: &Examined,
     ) -> Result<bool, Error> {
         let least = if self.noise.is_assumed {
-            SHARE_UNDER_ASSUMED_NOISE
+            FRACTION_UNDER_ASSUMED_NOISE
         } else {
             0.0
         };
         let setup = setup_of(&self.trials.plain, &candidate.parts);
-        if matched.share <= least || setup.rounding.is_some() {
+        if matched.fraction <= least || setup.rounding.is_some() {
             return Ok(false);
         }
         let Some(rounded) = self.trials.run_all(&self.noise.rounding(&setup))? else {
@@ -233,8 +233,8 @@ impl Examiner<'_, '_> {
         setup_of(&self.trials.plain, &candidate.parts).rounding
     }
 
-    /// The third test. One that a rival makes needless is dropped; two that cannot be told apart are both named.
-    fn hold_against_rivals(&self, all: &mut [Examined]) {
+    /// The third test. One that a competitor makes needless is dropped; two that cannot be told apart are both named.
+    fn hold_against_competitors(&self, all: &mut [Examined]) {
         let probe = &self.probes.whole;
         let differences = probe.difference();
         let effects: Vec<_> = all
@@ -242,28 +242,28 @@ impl Examiner<'_, '_> {
             .map(|examined| effect(probe, &examined.pass))
             .collect();
         let ids: Vec<_> = all.iter().map(|examined| examined.candidate.id()).collect();
-        let beside = |own: usize, rival: usize| {
+        let beside = |own: usize, competitor: usize| {
             joint_slope(
                 &differences,
                 &effects[own],
-                &effects[rival],
+                &effects[competitor],
                 &probe.clusters,
             )
         };
         for (own, examined) in all.iter_mut().enumerate() {
-            for rival in (0..ids.len()).filter(|&rival| ids[rival] != ids[own]) {
+            for competitor in (0..ids.len()).filter(|&competitor| ids[competitor] != ids[own]) {
                 if self.rounding_of(&examined.candidate).is_some()
-                    || beside(own, rival).above(0.0) >= SIGNIFICANT_BESIDE_A_RIVAL
+                    || beside(own, competitor).above(0.0) >= SIGNIFICANT_BESIDE_A_COMPETITOR
                 {
                     continue;
                 }
-                if beside(rival, own).above(0.0) >= SIGNIFICANT_BESIDE_A_RIVAL {
+                if beside(competitor, own).above(0.0) >= SIGNIFICANT_BESIDE_A_COMPETITOR {
                     examined.status = None;
                     continue;
                 }
-                examined.rivals.push(ids[rival].clone());
+                examined.competitors.push(ids[competitor].clone());
                 // Two ways to say the same thing are both right.
-                if !are_collinear(&effects[own], &effects[rival]) {
+                if !are_collinear(&effects[own], &effects[competitor]) {
                     examined.status = examined.status.and(Some(ExplanationStatus::Partly));
                 }
             }
@@ -275,10 +275,10 @@ fn reproduces(examined: &Examined) -> bool {
     examined.status == Some(ExplanationStatus::Reproduces)
 }
 
-fn least_share(candidate: &Candidate) -> f64 {
+fn least_fraction(candidate: &Candidate) -> f64 {
     if candidate.is_inexact() {
-        REAL_INEXACT_SHARE
+        REAL_INEXACT_FRACTION
     } else {
-        REAL_SHARE
+        REAL_FRACTION
     }
 }

@@ -24,7 +24,7 @@ const MOST_ROUNDS: usize = 6;
 const WORTH_FITTING: f64 = 2.5;
 /// Past this size in nats, differences no longer resemble the effect of a small step.
 const FAR: f64 = 0.15;
-/// A guess that explains this much and leaves noise has no rival, so its stage need not be finished.
+/// A guess that explains this much and leaves noise has no competitor, so its stage need not be finished.
 const CERTAIN: f64 = 0.995;
 /// A second fault is looked for beside a guess that explains this much.
 const WORTH_PAIRING: f64 = 0.15;
@@ -147,7 +147,7 @@ impl Search<'_, '_> {
     }
 
     fn must_stop(&self) -> bool {
-        let is_certain = |tried: &Tried| tried.matched.share >= CERTAIN;
+        let is_certain = |tried: &Tried| tried.matched.fraction >= CERTAIN;
         self.trials.spent >= self.limit
             || (self.found.is_settled && self.found.tried.iter().any(is_certain))
     }
@@ -308,7 +308,7 @@ impl Search<'_, '_> {
             .parts
             .iter()
             .any(|part| part.guess.dial().is_some());
-        if base_has_dial && self.matched(&candidate).share >= WORTH_FITTING_JOINTLY {
+        if base_has_dial && self.matched(&candidate).fraction >= WORTH_FITTING_JOINTLY {
             candidate = self.fit_all(candidate)?;
         }
         let whole = Match::new(
