@@ -139,7 +139,9 @@ fn cmd_gate(ui: &Ui, args: GateArgs) -> CommandResult {
         base: args.base,
         require_scores: args.require_scores,
     };
-    let report = review::gate(&args.read.project(ui)?, &request, ui)?;
+    let project = args.read.project(ui)?;
+    ledger_workflow::record::recover(&project, ui);
+    let report = review::gate(&project, &request, ui)?;
     args.report.print(ui, Document::Gate(&report))
 }
 

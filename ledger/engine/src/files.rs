@@ -26,6 +26,9 @@ pub struct Files {
     pub adapter: Option<Rc<Adapter>>,
 }
 
+/// What a package computes, for an engine that already holds its weights.
+pub struct Planted(pub(crate) Rc<Files>);
+
 /// A linear layer in its files.
 pub struct StoredLinear<'a> {
     pub weights: Weights<'a>,

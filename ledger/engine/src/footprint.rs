@@ -17,10 +17,10 @@
 
 use ledger_kernels::rows::BLOCK;
 
+use crate::batching::Batching;
 use crate::error::Result;
 use crate::files::Reader;
 use crate::job::{Job, Task};
-use crate::runner::Batching;
 use crate::spec::{Layer, Mixer, Mlp, Spec, Tensors};
 
 const FLOAT: usize = size_of::<f32>();

@@ -13,7 +13,7 @@ use crate::decoder::Decoder;
 use crate::encodings::Quantisation;
 use crate::error::{EngineError, Result};
 use crate::families;
-use crate::files::{Files, Reader};
+use crate::files::{Files, Planted, Reader};
 use crate::footprint::Footprint;
 use crate::job::Job;
 use crate::runner::{Engine, Resident, Streamed};
@@ -29,7 +29,7 @@ const LONGEST_SEQUENCE: usize = 1 << 24;
 pub struct Package {
     path: PathBuf,
     config: Config,
-    pub(crate) model: Rc<Files>,
+    model: Rc<Files>,
     /// The options that the engine knows nothing about.
     unknown_options: Vec<String>,
     /// The tokenizer's keys, if this is a GGUF file.
@@ -106,10 +106,11 @@ impl Package {
         }
     }
 
-    /// Makes it compute `variant`, in engines that are loaded or [replanted](Engine::replant) from now on.
-    pub fn plant(&mut self, variant: Variant) {
+    /// Makes it compute `variant`. The result is for [`Engine::replant`], in an engine that is loaded already.
+    pub fn plant(&mut self, variant: Variant) -> Planted {
         let model = Rc::make_mut(&mut self.model);
         (model.spec, model.faults) = (variant.spec, variant.faults);
+        Planted(Rc::clone(&self.model))
     }
 
     /// What a user should know before trusting this model's values.

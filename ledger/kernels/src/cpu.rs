@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod attention;
+mod dispatch;
 mod elements;
 mod linear;
 mod matrix;
@@ -19,12 +20,13 @@ mod x86;
 use std::cell::RefCell;
 
 use self::attention::Cache;
+use self::dispatch::dispatch;
 use self::elements::{activate, add, cap, clamped_gate, exp, norm, rotate, round, softmax};
 use self::matrix::Matrix;
 use self::memory::{Heap, Tensor};
 use self::pool::Pool;
+use self::simd::Detected;
 pub use self::simd::Isa;
-use self::simd::{Detected, dispatch};
 use self::tile::Row;
 use crate::{
     Activation, Attention, Backend, Columns, Delta, DeltaGates, Dtype, Result, Shaped, Softmax,

@@ -22,6 +22,7 @@ mod links;
 mod monorepo;
 mod patch;
 mod restore;
+mod scratch;
 mod status;
 mod tree;
 
@@ -31,6 +32,7 @@ use std::process::Command;
 pub use restore::{RestoreError, Worktree, restore};
 pub(crate) use tree::Tree;
 
+use crate::own_files::is_repository;
 use crate::task::{output, output_text};
 
 /// Variables by which git's hooks point their children at one repository, which would mislead us in another.
@@ -42,12 +44,6 @@ pub(crate) const LOCATING_VARIABLES: &[&str] = &[
     "GIT_PREFIX",
     "GIT_LITERAL_PATHSPECS",
 ];
-
-/// Whether `folder` is the root of a working tree.
-pub(crate) fn is_repository(folder: &Path) -> bool {
-    let marker = folder.join(".git");
-    marker.is_file() || marker.join("HEAD").is_file()
-}
 
 /// The git directory of the working tree that holds `folder`. `git clean` leaves what is kept there alone.
 pub fn directory(folder: &Path) -> Option<PathBuf> {

@@ -19,6 +19,7 @@ mod own_files;
 mod packages;
 mod phases;
 mod runner;
+mod subject;
 mod task;
 mod usage;
 mod variables;
@@ -34,8 +35,9 @@ pub use machine::machine;
 pub use models::{is_model_file, models};
 pub use own_files::{absolute, fact_name};
 pub use packages::installed_in;
-pub use phases::{Before, Subject, before, traced};
+pub use phases::{Before, before, traced};
 pub use runner::{is_own_script, is_script};
+pub use subject::Subject;
 pub use usage::traced_files;
 pub use variables::{is_recorded_variable, is_setting_if_read, variables, variables_read};
 pub use written::{Changed, FileTime, MOST_SEARCHED, changed_files};
@@ -44,7 +46,7 @@ pub use written::{Changed, FileTime, MOST_SEARCHED, changed_files};
 pub fn project_root(folder: &Path) -> PathBuf {
     folder
         .ancestors()
-        .find(|folder| git::is_repository(folder))
+        .find(|folder| own_files::is_repository(folder))
         .unwrap_or(folder)
         .to_owned()
 }

@@ -16,6 +16,7 @@
 mod amd;
 mod cpu;
 mod gpu;
+mod inventory;
 mod nvidia;
 mod system;
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use crate::git::is_repository;
+use ledger_schemas::{FactKey, Group};
 
 const HASH_DIGITS: usize = 64;
 /// The ledger's files under `runs/`, as what comes before and after a hash.
@@ -175,4 +175,15 @@ pub(crate) fn file_name(path: &Path) -> &str {
     path.file_name()
         .and_then(|name| name.to_str())
         .unwrap_or_default()
+}
+
+/// The fact that lists the project's folders from which editable installs are imported.
+pub(crate) fn import_roots_key() -> FactKey {
+    Group::Host.key("import_roots")
+}
+
+/// Whether `folder` is the root of a working tree.
+pub(crate) fn is_repository(folder: &Path) -> bool {
+    let marker = folder.join(".git");
+    marker.is_file() || marker.join("HEAD").is_file()
 }

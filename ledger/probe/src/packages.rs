@@ -17,12 +17,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use crate::git;
+use crate::own_files::import_roots_key;
 use crate::own_files::{entries, fact_name, file_name, is_first_party};
-
-/// The fact that lists the project's folders from which editable installs are imported.
-pub(crate) fn import_roots_key() -> FactKey {
-    Group::Host.key("import_roots")
-}
 
 /// Where a launcher is itself a Python, these tell the environment that did the work, the surest sign first.
 const WORKING_PACKAGES: &[&str] = &[

@@ -18,27 +18,13 @@ use crate::git::Tree;
 use crate::locks::{self, LockFile};
 use crate::machine::Survey;
 use crate::own_files::absolute;
+use crate::subject::Subject;
 use crate::task::{Task, unknown};
 use crate::usage::{Usage, Used};
 use crate::{committed, libraries, models, packages};
 
 const NO_PYTHON: &str =
     "no Python reported: none ran, or it skipped the start-up hook, as -I, -E and -S do";
-
-/// The command to be fingerprinted.
-#[derive(Clone, Debug, Default)]
-pub struct Subject {
-    /// The project's root.
-    pub root: PathBuf,
-    /// The working folder.
-    pub folder: PathBuf,
-    /// The program and its arguments.
-    pub command: Vec<String>,
-    /// The declared inputs: files or folders.
-    pub inputs: Vec<PathBuf>,
-    /// The declared outputs: files or folders.
-    pub outputs: Vec<PathBuf>,
-}
 
 /// What was seen before the command started, and the probes that go on beside it.
 pub struct Before {

@@ -11,8 +11,8 @@ use crate::files::{self, Digests, Snapshot};
 use crate::git::Tree;
 use crate::lookups::{self, RunFiles};
 use crate::own_files::{fact_name, is_first_party};
-use crate::phases::Subject;
 use crate::runner::{Launch, Runner, is_binary};
+use crate::subject::Subject;
 use crate::task::Task;
 use crate::{folders, models};
 

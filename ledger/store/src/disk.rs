@@ -7,7 +7,7 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use crate::{StoreError, pending};
+use crate::{StoreError, owner};
 
 /// How the name of a file that is still being written begins.
 const TEMPORARY: &str = ".ledger-tmp-";
@@ -41,7 +41,7 @@ pub(crate) fn temporary(staging: &Path) -> io::Result<NamedTempFile> {
     fs::create_dir_all(staging)?;
     // The umask then decides who may read it; a temporary file would be private to its owner.
     tempfile::Builder::new()
-        .prefix(&format!("{TEMPORARY}{}", pending::owner()))
+        .prefix(&format!("{TEMPORARY}{}", owner::owner()))
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(staging)
 }
@@ -74,7 +74,7 @@ pub(crate) fn remove_leftovers(staging: &Path) {
         };
         let path = staging.join(&name);
         if let Ok(last_written) = path.metadata().and_then(|file| file.modified())
-            && pending::is_alive(owner, last_written) == Some(false)
+            && owner::is_alive(owner, last_written) == Some(false)
         {
             // Another command may be doing the same, and a leftover harms nothing.
             let _ = fs::remove_file(path);

@@ -11,6 +11,7 @@ mod error;
 mod excerpt;
 mod head;
 mod local;
+mod owner;
 mod pending;
 mod place;
 mod portable;

@@ -6,12 +6,12 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use ledger_schemas::{Digest, Outcome};
-use rustix::process::{Pid, test_kill_process};
 
 use crate::disk;
+use crate::owner::{is_alive, owner};
 use crate::{Sealed, Store, StoreError};
 
 const PENDING: &str = "pending";
@@ -21,8 +21,6 @@ const OUTCOME: &str = "outcome";
 const SAFE_COPY: &str = "safe-copy";
 /// The notes above get this much room at the start, so that they can still be written once the disk is full.
 const NOTE_SIZE: usize = 1024;
-/// An owner on another machine shows that it lives by [`Pending::touch`], far more often than this.
-const SILENCE_OF_THE_DEAD: Duration = Duration::from_secs(600);
 
 /// A run's working folder.
 #[derive(Debug)]
@@ -164,38 +162,4 @@ impl Pending {
         let _ = fs::remove_file(self.folder.join(DRAFT));
         let _ = fs::remove_dir_all(&self.folder);
     }
-}
-
-/// Tells apart the sets of processes that can see each other: hosts, boots and containers.
-fn machine() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let processes = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-    let host = rustix::system::uname();
-    Digest::of(format!("{:?} {boot} {processes:?}", host.nodename()).as_bytes())
-        .short()
-        .to_owned()
-}
-
-pub(crate) fn owner() -> String {
-    format!("{}-{}-", machine(), std::process::id())
-}
-
-/// `None` if `owner` is not one that [`owner`] could have made.
-pub(crate) fn is_alive(owner: &str, last_alive: SystemTime) -> Option<bool> {
-    let (its_machine, pid) = owner.split_once('-')?;
-    let pid = Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?;
-    if its_machine != machine() {
-        return Some(
-            last_alive
-                .elapsed()
-                .map_or(true, |silence| silence < SILENCE_OF_THE_DEAD),
-        );
-    }
-    // A killed process that nobody has waited for still answers to its number.
-    let status =
-        fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).unwrap_or_default();
-    let is_zombie = status
-        .rsplit_once(") ")
-        .is_some_and(|(_, fields)| fields.starts_with('Z'));
-    Some(!is_zombie && test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }

@@ -1,25 +1,17 @@
 //! `--out FILE`: a run that needs no ledger.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
 use crate::disk::{self, Durability};
-use crate::sealed::{READOUTS, REPEAT};
+use crate::sealed::sidecar;
 use crate::{Sealed, StoreError};
 
 /// Compressed readouts above this size, about 450,000 tokens with five alternatives, go in a file of their own.
 const INLINE_LIMIT: usize = 16 << 20;
-
-/// Where a portable file keeps the blob `name` if it is too large to hold.
-pub(crate) fn sidecar(path: &Path, name: &str) -> Option<PathBuf> {
-    let is_repeat = name
-        .strip_prefix(REPEAT)
-        .is_some_and(|number| number.parse::<u32>().is_ok());
-    (name == READOUTS || is_repeat).then(|| path.with_added_extension(format!("{name}.zst")))
-}
 
 impl Sealed {
     /// Writes the run and the blobs at hand to `path`.

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::blob::{self, Packed};
-use crate::{StoreError, columns, portable, store, strict};
+use crate::{StoreError, columns, store, strict};
 
 /// The value of `format` in a stored run.
 pub const FORMAT: &str = "ledger-run";
@@ -150,7 +150,7 @@ impl Sealed {
             } else {
                 let mut places = store::blob_paths(path, blob)
                     .into_iter()
-                    .chain(portable::sidecar(path, name));
+                    .chain(sidecar(path, name));
                 packed.extend(
                     places
                         .find(|place| place.is_file())
@@ -295,4 +295,12 @@ fn schema_faults(value: &Value) -> Option<String> {
         }
     });
     Some(faults.collect::<Vec<_>>().join("; ")).filter(|faults| !faults.is_empty())
+}
+
+/// Where a portable file keeps the blob `name` if it is too large to hold.
+pub(crate) fn sidecar(path: &Path, name: &str) -> Option<PathBuf> {
+    let is_repeat = name
+        .strip_prefix(REPEAT)
+        .is_some_and(|number| number.parse::<u32>().is_ok());
+    (name == READOUTS || is_repeat).then(|| path.with_added_extension(format!("{name}.zst")))
 }

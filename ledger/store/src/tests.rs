@@ -229,7 +229,7 @@ fn a_save_removes_the_temporary_files_of_dead_writers_alone() {
     let (root, store) = ledger_with(&sealed);
     let mut child = std::process::Command::new("true").spawn().unwrap();
     child.wait().unwrap();
-    let living = format!(".ledger-tmp-{}abc", crate::pending::owner());
+    let living = format!(".ledger-tmp-{}abc", crate::owner::owner());
     let dead = living.replace(
         &format!("-{}-", std::process::id()),
         &format!("-{}-", child.id()),

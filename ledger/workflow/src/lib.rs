@@ -16,6 +16,7 @@ pub mod rerun;
 mod resolve;
 pub mod review;
 mod save;
+mod shell;
 pub mod sync;
 pub mod verify;
 

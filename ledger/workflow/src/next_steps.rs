@@ -2,7 +2,7 @@
 
 use ledger_schemas::{FactKey, Group, NextStep, Run, Sequence};
 
-use crate::rerun::shell_words;
+use crate::shell::shell_words;
 use crate::sync::has_uv_lock;
 
 /// Each gives its step, if it can run on A and B.

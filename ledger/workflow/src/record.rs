@@ -29,7 +29,7 @@ use ledger_schemas::{
 use ledger_store::Pending;
 use ledger_verify::GateOptions;
 pub(crate) use recorder::Recorder;
-pub(crate) use recover::recover;
+pub use recover::recover;
 pub use resume::{Earlier, ResumeError};
 pub(crate) use settings::pinned_by;
 pub(crate) use trial::try_out;

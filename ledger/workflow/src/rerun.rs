@@ -13,8 +13,9 @@ use ledger_schemas::{FactKey, Finding, Group, Link, Progress, Relation, Report, 
 use ledger_verify::render::counted;
 use ledger_verify::{Options, compare};
 
-pub(crate) use self::setup::{Setup, move_paths, shell_words};
+pub(crate) use self::setup::{Setup, move_paths};
 use crate::record::{self, Recorded, Recorder, Request, own_runs};
+use crate::shell::shell_words;
 use crate::sync::{Environment, Packages, SyncError};
 use crate::{Error, Project};
 

@@ -16,7 +16,7 @@ use ledger_schemas::{FactKey, Group, Run, Silent, matches_pattern};
 pub(crate) use self::environment::Environment;
 use self::lock::UvLock;
 use crate::Error;
-use crate::rerun::shell_words;
+use crate::shell::shell_words;
 
 const UV_LOCK: &str = "uv.lock";
 /// These are in an environment without being locked, and take no part in a run.

@@ -81,7 +81,7 @@ pub fn is_reply_id(text: &str) -> bool {
         .any(|prefix| text.strip_prefix(prefix).is_some_and(is_drawn))
 }
 
-/// An id that is drawn afresh for each run: it has a UUID, a stretch of random digits or a clock in it.
+/// An id that is drawn afresh for each run: it has a UUID, a run of random digits or a clock in it.
 pub fn is_fresh_id(text: &str) -> bool {
     let is_random = |part: &str| {
         let has_both = part.contains(char::is_numeric) && part.contains(char::is_alphabetic);

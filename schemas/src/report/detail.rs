@@ -57,7 +57,7 @@ pub struct SequenceDelta {
     pub limit: Option<f64>,
 }
 
-/// A stretch of one sequence, around its largest difference or its fork.
+/// A part of one sequence, around its largest difference or its fork.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct WorstSequence {
     /// The sequence.

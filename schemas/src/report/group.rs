@@ -13,8 +13,6 @@ pub const PRODUCER_LOCK: &str = "lock file";
 pub const PRODUCER_REPLY: &str = "server reply";
 /// The `producer` of a file in the readout exchange format.
 pub const PRODUCER_READOUTS: &str = "readouts";
-/// The fact that lists the upper keys of a foreign file, by which its unnamed harness is told from another.
-pub const LAYOUT: &str = "file.layout";
 
 impl Manifest {
     /// Whether one program wrote both, so that a fact on one side only is a change. A harness gains and loses keys

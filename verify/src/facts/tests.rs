@@ -1,4 +1,4 @@
-use ledger_schemas::{Class, LAYOUT, PRODUCER_LOCK, PRODUCER_RECORD, Run};
+use ledger_schemas::{Class, PRODUCER_LOCK, PRODUCER_RECORD, Run};
 use serde_json::{Value, json};
 
 use super::*;
@@ -64,7 +64,10 @@ fn unknown_is_neither_equal_nor_changed() {
 #[test]
 fn a_one_sided_fact_is_a_change_only_within_one_producer() {
     let harness = |layout: &[&str], adapter: Option<&str>| {
-        let mut run = run("harness", json!({LAYOUT: layout, "settings.limit": null}));
+        let mut run = run(
+            "harness",
+            json!({"file.layout": layout, "settings.limit": null}),
+        );
         adapter
             .into_iter()
             .for_each(|id| run.manifest.facts.set("model.adapter.id", id));

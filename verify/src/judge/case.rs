@@ -1,8 +1,9 @@
 //! All that is known about two runs, before any verdict.
 
-use ledger_schemas::{Change, FactKey, Finding, Group, PRODUCER_LOCK, Readouts, Run, Sequence};
+use ledger_schemas::{
+    Change, Diagnosis, FactKey, Finding, Group, PRODUCER_LOCK, Readouts, Run, Sequence,
+};
 
-use super::diagnosis;
 use super::gate::gap;
 use super::options::Options;
 use super::replay::{Choices, Replay};
@@ -85,7 +86,7 @@ impl<'a> Case<'a> {
                 .doubt
                 .clone()
                 .or_else(|| replay?.doubt(&values))
-                .or_else(|| diagnosis::doubt(options.diagnosis?, &values)),
+                .or_else(|| doubt_of_prompts(options.diagnosis?, &values)),
             values,
             results: results::Judgement::default(),
             speed: speed::judge(a, b, options.max_slowdown),
@@ -221,4 +222,13 @@ impl<'a> Case<'a> {
             || both_give(|row| row.prompt.is_some());
         in_one_form && self.material_changes().any(rewrites)
     }
+}
+
+/// Prompts that were made again may not be the engine's. Only values that agree, or a fault that reproduces them,
+/// show that they are.
+fn doubt_of_prompts(diagnosis: &Diagnosis, values: &ValueComparison<'_>) -> Option<String> {
+    let is_open = diagnosis.prompts_rebuilt && diagnosis.reproduction().is_none();
+    (is_open && values.exceeded().next().is_some()).then(|| {
+        "the values differ by more than rounding, but the run holds its prompts as text, and its engine may have made other tokens of them".to_owned()
+    })
 }

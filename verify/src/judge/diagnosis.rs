@@ -3,21 +3,12 @@
 use ledger_schemas::{Cause, Diagnosis, Verdict};
 
 use super::case::Case;
-use crate::values::{ValueComparison, count};
+use crate::values::count;
 
 /// A fault that is shown on held-out sequences is drift, even if it is within the noise limit.
 pub(super) fn reproduced(case: &Case<'_>) -> Option<String> {
     let found = case.options.diagnosis?.reproduction()?;
     Some(format!("{} reproduces the differences", found.id))
-}
-
-/// Prompts that were made again may not be the engine's. Only values that agree, or a fault that reproduces them,
-/// show that they are.
-pub(super) fn doubt(diagnosis: &Diagnosis, values: &ValueComparison<'_>) -> Option<String> {
-    let is_open = diagnosis.prompts_rebuilt && diagnosis.reproduction().is_none();
-    (is_open && values.exceeded().next().is_some()).then(|| {
-        "the values differ by more than rounding, but the run holds its prompts as text, and its engine may have made other tokens of them".to_owned()
-    })
 }
 
 /// What to add to the reason for a verdict.

@@ -231,13 +231,22 @@ fn junit_passes_only_what_passed() {
             samples::gated("same", second),
         ]
     };
-    assert_eq!(counts(Decision::Pass, namesakes(Decision::Pass)), [3, 0, 0, 1]);
-    assert_eq!(counts(Decision::Fail, namesakes(Decision::Fail)), [3, 1, 0, 1]);
+    assert_eq!(
+        counts(Decision::Pass, namesakes(Decision::Pass)),
+        [3, 0, 0, 1]
+    );
+    assert_eq!(
+        counts(Decision::Fail, namesakes(Decision::Fail)),
+        [3, 1, 0, 1]
+    );
     assert_eq!(
         counts(Decision::Unchecked, namesakes(Decision::Unchecked)),
         [3, 0, 1, 1]
     );
-    assert_eq!(counts(Decision::Fail, namesakes(Decision::Pass)), [3, 1, 0, 1]);
+    assert_eq!(
+        counts(Decision::Fail, namesakes(Decision::Pass)),
+        [3, 1, 0, 1]
+    );
     assert_eq!(counts(Decision::Unchecked, Vec::new()), [1, 0, 1, 0]);
 }
 

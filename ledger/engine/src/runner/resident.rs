@@ -8,10 +8,10 @@ use super::residuals::{Residuals, Sharing, Use};
 use super::{Active, Batching, Engine, Listener, hand_over, has_room};
 use crate::decoder::Decoder;
 use crate::error::Result;
+use crate::files::Planted;
 use crate::footprint::state_bytes;
 use crate::job::Job;
 use crate::loader::{Linear, Loaded};
-use crate::package::Package;
 use crate::pass::Batch;
 
 pub struct Resident<B: Backend> {
@@ -133,8 +133,8 @@ impl<B: Backend> Engine for Resident<B> {
         self.trips(jobs, batching, listener, (kept, usage))
     }
 
-    fn replant(&mut self, package: &Package) {
-        self.decoder.describe(package.model.clone());
+    fn replant(&mut self, planted: Planted) {
+        self.decoder.describe(planted.0);
     }
 }
 

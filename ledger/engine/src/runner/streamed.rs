@@ -9,11 +9,10 @@ use super::predict::predict;
 use super::{Active, Batching, Engine, Listener, hand_over, has_room};
 use crate::decoder::Decoder;
 use crate::error::Result;
-use crate::files::StoredLinear;
+use crate::files::{Planted, StoredLinear};
 use crate::footprint::streamed_bytes;
 use crate::job::{Job, Task};
 use crate::loader::Linear;
-use crate::package::Package;
 use crate::pass::Batch;
 
 /// No more sequences join a pass that has this many tokens. Reading the model then takes a small part of its time,
@@ -92,8 +91,8 @@ impl Meter<'_> {
 }
 
 impl<B: Backend> Engine for Streamed<B> {
-    fn replant(&mut self, package: &Package) {
-        self.decoder.describe(package.model.clone());
+    fn replant(&mut self, planted: Planted) {
+        self.decoder.describe(planted.0);
     }
 
     fn run(&self, jobs: &[&Job], batching: Batching, listener: &mut dyn Listener) -> Result<()> {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use super::dispatch::dispatch;
 use super::memory::{Patchwork, Tensor};
-use super::simd::{Simd, dispatch};
+use super::simd::Simd;
 use super::tile::{self, F32, PANEL, Panels, Row, TILE_ROWS};
 use super::{Cpu, with_scratch};
 use crate::math::{cap, exp};

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use super::dispatch::dispatch;
 use super::matrix::{Form, Matrix, as_bytes, words_per_term};
 use super::memory::{Patchwork, Tensor};
 use super::quantised::Block;
-use super::simd::{Detected, Simd, dispatch};
+use super::simd::{Detected, Simd};
 use super::tile::{self, Bf16, F16, F32, PANEL, Panels, Row, STRIDE, TILE_ROWS};
 use super::{Cpu, with_scratch};
 use crate::rows::BLOCK;

@@ -5,7 +5,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::simd::{Detected, Simd, dispatch};
+use super::dispatch::dispatch;
+use super::simd::{Detected, Simd};
 use super::tile::Row;
 use crate::rows::BLOCK;
 use crate::weights::panels::{Layout, PANEL, UNIT, WORD_ROW, low_bits};

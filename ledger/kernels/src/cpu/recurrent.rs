@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::Cpu;
+use super::dispatch::dispatch;
 use super::memory::{Patchwork, Tensor};
-use super::simd::{Simd, dispatch};
+use super::simd::Simd;
 use crate::math::{exp, sigmoid, silu, softplus};
 use crate::{Delta, DeltaGates, MAX_HEAD_DIM, Shaped, Span, rows};
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::Worktree;
-use super::restore::{inside, vacate};
+use super::scratch::{inside, vacate};
 use crate::own_files::{absolute, is_ledger_path, is_portable_run};
 
 const EXECUTABLE: u32 = 0o100;

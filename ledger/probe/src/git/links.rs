@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use ledger_schemas::{FactKey, Facts, Group, Manifest, Relation, Status};
 
-use super::restore::{finish, has_digest, inside, real_folder, vacate};
+use super::scratch::{finish, has_digest, inside, real_folder, vacate};
 use super::{command, status};
 use crate::own_files::{absolute, entries, file_name, is_environment, is_ledger_path};
 

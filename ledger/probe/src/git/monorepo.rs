@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use ledger_schemas::{FactKey, Facts, Group, Manifest, Run};
 use serde_json::Value;
 
-use crate::packages::import_roots_key;
+use crate::own_files::import_roots_key;
 
 const GROUPS_OF_FILES: [Group; 4] = [
     Group::CodeFiles,

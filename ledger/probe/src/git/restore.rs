@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use ledger_readers::secrets;
-use ledger_schemas::{FactKey, Group, Run, Silent};
+use ledger_schemas::{FactKey, Group, Run};
 use tempfile::TempDir;
 
 use super::links::{Lender, hide, outputs};
+use super::scratch::{finish, has_digest, inside, real_folder, vacate};
 use super::{command, is_repository};
-use crate::digest::{Algorithm, hash, sha256_bytes};
-use crate::packages::import_roots_key;
-use crate::task::succeeded;
+use crate::digest::sha256_bytes;
+use crate::own_files::import_roots_key;
 
 /// Settings that decide what git makes of the files in a tree, and so must hold in the scratch tree too.
 const INHERITED: &str = r"^(filter\..*|core\.(autocrlf|eol|excludesfile|filemode|sparsecheckout.*)|remote\.origin\.url)$";
@@ -195,56 +195,6 @@ fn restore_repository(
     })
 }
 
-/// `name` as a path that stays inside a tree and out of its repository. A run's file may come from anyone.
-pub(super) fn inside(name: &str) -> Option<&Path> {
-    let path = Path::new(name);
-    let is_plain = |part| matches!(part, Component::Normal(name) if name != ".git");
-    (!name.is_empty() && path.components().all(is_plain)).then_some(path)
-}
-
-/// Makes `relative` a folder of `tree` that is reached through no link, so that nothing written there lands elsewhere.
-pub(super) fn real_folder(tree: &Path, relative: &Path) -> io::Result<PathBuf> {
-    let mut folder = tree.to_owned();
-    for part in relative {
-        folder.push(part);
-        if !folder.is_symlink() {
-            fs::create_dir_all(&folder)?;
-            continue;
-        }
-        match folder.canonicalize() {
-            Ok(target) if target.starts_with(tree) => folder = target,
-            target => {
-                fs::remove_file(&folder)?;
-                fs::create_dir(&folder)?;
-                for entry in target
-                    .iter()
-                    .flat_map(|target| crate::own_files::entries(target))
-                {
-                    std::os::unix::fs::symlink(
-                        &entry,
-                        folder.join(entry.file_name().unwrap_or_default()),
-                    )?;
-                }
-            }
-        }
-    }
-    Ok(folder)
-}
-
-/// Where a new file `relative` can be written in `tree`. Whatever was there is gone.
-pub(super) fn vacate(tree: &Path, relative: &Path) -> io::Result<PathBuf> {
-    let path = real_folder(tree, relative.parent().unwrap_or(relative))?
-        .join(relative.file_name().unwrap_or_default());
-    if path.symlink_metadata().is_ok_and(|entry| !entry.is_dir()) {
-        fs::remove_file(&path)?;
-    }
-    Ok(path)
-}
-
-pub(super) fn has_digest(path: &Path, digest: &str) -> bool {
-    hash(path, Algorithm::Sha256, &Silent).is_ok_and(|found| found == digest)
-}
-
 /// Makes sure that a file which ran is as it was: from its recorded text, or else from the user's tree.
 fn restore_source(
     root: &Path,
@@ -290,15 +240,6 @@ fn restore_source(
         fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
     }
     Ok(())
-}
-
-/// Runs git for as long as it takes: a checkout may have large files to fetch.
-pub(super) fn finish(git: &mut Command) -> io::Result<Vec<u8>> {
-    let output = git
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| io::Error::other(format!("cannot run git: {error}")))?;
-    succeeded("git", output)
 }
 
 fn answer(git: &mut Command) -> io::Result<String> {

@@ -344,7 +344,7 @@ fn submodule_paths(folder: &Path) -> Vec<PathBuf> {
         .lines()
         .filter_map(|line| line.split_once('='))
         .filter(|(key, _)| key.trim() == "path");
-    let paths = paths.filter_map(|(_, path)| super::restore::inside(path.trim().trim_matches('"')));
+    let paths = paths.filter_map(|(_, path)| super::scratch::inside(path.trim().trim_matches('"')));
     paths
         .filter(|path| !folder.join(path).is_symlink() && is_repository(&folder.join(path)))
         .map(Path::to_owned)

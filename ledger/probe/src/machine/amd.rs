@@ -3,7 +3,7 @@
 use ledger_schemas::{FactKey, Group};
 use std::path::Path;
 
-use super::gpu::{Gpu, Inventory};
+use super::inventory::{Gpu, Inventory};
 use super::{field, read_value};
 use crate::own_files::{entries, file_name};
 

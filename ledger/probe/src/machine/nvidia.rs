@@ -8,7 +8,7 @@ use ledger_schemas::{FactKey, Facts};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::gpu::{Gpu, Inventory};
+use super::inventory::{Gpu, Inventory};
 use crate::runner::find_program;
 use crate::task::output_text;
 

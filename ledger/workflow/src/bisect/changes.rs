@@ -10,7 +10,8 @@ use ledger_schemas::{Change, Classes, Fact, FactKey, Group, Recipe, Run};
 use serde_json::{Value, json};
 
 use super::arguments::{self, Slot};
-use crate::rerun::{Setup, move_paths, shell_words};
+use crate::rerun::{Setup, move_paths};
+use crate::shell::shell_words;
 use crate::sync::Packages;
 
 /// The report gives the diff of a file up to this size.

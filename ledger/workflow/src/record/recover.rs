@@ -9,7 +9,7 @@ use crate::save::stamp;
 use crate::{Error, Project};
 
 /// Adds each abandoned run to the ledger, with all that its command had reported.
-pub(crate) fn recover(project: &Project, progress: &dyn Progress) {
+pub fn recover(project: &Project, progress: &dyn Progress) {
     for pending in scratch::abandoned(project) {
         let folder = pending.path().display().to_string();
         if let Err(error) = finish(project, pending, progress) {

@@ -150,15 +150,6 @@ pub(super) fn restore_secrets(text: &mut String) -> Vec<String> {
     }
 }
 
-/// `words` as a shell would take them.
-pub(crate) fn shell_words(words: &[impl AsRef<str>]) -> String {
-    let mut quoted = Vec::new();
-    for word in words.iter().map(AsRef::as_ref) {
-        quoted.push(shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into));
-    }
-    quoted.join(" ")
-}
-
 /// `text` with every path into the recorded project turned into the same path in the restored tree.
 pub(crate) fn move_paths(text: &str, recorded_root: &str, tree: &Path) -> String {
     if recorded_root.len() < 2 {

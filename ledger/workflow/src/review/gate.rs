@@ -42,7 +42,6 @@ pub fn gate(
     request: &GateRequest,
     progress: &dyn Progress,
 ) -> Result<GateReport, ReviewError> {
-    crate::record::recover(project, progress);
     match &request.base {
         Some(revision) => gate_merge(project, revision, &request.runs, progress),
         None => gate_runs(project, &request.runs, request.require_scores, progress),

@@ -82,7 +82,8 @@ impl Match {
         let left = minus(differences, effect);
         Self {
             correlation: correlation(differences, effect),
-            fraction: 1.0 - dot(&left, &left) / dot(differences, differences).max(f64::MIN_POSITIVE),
+            fraction: 1.0
+                - dot(&left, &left) / dot(differences, differences).max(f64::MIN_POSITIVE),
             before: size(differences),
             effect: size(effect),
             after: size(&left),

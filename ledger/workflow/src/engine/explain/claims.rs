@@ -84,7 +84,8 @@ impl Examiner<'_, '_> {
             && explained >= SECOND_FRACTION
             && let Some(pair) = self.examine(pair)?
             && all.iter().all(|single| {
-                1.0 - pair.matched.fraction <= (1.0 - SECOND_FRACTION) * (1.0 - single.matched.fraction)
+                1.0 - pair.matched.fraction
+                    <= (1.0 - SECOND_FRACTION) * (1.0 - single.matched.fraction)
             })
         {
             // Its parts need no entries of their own.

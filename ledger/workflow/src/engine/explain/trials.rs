@@ -117,7 +117,7 @@ impl<'a> Trials<'a> {
 
     /// The engine for `setup`. The weights are loaded again only if they differ.
     fn load(&mut self, setup: &Setup) -> Result<&Loaded, Error> {
-        self.package.plant(setup.variant.clone());
+        let planted = self.package.plant(setup.variant.clone());
         let wanted = (setup.variant.faults.weights, setup.rounding);
         // The old weights are dropped first, since there may be no room for both.
         let mut loaded = match self.loaded.take().filter(|(weights, _)| *weights == wanted) {
@@ -140,7 +140,7 @@ impl<'a> Trials<'a> {
                 loaded
             }
         };
-        loaded.engine.replant(self.package);
+        loaded.engine.replant(planted);
         Ok(&self.loaded.insert((wanted, loaded)).1)
     }
 }
