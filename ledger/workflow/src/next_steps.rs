@@ -22,26 +22,25 @@ fn argument(run: &Run) -> String {
     }
 }
 
-/// `explain` needs B's tokens and logprobs, and has nothing to find if those are A's.
+/// `explain` needs tokens and logprobs, and has nothing to find if the two runs' are equal. Beside a run of the exact
+/// engine, such as its replay, it is A that may be at fault.
 fn explain(a: &Run, b: &Run) -> Option<NextStep> {
-    let are_equal = a.manifest.readouts.is_some() && a.manifest.readouts == b.manifest.readouts;
-    if are_equal { None } else { explain_run(b) }
-}
-
-/// How to explain `run`, if it holds what that takes.
-pub(crate) fn explain_run(run: &Run) -> Option<NextStep> {
+    if a.manifest.readouts.is_some() && a.manifest.readouts == b.manifest.readouts {
+        return None;
+    }
+    let is_exact = |run: &Run| run.manifest.facts.value(FactKey::Arithmetic).is_some();
+    let run = [b, a].into_iter().find(|run| !is_exact(run))?;
     let is_explainable = |row: &Sequence| {
         let has_prompt = row.prompt_token_ids.is_some() || row.prompt.is_some();
         has_prompt && row.token_ids.is_some() && row.scores().next().is_some()
     };
-    let facts = &run.manifest.facts;
-    if facts.value(FactKey::Arithmetic).is_some() || !run.sequences().iter().any(is_explainable) {
+    if !run.sequences().iter().any(is_explainable) {
         return None;
     }
-    let flag = if facts.value(FactKey::ModelId).is_some() {
-        ""
-    } else {
-        " --model MODEL"
+    let flag = match [run, b].map(|run| run.manifest.facts.text(FactKey::ModelId)) {
+        [Some(_), _] => String::new(),
+        [None, Some(model)] => format!(" --model {}", shell_words(&[model])),
+        [None, None] => " --model MODEL".to_owned(),
     };
     Some(NextStep {
         command: format!("ledger explain {}{flag}", argument(run)),

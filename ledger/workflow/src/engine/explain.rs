@@ -31,7 +31,7 @@ use self::hypotheses::Clues;
 use self::noise::{Noise, is_within_limit};
 use self::probe::{Probe, Probes};
 use self::statistics::size;
-use self::survey::Survey;
+use self::survey::{Survey, without_readouts};
 use self::trials::Trials;
 use super::model::Model;
 use super::replay::source::Finder;
@@ -64,19 +64,7 @@ fn explained(
     progress: &dyn Progress,
 ) -> Result<Report, Error> {
     let options = project.verify_options(request.all);
-    // A survey could miss the one row that is at fault.
-    let checked = check_run(
-        original,
-        &GateOptions {
-            optional: &options.optional,
-            ..GateOptions::default()
-        },
-    );
-    if checked
-        .findings
-        .iter()
-        .any(|finding| finding.level == Level::Failure)
-    {
+    if has_invalid_rows(original, &options) {
         let diagnosis = Some(&Diagnosis::default());
         return Ok(compare(
             original,
@@ -153,6 +141,30 @@ fn explained(
             ..options.clone()
         },
     ))
+}
+
+/// Whether the run is invalid for what its rows hold, which a survey could miss. A run that only failed as a whole, as
+/// by a false pass flag, is worth explaining.
+fn has_invalid_rows(run: &Run, options: &Options<'_>) -> bool {
+    let gate = GateOptions {
+        optional: &options.optional,
+        scores_optional: true,
+        ..GateOptions::default()
+    };
+    let failures = |run: &Run| {
+        let findings = check_run(run, &gate).findings;
+        findings
+            .iter()
+            .filter(|finding| finding.level == Level::Failure)
+            .count()
+    };
+    let whole = failures(run);
+    whole > 0
+        && whole
+            > failures(&Run {
+                manifest: without_readouts(&run.manifest),
+                ..Run::default()
+            })
 }
 
 /// The run's model, its survey, and a replay of that survey with all but its values.

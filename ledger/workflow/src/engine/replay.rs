@@ -16,7 +16,7 @@ use ledger_schemas::{
     Audit, EngineEvidence, FactKey, Group, Level, Link, Precision, Progress, Readouts,
     ReadoutsSummary, Relation, Replay, ReplayEvidence, ReplayedRow, Report, Run,
 };
-use ledger_verify::{compare, replay_precision};
+use ledger_verify::{Options, compare, replay_precision};
 
 use self::audit::Plan;
 use self::choices::Choices;
@@ -28,6 +28,7 @@ use super::execute::Work;
 use super::model::Model;
 use super::{Error, Item, shard};
 use crate::Project;
+use crate::next_steps::next_steps;
 
 /// Facts about where the tokens came from, which hold for the replay of one of the engine's own runs too.
 fn is_carried(key: &FactKey) -> bool {
@@ -139,7 +140,11 @@ pub fn replay(
     project.save(&mut run, request.out.as_deref())?;
     work.close();
     let is_complete = !run.manifest.outcome.status.is_failure();
-    let report = is_complete.then(|| compare(original, &run, &project.verify_options(request.all)));
+    let options = Options {
+        next_steps: next_steps(original, &run),
+        ..project.verify_options(request.all)
+    };
+    let report = is_complete.then(|| compare(original, &run, &options));
     Ok(Replayed { run, report })
 }
 

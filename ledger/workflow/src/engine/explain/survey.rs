@@ -1,7 +1,7 @@
 //! The part of a run that `explain` looks at. Its size is bounded, whatever the run's.
 
 use ledger_engine::{Job, Others, Output, Package};
-use ledger_schemas::{Alternatives, Readouts, Run, Score, Sequence, Token};
+use ledger_schemas::{Manifest, Readouts, Run, Score, Sequence, Token};
 
 use crate::engine::Item;
 use crate::engine::replay::rows;
@@ -52,7 +52,9 @@ impl Survey {
         let reach = windows.fold(LONG_CONTEXT, usize::max) + PAST_THE_EDGE;
         let mut sequences = Vec::new();
         for (index, scored) in choose(original.sequences(), usable, reach) {
-            let mut sequence = cut(&original.sequences()[index], scored);
+            let mut sequence = original.sequences()[index].clone();
+            let length = rows::tokens(&sequence).map_or(0, |(_, tokens)| tokens.len());
+            sequence.drop_last(length - scored);
             // Rows without ids are joined by their prompts, which need not differ.
             sequence
                 .id
@@ -60,15 +62,12 @@ impl Survey {
             sequences.push(sequence);
         }
 
-        let mut manifest = original.manifest.clone();
-        manifest.blobs.clear();
-        (manifest.readouts, manifest.expected_sequences) = (None, None);
         Self {
             rows: sequences.iter().map(Row::new).collect(),
             part: Run {
                 label: original.label.clone(),
                 id: original.id.clone(),
-                manifest,
+                manifest: without_readouts(&original.manifest),
                 readouts: Readouts::Held(sequences),
                 ..Run::default()
             },
@@ -147,6 +146,16 @@ impl Row {
     }
 }
 
+/// A manifest that makes no promise of what rows its run has.
+pub fn without_readouts(manifest: &Manifest) -> Manifest {
+    Manifest {
+        blobs: Default::default(),
+        readouts: None,
+        expected_sequences: None,
+        ..manifest.clone()
+    }
+}
+
 /// The rows to survey, in order, each with its number of scored tokens.
 fn choose(all: &[Sequence], usable: &[usize], reach: usize) -> Vec<(usize, usize)> {
     let lengths = |index: usize| {
@@ -199,38 +208,6 @@ fn choose(all: &[Sequence], usable: &[usize], reach: usize) -> Vec<(usize, usize
     }
     chosen.sort_unstable();
     chosen
-}
-
-/// `row`, with only its first `scored` scored tokens.
-fn cut(row: &Sequence, scored: usize) -> Sequence {
-    let (mut row, length) = (row.clone(), rows::unscored(row) + scored);
-    let Some(tokens) = row
-        .token_ids
-        .as_mut()
-        .filter(|tokens| tokens.len() > length)
-    else {
-        return row;
-    };
-    tokens.truncate(length);
-    row.tokens
-        .iter_mut()
-        .for_each(|texts| texts.truncate(length));
-    row.logprobs = row.logprobs.map(|all| all.iter().take(length).collect());
-    row.top_logprobs = row.top_logprobs.and_then(|all| {
-        let (ends, keys, scores, texts) = all.columns();
-        let ends = ends.get(..length)?;
-        let count = *ends.last()? as usize;
-        let scores = scores.iter().take(count).collect();
-        Alternatives::from_columns(
-            ends.to_vec(),
-            keys[..count].to_vec(),
-            scores,
-            texts.to_vec(),
-        )
-    });
-    (row.text, row.logprob_sum) = (None, None);
-    (row.token_count, row.finish_reason) = (None, None);
-    row
 }
 
 #[cfg(test)]
