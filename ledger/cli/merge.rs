@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ledger_schemas::Level;
 use ledger_verify::render::counted;
-use ledger_workflow::merge::{merge, shares};
+use ledger_workflow::merge::{merge, shards};
 
 use crate::error::CommandResult;
 use crate::record::describe;
@@ -14,15 +14,15 @@ const EXAMPLES: &str = "\
 Examples:
   srun -n 4 ledger score --model MODEL prompts.jsonl --shard auto --out 'part-{shard}.json'
   ledger merge part-*.json --out whole.json
-  ledger merge eval                  the newest run of each share of that name
+  ledger merge eval                  the newest run of each shard of that name
 
-Exit codes: 0 merged, 1 refused (a gap, an overlap, or shares of different runs), 2 error.";
+Exit codes: 0 merged, 1 refused (a gap, an overlap, or shards of different runs), 2 error.";
 
-/// Join the shares of a split run into one run, and print its id
+/// Join the shards of a split run into one run, and print its id
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct MergeArgs {
-    /// The shares
+    /// The shards
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<String>,
 
@@ -33,9 +33,9 @@ pub struct MergeArgs {
 
 pub fn cmd_merge(ui: &Ui, args: MergeArgs) -> CommandResult {
     let project = ui.project()?;
-    let shares = shares(&project, &args.runs, ui)?;
-    let count = shares.len() as u64;
-    let mut run = match merge(&project, shares) {
+    let shards = shards(&project, &args.runs, ui)?;
+    let count = shards.len() as u64;
+    let mut run = match merge(&project, shards) {
         Ok(run) => run,
         Err(refusal) => {
             ui.error(&refusal);
@@ -45,7 +45,7 @@ pub fn cmd_merge(ui: &Ui, args: MergeArgs) -> CommandResult {
     project.save(&mut run, args.out.as_deref())?;
     ui.say(&format!(
         "merged {} of {}",
-        counted(count, "share"),
+        counted(count, "shard"),
         describe(&run)
     ));
     crate::remote::tell_if_unshared(ui, &project, &run);

@@ -201,20 +201,20 @@ pub enum Relation {
     Reruns,
     /// Scores its tokens again.
     Replays,
-    /// Includes it as a share.
+    /// Includes it as a shard.
     Merges,
     /// Continues it, and holds its values too.
     Resumes,
 }
 
-/// One share of a run that was split.
+/// One shard of a run that was split.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Shard {
-    /// Which share, from 0.
+    /// Which shard, from 0.
     pub index: u32,
-    /// How many shares there are.
+    /// How many shards there are.
     pub count: u32,
-    /// Equal in the shares of one whole: a digest of the whole input, or the scheduler's job.
+    /// Equal in the shards of one whole: a digest of the whole input, or the scheduler's job.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub whole: Option<String>,
 }

@@ -4,7 +4,7 @@ mod audit;
 mod explain;
 mod input;
 mod replay;
-mod shares;
+mod shards;
 
 use serde_json::Value;
 

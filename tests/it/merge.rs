@@ -1,4 +1,4 @@
-//! `merge` joins the shares of one run, and nothing else.
+//! `merge` joins the shards of one run, and nothing else.
 
 use serde_json::json;
 
@@ -14,7 +14,7 @@ done
 exit "${CODE:-0}"
 "#;
 
-fn share(project: &TestProject, rank: u32, variables: &[(&str, &str)]) -> Output {
+fn shard(project: &TestProject, rank: u32, variables: &[(&str, &str)]) -> Output {
     let mut record = project.command(LEDGER);
     record
         .env("RANK", rank.to_string())
@@ -29,30 +29,30 @@ fn share(project: &TestProject, rank: u32, variables: &[(&str, &str)]) -> Output
         "part-{shard}.json",
         "--",
         "sh",
-        "share.sh",
+        "shard.sh",
     ]))
 }
 
-fn three_shares() -> TestProject {
+fn three_shards() -> TestProject {
     let project = TestProject::new();
-    project.write("share.sh", SHARE);
-    (0..3).for_each(|rank| drop(share(&project, rank, &[]).exits(0)));
+    project.write("shard.sh", SHARE);
+    (0..3).for_each(|rank| drop(shard(&project, rank, &[]).exits(0)));
     project
 }
 
 const MERGE: &str = "merge part-2.json part-0.json part-1.json --out whole.json";
 
 #[test]
-fn merged_shares_have_the_digest_of_the_whole() {
-    let project = three_shares();
+fn merged_shards_have_the_digest_of_the_whole() {
+    let project = three_shards();
     assert_eq!(
         project.json("show part-1.json", 0)["facts"]["job.rank"],
         "1"
     );
     project.run(MERGE).exits(0);
-    project.run("merge share").exits(0).says("merged 3 shares");
+    project.run("merge shard").exits(0).says("merged 3 shards");
     project
-        .run("record --out single.json -- sh share.sh")
+        .run("record --out single.json -- sh shard.sh")
         .exits(0);
     let readouts = |run: &str| project.json(&format!("show {run}"), 0)["readouts"].take();
     assert_eq!(readouts("whole.json"), readouts("single.json"));
@@ -63,7 +63,7 @@ fn merged_shares_have_the_digest_of_the_whole() {
 
 #[test]
 fn gaps_overlaps_failures_and_other_code_are_refused() {
-    let project = three_shares();
+    let project = three_shards();
     project
         .run("merge part-0.json part-2.json")
         .exits(1)
@@ -71,27 +71,27 @@ fn gaps_overlaps_failures_and_other_code_are_refused() {
     project
         .run("merge part-0.json part-1.json part-1.json part-2.json")
         .exits(1)
-        .says("both share 1");
-    share(&project, 1, &[("EXTRA", "0")]).exits(0);
+        .says("both shard 1");
+    shard(&project, 1, &[("EXTRA", "0")]).exits(0);
     project
         .run(MERGE)
         .exits(1)
         .says("both hold the sequence q0");
-    share(&project, 1, &[("CODE", "3")]).exits(3);
+    shard(&project, 1, &[("CODE", "3")]).exits(3);
     project
         .run(MERGE)
         .exits(1)
         .says("part-1.json is not complete");
-    project.write("share.sh", format!("# edited{SHARE}"));
-    share(&project, 1, &[]).exits(0);
-    project.run(MERGE).exits(1).says("code.files.share.sh");
+    project.write("shard.sh", format!("# edited{SHARE}"));
+    shard(&project, 1, &[]).exits(0);
+    project.run(MERGE).exits(1).says("code.files.shard.sh");
     assert!(!project.path("whole.json").exists());
 }
 
 #[test]
 fn a_node_that_differs_is_named_and_its_fact_is_unknown() {
-    let project = three_shares();
-    share(&project, 0, &[("MKL_CBWR", "AVX2")]).exits(0);
+    let project = three_shards();
+    shard(&project, 0, &[("MKL_CBWR", "AVX2")]).exits(0);
     project
         .run(MERGE)
         .exits(0)

@@ -1,4 +1,4 @@
-"""Shares of one run under real Slurm and torchrun, with two nodes on this machine.
+"""Shards of one run under real Slurm and torchrun, with two nodes on this machine.
 
 Slurm listens on every address, so tests/real/run-slow runs these in a network namespace that has only loopback.
 """
@@ -145,14 +145,14 @@ def test_scancel_leaves_a_record_and_the_engine_resumes(slurm, score):
         == "cancelled"
     )
 
-    share = [*score, "long.jsonl", "--batch-size", "1", "--shard", "0/2", "--out", "resumed-0.json"]
-    cut = cancel_when(lambda: "tokens" in (slurm.root / "job.log").read_text(), *share)
+    shard = [*score, "long.jsonl", "--batch-size", "1", "--shard", "0/2", "--out", "resumed-0.json"]
+    cut = cancel_when(lambda: "tokens" in (slurm.root / "job.log").read_text(), *shard)
     assert cut["outcome"]["status"] == "cancelled"
     assert 0 < cut["summary"]["sequences"] < cut["expected_sequences"]
     slurm.run(*score, "long.jsonl", "--shard", "1/2", "--out", "resumed-1.json")
     slurm.ledger("merge", "resumed-0.json", "resumed-1.json", code=1)
 
-    assert "resum" in slurm.run("srun", *share).stderr
+    assert "resum" in slurm.run("srun", *shard).stderr
     slurm.run(*score, "long.jsonl", "--out", "long.json")
     assert merged_digest(slurm, "resumed", 2) == digest(slurm, "long.json")
 

@@ -81,7 +81,7 @@ pub fn job() -> Facts {
     facts
 }
 
-/// This process's share of a job array, of a launcher's ranks, or of both together.
+/// This process's shard of a job array, of a launcher's ranks, or of both together.
 pub fn scheduler_shard() -> Option<Shard> {
     shard(variable)
 }
@@ -119,7 +119,7 @@ fn shard(variable: impl Fn(&str) -> Option<String>) -> Option<Shard> {
 mod tests {
     use super::*;
 
-    fn share(variables: &str) -> Option<(u32, u32)> {
+    fn place(variables: &str) -> Option<(u32, u32)> {
         let value = |name: &str| {
             variables
                 .split(' ')
@@ -131,14 +131,14 @@ mod tests {
     #[test]
     fn arrays_and_ranks_count_from_zero_and_multiply() {
         let array = "SLURM_ARRAY_TASK_ID=5 SLURM_ARRAY_TASK_MIN=1 SLURM_ARRAY_TASK_MAX=7 SLURM_ARRAY_TASK_STEP=2";
-        assert_eq!(share(array), Some((2, 4)));
-        assert_eq!(share("RANK=1 WORLD_SIZE=2"), Some((1, 2)));
-        assert_eq!(share(&format!("{array} RANK=1 WORLD_SIZE=2")), Some((5, 8)));
+        assert_eq!(place(array), Some((2, 4)));
+        assert_eq!(place("RANK=1 WORLD_SIZE=2"), Some((1, 2)));
+        assert_eq!(place(&format!("{array} RANK=1 WORLD_SIZE=2")), Some((5, 8)));
     }
 
     #[test]
-    fn a_batch_script_is_no_share() {
-        assert_eq!(share("SLURM_JOB_ID=9 SLURM_PROCID=0 SLURM_NTASKS=4"), None);
-        assert_eq!(share("RANK=2 WORLD_SIZE=2"), None);
+    fn a_batch_script_is_no_shard() {
+        assert_eq!(place("SLURM_JOB_ID=9 SLURM_PROCID=0 SLURM_NTASKS=4"), None);
+        assert_eq!(place("RANK=2 WORLD_SIZE=2"), None);
     }
 }

@@ -1,4 +1,4 @@
-//! `merge`: the shares of a split run, as one run.
+//! `merge`: the shards of a split run, as one run.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -10,16 +10,16 @@ use ledger_schemas::{
 
 use crate::{Error, Project};
 
-/// More missing shares than this are counted, not listed.
+/// More missing shards than this are counted, not listed.
 const GAPS_LISTED: usize = 10;
 
-/// Why some runs are not the shares of one whole.
+/// Why some runs are not the shards of one whole.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Refusal {
-    #[error("of {count} shares, these are missing: {missing}; run them, and merge again")]
+    #[error("of {count} shards, these are missing: {missing}; run them, and merge again")]
     Gap { count: u32, missing: String },
-    #[error("{a} and {b} are both share {index}; give only one of them")]
+    #[error("{a} and {b} are both shard {index}; give only one of them")]
     SameShare { a: String, b: String, index: u32 },
     #[error("{a} and {b} overlap: both hold the sequence {sequence}")]
     Overlap {
@@ -27,29 +27,29 @@ pub enum Refusal {
         b: String,
         sequence: String,
     },
-    #[error("{a} and {b} are not shares of one run: {difference}")]
+    #[error("{a} and {b} are not shards of one run: {difference}")]
     Unrelated {
         a: String,
         b: String,
         difference: String,
     },
-    #[error("{share} is not complete: {reason}; run it again")]
-    Incomplete { share: String, reason: String },
+    #[error("{run} is not complete: {reason}; run it again")]
+    Incomplete { run: String, reason: String },
     #[error("there is no run to merge")]
     Nothing,
 }
 
-/// The runs that `specs` name. A name alone stands for the newest run of each of its shares.
-pub fn shares(
+/// The runs that `specs` name. A name alone stands for the newest run of each of its shards.
+pub fn shards(
     project: &Project,
     specs: &[String],
     progress: &dyn Progress,
 ) -> Result<Vec<Run>, Error> {
     if let [name] = specs
         && !Path::new(name).exists()
-        && let shares @ [_, ..] = newest_shares(project, name, progress)?.as_slice()
+        && let shards @ [_, ..] = newest_shards(project, name, progress)?.as_slice()
     {
-        return shares
+        return shards
             .iter()
             .map(|id| project.open(id, id.short(), progress))
             .collect();
@@ -61,8 +61,8 @@ pub fn shares(
     Ok(runs.into_iter().flatten().collect())
 }
 
-/// Takes only shares of the newest share's whole, so that an older job never fills a gap in a newer one.
-fn newest_shares(
+/// Takes only shards of the newest shard's whole, so that an older job never fills a gap in a newer one.
+fn newest_shards(
     project: &Project,
     name: &str,
     progress: &dyn Progress,
@@ -95,15 +95,15 @@ fn newest_shares(
     Ok(newest.into_values().collect())
 }
 
-/// Joins `shares` into a run that has not been saved yet.
-pub fn merge(project: &Project, mut shares: Vec<Run>) -> Result<Run, Refusal> {
-    shares.sort_by_key(|share| share.manifest.shard.as_ref().map(|shard| shard.index));
-    let first = shares.first().ok_or(Refusal::Nothing)?;
-    shares.iter().try_for_each(check_complete)?;
-    let notes = check_cover(first, &shares)?;
-    check_apart(&shares)?;
+/// Joins `shards` into a run that has not been saved yet.
+pub fn merge(project: &Project, mut shards: Vec<Run>) -> Result<Run, Refusal> {
+    shards.sort_by_key(|run| run.manifest.shard.as_ref().map(|shard| shard.index));
+    let first = shards.first().ok_or(Refusal::Nothing)?;
+    shards.iter().try_for_each(check_complete)?;
+    let notes = check_cover(first, &shards)?;
+    check_apart(&shards)?;
 
-    let manifests = || shares.iter().map(|share| &share.manifest);
+    let manifests = || shards.iter().map(|run| &run.manifest);
     let imported = manifests().any(|manifest| manifest.imported);
     let started = manifests()
         .filter_map(|manifest| manifest.started.clone())
@@ -113,7 +113,7 @@ pub fn merge(project: &Project, mut shares: Vec<Run>) -> Result<Run, Refusal> {
         .sum();
     let mut links = Vec::new();
     let mut parts = Vec::new();
-    for (index, run) in shares.into_iter().enumerate() {
+    for (index, run) in shards.into_iter().enumerate() {
         if let Some(id) = &run.id {
             links.push(Link {
                 relation: Relation::Merges,
@@ -146,9 +146,9 @@ impl From<Conflict> for Refusal {
     }
 }
 
-fn check_complete(share: &Run) -> Result<(), Refusal> {
-    let (manifest, held) = (&share.manifest, share.sequences().len() as u64);
-    let reason = match (&share.readouts, manifest.expected_sequences) {
+fn check_complete(run: &Run) -> Result<(), Refusal> {
+    let (manifest, held) = (&run.manifest, run.sequences().len() as u64);
+    let reason = match (&run.readouts, manifest.expected_sequences) {
         _ if manifest.outcome.status.is_failure() => manifest
             .outcome
             .detail
@@ -161,22 +161,22 @@ fn check_complete(share: &Run) -> Result<(), Refusal> {
         _ => return Ok(()),
     };
     Err(Refusal::Incomplete {
-        share: share.label.clone(),
+        run: run.label.clone(),
         reason,
     })
 }
 
-/// Refuses shares that do not cover one whole exactly once, and warns where that cannot be told.
-fn check_cover(first: &Run, shares: &[Run]) -> Result<Vec<Finding>, Refusal> {
+/// Refuses shards that do not cover one whole exactly once, and warns where that cannot be told.
+fn check_cover(first: &Run, shards: &[Run]) -> Result<Vec<Finding>, Refusal> {
     let count = |run: &Run| run.manifest.shard.as_ref().map(|shard| shard.count);
     let whole = |run: &Run| run.manifest.shard.as_ref().map(|shard| shard.whole.clone());
     let split = |run: &Run| {
-        count(run).map_or("no share".to_owned(), |count| {
-            format!("one of {count} shares")
+        count(run).map_or("no shard".to_owned(), |count| {
+            format!("one of {count} shards")
         })
     };
     let mut notes = Vec::new();
-    for other in shares {
+    for other in shards {
         let difference = if count(first) != count(other) {
             format!(
                 "the first is {}, and the second is {}",
@@ -190,7 +190,7 @@ fn check_cover(first: &Run, shares: &[Run]) -> Result<Vec<Finding>, Refusal> {
         } else if first.manifest.producer == PRODUCER_ENGINE {
             "their inputs differ".to_owned()
         } else {
-            // A share that was submitted again has another job's number, and is as good as the rest.
+            // A shard that was submitted again has another job's number, and is as good as the rest.
             notes.push(Finding::warning(
                 "other-job",
                 format!("{} ran in another job than {}", other.label, first.label),
@@ -207,18 +207,18 @@ fn check_cover(first: &Run, shares: &[Run]) -> Result<Vec<Finding>, Refusal> {
     let Some(count) = count(first) else {
         return Ok(vec![Finding::warning(
             "gaps-unknown",
-            "these runs do not say which shares they are, so a missing one would go unnoticed",
+            "these runs do not say which shards they are, so a missing one would go unnoticed",
         )]);
     };
     let mut labels = HashMap::new();
-    for (share, shard) in shares
+    for (run, shard) in shards
         .iter()
-        .filter_map(|share| Some((share, share.manifest.shard.as_ref()?)))
+        .filter_map(|run| Some((run, run.manifest.shard.as_ref()?)))
     {
-        if let Some(other) = labels.insert(shard.index, &share.label) {
+        if let Some(other) = labels.insert(shard.index, &run.label) {
             return Err(Refusal::SameShare {
                 a: other.clone(),
-                b: share.label.clone(),
+                b: run.label.clone(),
                 index: shard.index,
             });
         }
@@ -239,10 +239,10 @@ fn check_cover(first: &Run, shares: &[Run]) -> Result<Vec<Finding>, Refusal> {
 }
 
 /// A sequence is known by its id, or else by its prompt.
-fn check_apart(shares: &[Run]) -> Result<(), Refusal> {
+fn check_apart(shards: &[Run]) -> Result<(), Refusal> {
     let mut holders = HashMap::new();
-    for (number, share) in shares.iter().enumerate() {
-        for (index, row) in share.sequences().iter().enumerate() {
+    for (number, run) in shards.iter().enumerate() {
+        for (index, row) in run.sequences().iter().enumerate() {
             let key = match &row.id {
                 Some(id) => (Some(id), row.sample, None, None, None),
                 None if row.prompt_token_ids.is_none() && row.prompt.is_none() => continue,
@@ -255,7 +255,7 @@ fn check_apart(shares: &[Run]) -> Result<(), Refusal> {
                 ),
             };
             if let Some(other) = holders.insert(key, number).filter(|&other| other != number) {
-                let (a, b) = (shares[other].label.clone(), share.label.clone());
+                let (a, b) = (shards[other].label.clone(), run.label.clone());
                 return Err(Refusal::Overlap {
                     a,
                     b,

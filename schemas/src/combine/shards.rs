@@ -97,7 +97,7 @@ pub(super) fn common_facts(
             continue;
         }
         let reason = format!(
-            "the shares differ: {} on {}, {} on {}",
+            "the shards differ: {} on {}, {} on {}",
             shown(usual),
             place(a),
             shown(odd_value),
@@ -158,12 +158,12 @@ fn odd_node(shard: &Run, mut departures: Vec<(Class, String)>) -> Finding {
     departures.sort();
     let departures: Vec<String> = departures.into_iter().map(|(_, words)| words).collect();
     let message = format!(
-        "{} differs from the other shares: {}",
+        "{} differs from the other shards: {}",
         place(shard),
         some_of(&departures)
     );
     Finding::warning("odd-node", message)
-        .advise("Run that share again on a node like the others, or replay it.")
+        .advise("Run that shard again on a node like the others, or replay it.")
 }
 
 /// The node that made a shard.

@@ -21,7 +21,7 @@ fn merged_digest(project: &TestProject, files: &str) -> String {
 }
 
 #[test]
-fn merged_shares_have_the_single_machines_digest() {
+fn merged_shards_have_the_single_machines_digest() {
     let mut project = project();
     for command in [
         "score --model tiny/mistral in.jsonl",
