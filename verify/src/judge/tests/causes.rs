@@ -41,6 +41,21 @@ fn each_fault_is_named() {
 }
 
 #[test]
+fn a_fault_that_spares_only_the_first_tokens_is_not_of_long_contexts() {
+    let with_short_prompts = |engine: Engine| {
+        each_edited(&engine.run(1), |row| {
+            row.prompt_token_ids
+                .iter_mut()
+                .for_each(|ids| ids.truncate(1))
+        })
+    };
+    let faulty =
+        FLOAT32.with(|_, position, logits, chance| scramble_if(position >= 3, logits, chance));
+    let report = verify(&with_short_prompts(FLOAT32), &with_short_prompts(faulty));
+    assert_eq!(first_cause(&report), "diffuse");
+}
+
+#[test]
 fn a_temperature_is_fitted_and_tied_to_its_setting() {
     let run = |engine: Engine, temperature, gpu| {
         with_facts(

@@ -11,6 +11,8 @@ use crate::values::wording::{count, some_of};
 
 /// Fewer tokens than this cannot show that they are quiet, or that they are not.
 const ENOUGH_TOKENS: u64 = 8;
+/// An onset before this position shows nothing, since no fault of attention can move the first few tokens.
+const EARLIEST_ONSET: usize = 8;
 /// After the onset of a fault of long contexts, the differences are at least this many times what they were.
 const RISE_AT_ONSET: f64 = 2.0;
 /// If they rise this many times, what precedes the onset need not be within noise.
@@ -56,7 +58,10 @@ pub(super) fn long_context(evidence: &Evidence<'_>) -> Option<String> {
     let onset = band * all.band_width;
     let (early, late) = all.bands.split_at(band);
     let (before, after) = (sum(early), sum(late));
-    if before.scored.count < ENOUGH_TOKENS || after.scored.count < ENOUGH_TOKENS {
+    if onset < EARLIEST_ONSET
+        || before.scored.count < ENOUGH_TOKENS
+        || after.scored.count < ENOUGH_TOKENS
+    {
         return None;
     }
     let (level_before, level_after) = (bounds.level(&before).ratio(), bounds.level(&after).ratio());
