@@ -1,6 +1,6 @@
 //! The packages of the Pythons that ran, read from their folders. No Python is started for this.
 //!
-//! If several ran, `packages` is the one that has torch or another engine, and the rest are under `pythons`. A git or
+//! Of several, `packages` is the one that has torch or another engine, and the rest are under `pythons`. A git or
 //! editable install has its commit, followed by `+DIGEST` if it is outside the project and has edits. If no Python
 //! reported, packages are unknown.
 

@@ -3,11 +3,11 @@
 //! The command stays in the caller's process group, so it keeps the terminal and the shell's job control. A signal sent
 //! to that group reaches it directly; one sent to `ledger` alone is passed on. [`witness`] tells the two apart.
 //!
-//! HUP, INT, QUIT, TERM, USR1, USR2, ALRM and XCPU reach it once, whether they were sent to `ledger` or to the whole
+//! HUP, INT, QUIT, TERM, USR1, USR2, ALRM and XCPU reach the command once, whether sent to `ledger` or to the whole
 //! job. To tell those apart, an idle `cat` runs beside the command. That needs Linux; elsewhere a signal to the whole
 //! job may arrive twice. A signal that the caller ignores stays ignored.
 //!
-//! After Ctrl-C at a terminal it dies of SIGINT, as the command did, so that a shell loop stops.
+//! After Ctrl-C at a terminal `ledger` dies of SIGINT, as the command did, so that a shell loop stops.
 //!
 //! `kill -9` of `ledger` also kills the command, on Linux, but not what that has started in turn. The next command that
 //! lists the ledger or records a run saves what the killed one had gathered; from another machine, it does so after ten

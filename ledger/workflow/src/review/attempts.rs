@@ -1,6 +1,6 @@
 //! Runs that try one thing again and again. People stop when one passes, so the last must not be judged alone.
 //!
-//! Where one alone leaves a result undecided, the graded rows of all are pooled by question. All are shown.
+//! Where one attempt leaves a result undecided, the graded rows of all are pooled by question. All are shown.
 //!
 //! A material change starts afresh. A crash counts only by the scores that it left. Runs with other seeds do not count
 //! against one with the baseline's seed. Making a run the baseline settles the attempts before it, unless one was
