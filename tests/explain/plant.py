@@ -349,7 +349,6 @@ def main() -> None:
     parser.add_argument("--count", type=int, help="plant only this many, drawn by the seed")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    transformers.logging.disable_progress_bar()
     cases = all_cases()
     names = arguments.names or list(cases)
     if arguments.count:

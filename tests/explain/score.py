@@ -14,7 +14,7 @@ from typing import Any
 
 
 def explain(ledger: Path, label_file: Path, label: dict[str, Any]) -> dict[str, Any]:
-    command = [ledger, "explain", label_file.with_suffix(".jsonl"), "--model", label["model"]]
+    command: list[str | Path] = [ledger, "explain", label_file.with_suffix(".jsonl"), "--model", label["model"]]
     command += ["--dtype", label["dtype"], "--format", "json"]
     if label["adapter"]:
         command += ["--adapter", label_file.with_name(label["adapter"])]
@@ -54,7 +54,9 @@ def main() -> int:
         counts[result] += 1
         found = [(each["id"], each["status"], each["parameters"]) for each in report["explanations"]]
         size, seconds = report["numbers"]["mean_abs_delta"], time.monotonic() - start
-        print(f"{result:24} {label_file.stem} {label['parameters']} {size:.2g} nats, {seconds:.0f} s: {found}", flush=True)
+        print(
+            f"{result:24} {label_file.stem} {label['parameters']} {size:.2g} nats, {seconds:.0f} s: {found}", flush=True
+        )
     for result, count in sorted(counts.items()):
         print(f"{count:4} {result}")
     return int(any(result.isupper() for result in counts))

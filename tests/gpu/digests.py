@@ -84,7 +84,7 @@ def check_small_gpus(stand_in: Ledger) -> None:
             raise Failure(f"{what}: {outcome}")
         print(f"  {what}: the CPU's digest")
     # Another process may take memory after the plan is made.
-    for memory, device, words in [(260_000, "cuda", "half the batch"), (120_000, "cpu", "going on with the CPU")]:
+    for memory, device, words in [(260_000, "cuda", "half the batch"), (150_000, "cpu", "going on with the CPU")]:
         crowded = stand_in.given(CUDA_STAND_IN_MEMORY=str(memory), CUDA_STAND_IN_OVERSTATED=str(1 << 30))
         outcome, on_cpu = crowded.run(work["score"]), stand_in.run([*work["score"], "--device", "cpu"])
         if outcome.digest != on_cpu.digest or device not in outcome.device or words not in outcome.messages:

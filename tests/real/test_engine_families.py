@@ -1,5 +1,6 @@
 """Each family's options, adapters and layouts on disk, against transformers in float64; and a real Pythia."""
 
+import importlib.util
 import json
 import random
 import shutil
@@ -19,8 +20,11 @@ def make():
     """The script that writes the fixtures."""
     import torch
 
+    # fixtures/tiny has a script of the same name, which other tests import.
     sys.path.insert(0, str(ROOT / "fixtures/models"))
-    import make
+    spec = importlib.util.spec_from_file_location("make_models", ROOT / "fixtures/models/make.py")
+    make = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(make)
 
     torch.manual_seed(1)
     with torch.no_grad():

@@ -3,10 +3,12 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 HOSTILE = (
     "::error::x <script>document.title='run'</script> <img src=x onerror=alert(1)> </svg></td> | a \\| b `c` ``` "
@@ -94,3 +96,31 @@ def hostile(request, readouts, graded):
         return ["gate", run("a.jsonl", 1.0), run("nan.jsonl", float("nan"))]
     others = [run("c.jsonl", 1.0)] if request.param == "group" else []
     return ["verify", run("a.jsonl", 1.0), run("b.jsonl", 1.5), *others]
+
+
+@pytest.fixture(scope="session")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "chromium is not on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a page, and fails the test if it requests anything else or the browser complains of it."""
+    context = browser.new_context(offline=True)
+    file = tmp_path / "report.html"
+    surprises = []
+
+    def open_page(html):
+        file.write_text(html)
+        page = context.new_page()
+        page.on("request", lambda request: request.url == file.as_uri() or surprises.append(request.url))
+        page.on("console", lambda message: surprises.append(message.text))
+        page.goto(file.as_uri())
+        return page
+
+    yield open_page
+    context.close()
+    assert surprises == []

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from conftest import HOSTILE
-from test_page import LEAST_CONTRAST, browser, overflow, show, unfold  # noqa: F401
+from test_page import LEAST_CONTRAST, overflow, unfold
 
 # The middle of each element on the screen, in the order of the page.
 MIDDLES = """elements => elements.map(element => {
@@ -39,7 +39,7 @@ UPGRADE = [
 ]
 
 
-def test_the_mark_lies_between_the_runs_whose_stacks_differ_and_leads_to_the_change(history, show):  # noqa: F811
+def test_the_mark_lies_between_the_runs_whose_stacks_differ_and_leads_to_the_change(history, show):
     page = show(history(UPGRADE))
     assert "The stack changed once" in page.inner_text("header")
     for section, name, rises in [("#results", "accuracy", False), ("#speed", "tokens_per_second", True)]:
@@ -60,7 +60,7 @@ def test_the_mark_lies_between_the_runs_whose_stacks_differ_and_leads_to_the_cha
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_the_page_is_legible_and_fits_a_phone(history, show, scheme):  # noqa: F811
+def test_the_page_is_legible_and_fits_a_phone(history, show, scheme):
     page = show(history(UPGRADE))
     page.emulate_media(color_scheme=scheme)
     assert page.evaluate(LEAST_CONTRAST) >= 4.5
@@ -68,7 +68,7 @@ def test_the_page_is_legible_and_fits_a_phone(history, show, scheme):  # noqa: F
     assert overflow(page) <= 0
 
 
-def test_a_gap_or_a_nan_is_not_drawn_as_a_value(history, show):  # noqa: F811
+def test_a_gap_or_a_nan_is_not_drawn_as_a_value(history, show):
     lacking = {key: value for key, value in record(0).items() if key != "accuracy"}
     page = show(history([record(0.5), lacking, record(float("nan")), record(0.5)]))
     plot = page.locator("#results figure").first
@@ -76,7 +76,7 @@ def test_a_gap_or_a_nan_is_not_drawn_as_a_value(history, show):  # noqa: F811
     assert "L" not in plot.locator("path").get_attribute("d")
 
 
-def test_users_text_stays_text(history, show):  # noqa: F811
+def test_users_text_stays_text(history, show):
     name = "<script>alert(1)</script>"
     records = [record(0.5, torch=f"{n}{HOSTILE}", model=HOSTILE, results={HOSTILE: n / 4}) for n in (1, 2)]
     page = show(history(records, name))

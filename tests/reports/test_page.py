@@ -2,10 +2,8 @@
 
 import json
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 # The least contrast of any visible text with the nearest opaque background behind it, as WCAG 2 defines it.
 LEAST_CONTRAST = """() => {
@@ -23,34 +21,6 @@ LEAST_CONTRAST = """() => {
     return Math.max(ratio, 1 / ratio);
   }));
 }"""
-
-
-@pytest.fixture(scope="session")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a page, and fails the test if it requests anything else or the browser complains of it."""
-    context = browser.new_context(offline=True)
-    file = tmp_path / "report.html"
-    surprises = []
-
-    def open_page(html):
-        file.write_text(html)
-        page = context.new_page()
-        page.on("request", lambda request: request.url == file.as_uri() or surprises.append(request.url))
-        page.on("console", lambda message: surprises.append(message.text))
-        page.goto(file.as_uri())
-        return page
-
-    yield open_page
-    context.close()
-    assert surprises == []
 
 
 def unfold(page):
