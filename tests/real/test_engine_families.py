@@ -1,4 +1,4 @@
-"""Each family's options, adapters and layouts on disk, against transformers in float64; and a real Pythia."""
+"""Each family's options, adapters and layouts on disk, against transformers in float64; and real weights."""
 
 import importlib.util
 import json
@@ -173,16 +173,17 @@ def test_an_old_llama_tokenizer_splits_as_in_transformers(project, model, legacy
     assert [row["prompt_token_ids"] for row in project.readouts("@")] == expected
 
 
-def test_a_recorded_run_of_pythia_replays_as_consistent(project):
+@pytest.mark.parametrize("model", ["EleutherAI/pythia-70m", "distilbert/distilgpt2"])
+def test_a_recorded_run_on_real_weights_replays_as_consistent(project, model):
     script = """
-import torch, transformers
-name = "EleutherAI/pythia-70m"
+import sys, torch, transformers
+name = sys.argv[1]
 tokenizer = transformers.AutoTokenizer.from_pretrained(name)
 model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 for text in ["The capital of France is", "def fibonacci(n):", "In 1905, Einstein", "Once upon a time"]:
     model.generate(**tokenizer(text, return_tensors="pt"), do_sample=False, max_new_tokens=32)
 """
     project.write("eval.py", script)
-    project.ledger("record", "--name", "pythia", "--", "python", "eval.py")
-    report = project.report("replay", "pythia")
+    project.ledger("record", "--name", "real", "--", "python", "eval.py", model)
+    report = project.report("replay", "real")
     assert (report["verdict"], report["numbers"]["compared"]) == ("consistent", 128)

@@ -3,7 +3,7 @@
 use ledger_schemas::{Diagnosis, Explanation, ExplanationStatus};
 
 use super::{Body, Note, Section, Topic};
-use crate::render::wording::some_of;
+use crate::render::wording::{short_digests, some_of};
 
 /// An explanation names this many of the facts to look at.
 const FACTS_NAMED: usize = 3;
@@ -19,7 +19,8 @@ fn explanation(found: &Explanation) -> Note {
         ExplanationStatus::Partly => "Explains a part",
     };
     Note {
-        facts: (!found.facts.is_empty()).then(|| some_of(&found.facts, FACTS_NAMED).into()),
+        facts: (!found.facts.is_empty())
+            .then(|| short_digests(&some_of(&found.facts, FACTS_NAMED)).into()),
         advice: Some(found.next_step.as_str().into()),
         ..Note::new(found.id.as_str(), format!("{}. {status}.", found.summary))
     }
