@@ -65,7 +65,7 @@ def test_an_edit_to_the_scoring_fails_the_gate(branch, edit):
     report = branch.report("verify", "eval", "@", code=1)
     assert (report["verdict"], report["numbers"]["max_abs_delta"]) == ("drift", 0)
     assert report["causes"][0]["id"] == "scoring"
-    assert file in report["causes"][0]["evidence"]
+    assert any(path.endswith(file) for path in report["causes"][0]["facts"])
     assert '"scoring"' in json.dumps(branch.report("gate", "--base", "main", code=1))
 
 
