@@ -19,6 +19,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import save_file
+from torch.overrides import TorchFunctionMode
 from transformers.activations import ACT2FN
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
@@ -88,6 +89,16 @@ class Subject:
         scaling = (options.get("scaling") or query.shape[-1] ** -0.5) * self.scale
         key, value = (self.cache(part.float()).to(part.dtype) for part in (key, value))
         return sdpa_attention_forward(module, query, key, value, mask[None, None], scaling=scaling)
+
+
+class WideProducts(TorchFunctionMode):
+    """Sums matrix products in float32 and rounds once, as bfloat16 units do. Without such units torch takes minutes."""
+
+    def __torch_function__(self, function: Any, _types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function not in (torch.nn.functional.linear, torch.addmm):
+            return function(*arguments, **options or {})
+        widened = [None if argument is None else argument.float() for argument in arguments]
+        return function(*widened).to(arguments[0].dtype)
 
 
 def quantise(values: torch.Tensor, bits: int, group: int) -> torch.Tensor:
@@ -328,7 +339,8 @@ def plant(name: str, faults: list[Fault], seed: int, folder: Path) -> None:
     transformers.AttentionInterface.register("planted", subject.attend)
     model.config._attn_implementation = "planted"
     parameters = [fault(subject) for fault in faults]
-    rows = score(subject, MODELS[short])
+    with WideProducts():
+        rows = score(subject, MODELS[short])
     (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     label = {
         "model": MODELS[short],

@@ -99,11 +99,6 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
-    fn nibble(words: Self::Words, index: usize) -> Self::Vector {
-        Self::to_float(Self::and(Self::shift_right(words, 4 * index), 15))
-    }
-
-    #[inline(always)]
     fn look_up(table: &[i8; 16], words: Self::Words, index: usize) -> Self::Vector {
         // SAFETY: the set is there.
         unsafe {

@@ -270,19 +270,23 @@ fn multiply_row<S: Simd>(decoder: impl Decoder, block: &Block<'_>, x: &Row, sums
 #[inline(always)]
 fn widen<S: Simd>(decoder: impl Decoder, block: &Block<'_>, out: &mut [f32]) {
     let layout = &block.matrix.layout;
+    let groups = block.matrix.groups.as_deref();
+    if S::IS_NATIVE && groups.is_none() {
+        // Two vectors at a time fill whole cache lines.
+        for vector in (0..PANEL / S::WIDTH).step_by(2) {
+            let mut sink = Store(out[vector * S::WIDTH..].as_mut_ptr());
+            // SAFETY: the block was checked, and a panel has an even number of vectors.
+            unsafe { decode::<S, 2, _>(decoder, block, vector, &mut sink) };
+        }
+        return;
+    }
     for vector in 0..PANEL / S::WIDTH {
         let mut sink = Store(out[vector * S::WIDTH..].as_mut_ptr());
-        let groups = block.matrix.groups.as_deref();
-        if S::IS_NATIVE && groups.is_none() {
-            // SAFETY: the block was checked, and a panel has this vector.
-            unsafe { decode::<S, 1, _>(decoder, block, vector, &mut sink) };
-            continue;
-        }
         // One input at a time, each with its own group's scale.
         let place = block.place::<S>(vector);
         for input in block.inputs.clone() {
             let group = groups.map_or(input / layout.format.group, |groups| groups[input] as usize);
-            // SAFETY: as above, and every group was checked when the matrix was packed.
+            // SAFETY: the block was checked, and so was every group when the matrix was packed.
             unsafe {
                 let ([scale], [offset]) = scales_and_offsets::<S, 1>(layout, [place], group);
                 let words = load_step::<S, _>(decoder, layout, place, input - input % STEP);

@@ -104,7 +104,10 @@ pub trait Simd: Fma {
     fn to_float(words: Self::Words) -> Self::Vector;
     fn from_bits(words: Self::Words) -> Self::Vector;
     /// The value of the four bits from bit `4 * index` of each word.
-    fn nibble(words: Self::Words, index: usize) -> Self::Vector;
+    #[inline(always)]
+    fn nibble(words: Self::Words, index: usize) -> Self::Vector {
+        Self::to_float(Self::and(Self::shift_right(words, 4 * index), 15))
+    }
     /// The entry of `table` that those four bits name.
     fn look_up(table: &[i8; 16], words: Self::Words, index: usize) -> Self::Vector;
     unsafe fn load_words(from: *const u8) -> Self::Words;
@@ -191,11 +194,6 @@ impl Simd for Portable {
     #[inline(always)]
     fn from_bits(words: Self::Words) -> Self::Vector {
         words.map(f32::from_bits)
-    }
-
-    #[inline(always)]
-    fn nibble(words: Self::Words, index: usize) -> Self::Vector {
-        words.map(|word| (word >> (4 * index) & 15) as f32)
     }
 
     #[inline(always)]

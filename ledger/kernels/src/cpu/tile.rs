@@ -23,11 +23,17 @@ pub trait Layout {
     /// 32-bit words for each term.
     const WORDS: usize;
 
-    /// The vectors of outputs that start at `lane` and at `lane + PANEL / 2`.
+    /// The first outputs of the two vectors of a panel's `pair`. Neighbours share a cache line.
+    #[inline(always)]
+    fn lanes<S: Simd>(pair: usize) -> [usize; 2] {
+        [2 * pair * S::WIDTH, (2 * pair + 1) * S::WIDTH]
+    }
+
+    /// The vectors of outputs that start at `lanes`.
     ///
     /// # Safety
-    /// `term` points to `WORDS` words, and `lane + S::WIDTH` is at most `PANEL / 2`.
-    unsafe fn load<S: Simd>(term: *const f32, lane: usize) -> [S::Vector; 2];
+    /// `term` points to `WORDS` words, and `lanes` are those of one of a panel's pairs.
+    unsafe fn load<S: Simd>(term: *const f32, lanes: [usize; 2]) -> [S::Vector; 2];
 }
 
 /// In order.
@@ -41,9 +47,9 @@ impl Layout for F32 {
     const WORDS: usize = PANEL;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(term: *const f32, lane: usize) -> [S::Vector; 2] {
+    unsafe fn load<S: Simd>(term: *const f32, lanes: [usize; 2]) -> [S::Vector; 2] {
         // SAFETY: the caller's promise.
-        unsafe { [S::load(term.add(lane)), S::load(term.add(lane + PANEL / 2))] }
+        unsafe { [S::load(term.add(lanes[0])), S::load(term.add(lanes[1]))] }
     }
 }
 
@@ -51,12 +57,12 @@ impl Layout for F16 {
     const WORDS: usize = PANEL / 2;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(term: *const f32, lane: usize) -> [S::Vector; 2] {
+    unsafe fn load<S: Simd>(term: *const f32, lanes: [usize; 2]) -> [S::Vector; 2] {
         // SAFETY: the caller's promise.
         unsafe {
             [
-                S::load_f16(term.cast::<u16>().add(lane)),
-                S::load_f16(term.cast::<u16>().add(lane + PANEL / 2)),
+                S::load_f16(term.cast::<u16>().add(lanes[0])),
+                S::load_f16(term.cast::<u16>().add(lanes[1])),
             ]
         }
     }
@@ -66,9 +72,14 @@ impl Layout for Bf16 {
     const WORDS: usize = PANEL / 2;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(term: *const f32, lane: usize) -> [S::Vector; 2] {
+    fn lanes<S: Simd>(pair: usize) -> [usize; 2] {
+        [pair * S::WIDTH, pair * S::WIDTH + PANEL / 2]
+    }
+
+    #[inline(always)]
+    unsafe fn load<S: Simd>(term: *const f32, lanes: [usize; 2]) -> [S::Vector; 2] {
         // SAFETY: the caller's promise.
-        unsafe { S::load_bf16(term.add(lane).cast()) }
+        unsafe { S::load_bf16(term.add(lanes[0]).cast()) }
     }
 }
 
@@ -159,7 +170,7 @@ unsafe fn tile<S: Simd, L: Layout, const ROWS: usize, const PAIRS: usize>(
     let place = |pair: usize| {
         (
             (first_pair + pair) / pairs_in_panel,
-            (first_pair + pair) % pairs_in_panel * S::WIDTH,
+            L::lanes::<S>((first_pair + pair) % pairs_in_panel),
         )
     };
     let mut chains = [[[S::splat(0.0); 2]; PAIRS]; ROWS];
@@ -167,13 +178,15 @@ unsafe fn tile<S: Simd, L: Layout, const ROWS: usize, const PAIRS: usize>(
     unsafe {
         for term in terms {
             for pair in 0..PAIRS {
-                let (panel, lane) = place(pair);
+                let (panel, lanes) = place(pair);
                 let words = panels
                     .words
                     .as_ptr()
                     .add(panel * panels.stride + term * L::WORDS);
-                S::prefetch(words.wrapping_add(LOOK_AHEAD * L::WORDS));
-                let weights = L::load::<S>(words, lane);
+                S::prefetch(
+                    words.wrapping_add(LOOK_AHEAD * L::WORDS + lanes[0] * L::WORDS / PANEL),
+                );
+                let weights = L::load::<S>(words, lanes);
                 for row in 0..ROWS {
                     let x = S::splat(*x.add(row * STRIDE + term));
                     let [low, high] = chains[row][pair];
@@ -186,9 +199,9 @@ unsafe fn tile<S: Simd, L: Layout, const ROWS: usize, const PAIRS: usize>(
         }
         for row in 0..ROWS {
             for pair in 0..PAIRS {
-                let (panel, lane) = place(pair);
+                let (panel, lanes) = place(pair);
                 for half in 0..2 {
-                    let sum = sums.add(row * STRIDE + panel * PANEL + half * PANEL / 2 + lane);
+                    let sum = sums.add(row * STRIDE + panel * PANEL + lanes[half]);
                     S::store(sum, S::add(S::load(sum), chains[row][pair][half]));
                 }
             }

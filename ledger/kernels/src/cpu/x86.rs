@@ -307,21 +307,6 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn nibble(words: Self::Words, index: usize) -> Self::Vector {
-        // SAFETY: the set is there.
-        unsafe {
-            // One shift and mask serve four codes. The shuffle takes one byte of each word, and clears the rest.
-            let bytes = Self::and(Self::shift_right(words, index % 2 * 4), 0x0f0f_0f0f);
-            let first_bytes = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12);
-            let wanted = Self::or(
-                first_bytes,
-                Self::splat_word(0x8080_8000 | (index as u32 / 2)),
-            );
-            Self::to_float(_mm256_shuffle_epi8(bytes, wanted))
-        }
-    }
-
-    #[inline(always)]
     fn look_up(table: &[i8; 16], words: Self::Words, index: usize) -> Self::Vector {
         // SAFETY: the set is there.
         unsafe {
