@@ -133,7 +133,7 @@ def main() -> int:
         times.append(compare(projects, "log", 9, "log"))
         searches = {
             "log --where": ["--where", "packages.package-150=1.150.0", "--where", "result.accuracy>0.5"],
-            "log --file": ["--file", "summary.json"],
+            "log --file": ["--file", "../run.json"],
             "log --format csv": ["--format", "csv", "--columns", "id,commit,note,result.*,package-7"],
         }
         for title, flags in searches.items():

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use ledger_schemas::{Blob, Digest};
+use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::blob;
@@ -161,10 +162,14 @@ impl Store {
 
     /// Every run, newest first, and an error for each entry that cannot be read.
     pub fn heads(&self) -> Result<(Vec<Head>, Vec<StoreError>), StoreError> {
+        let read = |id: Digest| {
+            let head = Head::read(&self.path(&Place::Entry(id.clone())))?;
+            Ok(Head { id, ..head })
+        };
         let (mut heads, mut errors) = (Vec::new(), Vec::new());
-        for id in self.ids()? {
-            match Head::read(&self.path(&Place::Entry(id.clone()))) {
-                Ok(head) => heads.push(Head { id, ..head }),
+        for head in self.ids()?.into_par_iter().map(read).collect::<Vec<_>>() {
+            match head {
+                Ok(head) => heads.push(head),
                 Err(error) => errors.push(error),
             }
         }

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use ledger_schemas::{Digest, FactKey, FactPath, Group, Progress, Readouts, Run, split_stage};
 use ledger_store::{Head, Store, StoreError};
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -118,7 +119,7 @@ pub fn log(project: &Project, query: &Query, progress: &dyn Progress) -> Result<
         [FactKey::GitCommit, FactKey::GitDirty, FactKey::ModelId].map(|key| key.to_string());
     let is_wanted = |path: &str| {
         let unstaged = split_stage(path).map_or(path, |(_, rest)| rest);
-        shown.iter().any(|shown| path.ends_with(shown))
+        shown.iter().any(|shown| select::ends_with(path, shown))
             || typed.iter().any(|typed| select::may_mean(typed, path))
             || (origin.is_some() && Group::Output.covers(unstaged))
     };
@@ -156,36 +157,22 @@ fn read_all(
     is_wanted: &(impl Fn(&str) -> bool + Sync),
     errors: &mut Vec<StoreError>,
 ) -> Vec<Logged> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let read = |part: &[Head]| {
-        let mut picker = Picker::default();
-        let mut runs = Vec::new();
-        for head in part {
-            let facts = store.excerpt(&head.id, |path, json| {
-                picker.consider(path, json);
-                is_wanted(path)
-            });
-            let result = picker.take();
-            runs.push(facts.map(|facts| Logged::new(head.clone(), facts, result)));
-        }
-        runs
+    let read = |picker: &mut Picker, head: &Head| {
+        let facts = store.excerpt(&head.id, |path, json| {
+            picker.consider(path, json);
+            is_wanted(path)
+        });
+        let result = picker.take();
+        facts.map(|facts| Logged::new(head.clone(), facts, result))
     };
+    let read_runs: Vec<_> = heads.par_iter().map_init(Picker::default, read).collect();
     let mut runs = Vec::new();
-    std::thread::scope(|scope| {
-        let parts = heads.chunks(heads.len().div_ceil(threads).max(1));
-        let readers: Vec<_> = parts.map(|part| scope.spawn(move || read(part))).collect();
-        for reader in readers {
-            for run in reader
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            {
-                match run {
-                    Ok(run) => runs.push(run),
-                    Err(error) => errors.push(error),
-                }
-            }
+    for run in read_runs {
+        match run {
+            Ok(run) => runs.push(run),
+            Err(error) => errors.push(error),
         }
-    });
+    }
     runs
 }
 

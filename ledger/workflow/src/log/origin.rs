@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ledger_schemas::{Digest, Group, Progress, split_stage};
 use ledger_store::{Store, StoreError};
+use rayon::prelude::*;
 use serde_json::Value;
 
 use super::{LogError, Logged};
@@ -53,12 +54,14 @@ impl Origin {
         let last_in_its_folder = in_its_folder.map(|run| run.head.id.clone());
         runs.retain(|run| self.is_written_by(run));
         // This is a claim about provenance, so it must not rest on an entry that was edited.
-        runs.retain(|run| {
-            store
-                .get(&run.head.id)
-                .map_err(|error| errors.push(error))
-                .is_ok()
-        });
+        let check = |run: &Logged| store.get(&run.head.id).err();
+        let faults: Vec<_> = runs.par_iter().map(check).collect();
+        for (run, fault) in std::mem::take(runs).into_iter().zip(faults) {
+            match fault {
+                None => runs.push(run),
+                Some(fault) => errors.push(fault),
+            }
+        }
 
         let remark = match (
             &self.digest,

@@ -50,10 +50,19 @@ pub(super) fn may_mean(typed: &str, path: &str) -> bool {
     if typed.contains('*') {
         return matches_pattern(typed, path);
     }
+    let ends_in_it = |path: &str| {
+        ends_with(path, typed) && {
+            let start = &path[..path.len() - typed.len()];
+            start.is_empty() || start.ends_with('.')
+        }
+    };
     // A column of graded rows stands for its mean.
-    let of_column = || path.strip_suffix(".mean")?.strip_suffix(typed);
-    let start = path.strip_suffix(typed).or_else(of_column);
-    start.is_some_and(|start| start.is_empty() || start.ends_with('.'))
+    ends_in_it(path) || path.strip_suffix(".mean").is_some_and(ends_in_it)
+}
+
+/// [`str::ends_with`], for millions of paths of which few match: the last byte spares most of them a call.
+pub(super) fn ends_with(path: &str, end: &str) -> bool {
+    path.as_bytes().last() == end.as_bytes().last() && path.ends_with(end)
 }
 
 /// `path` without the stage or the server whose fact it is.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use ledger_schemas::{Digest, Finding, Level, Progress, Relation, Run, Silent, Unit};
 use ledger_store::{FOLDER, Place, Store, texts_blob};
+use rayon::prelude::*;
 
 use super::advice::Advisor;
 use super::commit::{Commit, path_of, place_of};
@@ -274,21 +275,8 @@ pub(super) fn read_added(
     }
     let ids = small;
     progress.start("checking new runs", Some(ids.len() as u64), Unit::Items);
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let read_part = |part: &[&Digest]| {
-        let entries = part.iter().map(|id| read_entry(store, id));
-        entries.inspect(|_| progress.advance(1)).collect::<Vec<_>>()
-    };
-    let of_small: Vec<_> = std::thread::scope(|scope| {
-        let parts = ids.chunks(ids.len().div_ceil(threads).max(1));
-        let readers: Vec<_> = parts
-            .map(|part| scope.spawn(move || read_part(part)))
-            .collect();
-        let finished = readers.into_iter().map(|reader| reader.join());
-        finished
-            .flat_map(|part| part.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
+    let read = ids.par_iter().map(|id| read_entry(store, id));
+    let of_small: Vec<_> = read.inspect(|_| progress.advance(1)).collect();
     progress.finish();
     entries.extend(of_small);
 
