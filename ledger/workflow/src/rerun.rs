@@ -33,6 +33,8 @@ pub enum RerunError {
         "{0} has no command to run: only `ledger record` keeps one. `ledger replay` scores a run's tokens again"
     )]
     NoCommand(String),
+    #[error("{run} has no command to run: {cause}")]
+    Replay { run: String, cause: String },
     #[error("{run} held secrets, which were not stored; set {} and try again", .names.join(", "))]
     NeedsSecrets { run: String, names: Vec<String> },
     #[error(
@@ -65,7 +67,13 @@ impl<'a> Plan<'a> {
             .recipe
             .as_ref()
             .filter(|recipe| !recipe.command.is_empty());
-        let stored = stored.ok_or_else(|| RerunError::NoCommand(run()))?;
+        let stored = stored.ok_or_else(|| match original.replay {
+            Some(_) => RerunError::Replay {
+                run: run(),
+                cause: crate::resolve::only_a_replay(original),
+            },
+            None => RerunError::NoCommand(run()),
+        })?;
         if !Path::new(&stored.folder)
             .components()
             .all(|part| matches!(part, Component::Normal(_)))

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ledger_schemas::{Digest, Progress, Run};
+use ledger_schemas::{Digest, Progress, Relation, Run};
 use ledger_store::Head;
 
 use crate::{Error, Project, files, record};
@@ -134,5 +134,14 @@ fn steps_back(spec: &str) -> Option<usize> {
         "@" => Some(0),
         "@~" => Some(1),
         _ => spec.strip_prefix("@~")?.parse().ok(),
+    }
+}
+
+/// What to say when `run`, a replay, was given in place of its original.
+pub(crate) fn only_a_replay(run: &Run) -> String {
+    let mut links = run.manifest.links.iter();
+    match links.find(|link| link.relation == Relation::Replays) {
+        Some(link) => format!("it is a replay of {}; give that run", link.run.short()),
+        None => "it is a replay; give the run that it replayed".into(),
     }
 }

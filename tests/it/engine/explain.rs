@@ -337,3 +337,18 @@ fn a_run_with_a_nan_is_invalid_and_one_without_logprobs_is_sent_to_replay() {
         "{stderr}"
     );
 }
+
+#[test]
+fn a_replay_given_in_place_of_the_run_that_drifted_is_refused_and_names_that_run() {
+    let project = project();
+    edited_model(&project, "tiny/mistral", json!({"/rope_theta": 500}));
+    project.run("import run.jsonl").exits(0);
+    let id = project.json("log", 0)["runs"][0]["id"].clone();
+    project.run("replay @ --model tiny/mistral").exits(1);
+
+    let advice = format!("it is a replay of {}", &id.as_str().unwrap()[..12]);
+    for command in ["explain @ --model tiny/mistral", "rerun @ --yes"] {
+        let stderr = project.run(command).exits(2).stderr;
+        assert!(stderr.contains(&advice), "{stderr}");
+    }
+}

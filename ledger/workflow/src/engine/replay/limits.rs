@@ -117,6 +117,11 @@ pub fn check_repeatable(run: &Run, request: &ReplayRequest) -> Result<(), Error>
 
 /// The same for `explain`, to which a changed config is a fault to find.
 pub fn check_explainable(run: &Run, request: &ReplayRequest) -> Result<(), Error> {
+    // After `replay @`, `@` is the replay. To call that identical would seem to clear the run that had drifted.
+    let evidence = run.replay.as_ref().map(|replay| &replay.evidence);
+    if evidence.is_some_and(|evidence| evidence.engine.is_some()) {
+        return Err(cannot(run, crate::resolve::only_a_replay(run)));
+    }
     check_inputs(run, request, true)
 }
 
