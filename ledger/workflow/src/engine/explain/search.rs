@@ -14,7 +14,7 @@ use super::statistics::{dot, minus, size, slope};
 use super::trials::Trials;
 use crate::engine::Error;
 
-/// A search stops at this many tokens, which SmolLM2-135M scores in about half a minute on two cores.
+/// A search stops at this many tokens, which SmolLM2-135M scores in about a minute on two cores.
 const BUDGET: usize = 40_000;
 /// Or at this many trials, if those take more.
 const LEAST_TRIALS: usize = 40;
