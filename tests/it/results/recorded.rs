@@ -64,6 +64,29 @@ fn the_gate_leads_with_a_result_that_an_edit_to_the_grader_moved() {
 }
 
 #[test]
+fn flips_that_cancel_do_not_pass_the_gate_where_the_rows_are_withheld() {
+    let project = TestProject::with_git();
+    project
+        .write("eval.py", EVAL)
+        .write("grade.py", GRADE)
+        .write("ledger.toml", "[store]\nprivate = true\n")
+        .write(".gitignore", "results.json\n__pycache__\n");
+    project.commit("Add an eval");
+    project.run("record -- python3 eval.py").exits(0);
+    project.run("baseline eval @").exits(0);
+    project.commit("Set the baseline");
+
+    let same_accuracy = GRADE.replace("'Paris' in text", "text != 'It is Paris'");
+    project.write("grade.py", same_accuracy);
+    project.run("record -- python3 eval.py").exits(0);
+    project.run("gate @ --base main").exits(1);
+
+    // Another clone has the entries, but not the private rows.
+    std::fs::remove_dir_all(project.path("runs/.local")).unwrap();
+    project.run("gate @ --base main").exits(3);
+}
+
+#[test]
 fn no_key_is_stored_and_a_rerun_asks_for_those_that_it_needs() {
     let key = |seed: u64| -> String {
         let alphabet = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
