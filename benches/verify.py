@@ -78,12 +78,17 @@ class Cost:
 
 def measure(command: list[str | Path], folder: str) -> Cost:
     started = time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    # `import` prints a line for each run, so what a command says is shown only if it fails.
+    with (
+        tempfile.TemporaryFile() as said,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=said) as process,
+    ):
         assert process.stdout is not None
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command[0]} failed: {output[:500]!r}")
+        if status:
+            said.seek(0)
+            sys.exit(f"{command[0]} failed: {output[:500]!r}\n{said.read()[-2000:].decode(errors='replace')}")
     return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
 
 
